@@ -1,0 +1,105 @@
+//! The families of processors, and what this machine is.
+
+use super::rules;
+use std::sync::Arc;
+use upat_engine::{Result, bail};
+use upat_rules::{Machine, Target, lower};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Avx512,
+    Avx2,
+    Sse2,
+    Neon,
+    /// Vectors of 16 bytes, left to the C compiler.
+    Portable,
+}
+
+/// The best first.
+const LEVELS: [(&str, Level); 5] = [
+    ("avx512", Level::Avx512),
+    ("avx2", Level::Avx2),
+    ("sse2", Level::Sse2),
+    ("neon", Level::Neon),
+    ("portable", Level::Portable),
+];
+
+/// What is assumed where the machine is not known.
+pub const USUAL_THREADS: usize = 4;
+pub const USUAL_CACHE: usize = 1 << 20;
+
+impl Level {
+    pub fn named(name: &str) -> Result<Level> {
+        match LEVELS.iter().find(|level| level.0 == name) {
+            Some(level) => Ok(level.1),
+            None => bail!("unknown level `cpu:{name}`; choose {}", LEVELS.map(|level| level.0).join(", ")),
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        LEVELS[self as usize].0
+    }
+
+    pub fn host() -> Level {
+        LEVELS.into_iter().map(|level| level.1).find(|level| level.runs_here()).unwrap_or(Level::Portable)
+    }
+
+    pub fn runs_here(self) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::is_x86_feature_detected as has;
+            let avx2 = has!("avx2") && has!("fma") && has!("f16c");
+            let avx512 = avx2 && has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
+            [avx512, avx2, true, false, true][self as usize]
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        (self == Level::Portable || self == Level::Neon && cfg!(target_arch = "aarch64"))
+    }
+
+    pub fn flags(self) -> &'static [&'static str] {
+        match self {
+            Level::Avx512 => {
+                &["-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mfma", "-mf16c", "-mprefer-vector-width=512"]
+            }
+            Level::Avx2 => &["-mavx2", "-mfma", "-mf16c"],
+            _ => &[],
+        }
+    }
+
+    pub fn target(self, threads: usize, cache_bytes: usize) -> Target {
+        let (vector_bytes, vector_registers, has_fma, spell) = match self {
+            Level::Avx512 => (64, 32, true, rules::avx512()),
+            Level::Avx2 => (32, 16, true, rules::avx2()),
+            Level::Sse2 => (16, 16, false, rules::sse2()),
+            Level::Neon => (16, 32, true, rules::neon()),
+            Level::Portable => (16, 16, false, crate::c::vectors()),
+        };
+        let mut rules = lower::halves()
+            + lower::integers()
+            + lower::values()
+            + lower::math()
+            + lower::lane_by_lane()
+            + crate::c::lower();
+        if self != Level::Avx512 {
+            rules = rules + lower::scaling();
+        }
+        if !has_fma {
+            rules = rules + lower::unfused();
+        }
+        let machine = Machine { vector_bytes, vector_registers, cache_bytes, threads, has_fma, prefers_i32: false };
+        Target {
+            name: format!("cpu:{}", self.name()),
+            machine,
+            costs: Arc::new(upat_rules::usual_costs),
+            lower: rules,
+            spell,
+        }
+    }
+}
+
+/// The size of this machine's second-level cache.
+pub fn host_cache() -> usize {
+    let text = std::fs::read_to_string("/sys/devices/system/cpu/cpu0/cache/index2/size").unwrap_or_default();
+    let kibibytes = text.trim().strip_suffix('K').and_then(|size| size.parse::<usize>().ok());
+    kibibytes.map_or(USUAL_CACHE, |size| (size << 10).clamp(256 << 10, 2 << 20))
+}

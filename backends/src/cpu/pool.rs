@@ -1,0 +1,88 @@
+//! One lasting pool of threads for the whole process.
+//!
+//! The caller works too, and never waits for a thread that has not started: a job that is done before the others
+//! wake costs only the call that wakes them. While one caller has the pool, others run their tasks by themselves.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::{LazyLock, Mutex};
+use std::thread::{self, Thread};
+use std::time::{Duration, Instant};
+
+/// How long an idle thread looks for the next job before it sleeps.
+const WATCH: Duration = Duration::from_micros(200);
+
+/// Takes the number of the thread, and the tasks to run.
+type Work<'a> = &'a (dyn Fn(usize, Range<usize>) + Sync);
+
+struct Job<'a> {
+    work: Work<'a>,
+    tasks: usize,
+    threads: usize,
+    next: AtomicUsize,
+}
+
+/// The open job, or null. It lies on its caller's stack.
+static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
+/// How many jobs have been opened.
+static OPENED: AtomicUsize = AtomicUsize::new(0);
+/// How many workers may be looking at the job.
+static VISITORS: AtomicUsize = AtomicUsize::new(0);
+static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
+
+/// The number of cores that this process may use.
+pub fn cores() -> usize {
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, Into::into));
+    *CORES
+}
+
+impl Job<'_> {
+    /// Takes runs of tasks that shrink towards the end, so that all threads finish together.
+    fn work_as(&self, thread: usize) {
+        let end = |start: usize| start + ((self.tasks - start) / (3 * self.threads)).max(1);
+        while let Ok(start) = self.next.fetch_update(Relaxed, Relaxed, |start| (start < self.tasks).then(|| end(start)))
+        {
+            (self.work)(thread, start..end(start));
+        }
+    }
+}
+
+fn serve(number: usize) {
+    let mut seen = 0;
+    loop {
+        let idle = Instant::now();
+        while OPENED.load(SeqCst) == seen {
+            if idle.elapsed() < WATCH { std::hint::spin_loop() } else { thread::park() }
+        }
+        seen = OPENED.load(SeqCst);
+        VISITORS.fetch_add(1, SeqCst);
+        // SAFETY: a caller that has closed its job waits for the visitors to leave before the job ends.
+        if let Some(job) = unsafe { JOB.load(SeqCst).as_ref() }.filter(|job| number < job.threads) {
+            job.work_as(number);
+        }
+        VISITORS.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Runs each of `tasks` once, on at most `threads` threads, which `work` sees numbered from 0.
+pub fn run(tasks: usize, threads: usize, work: Work) {
+    let threads = threads.min(tasks);
+    let Some(mut workers) = (threads > 1).then(|| WORKERS.try_lock().ok()).flatten() else { return work(0, 0..tasks) };
+    for number in workers.len() + 1..threads {
+        let Ok(worker) = thread::Builder::new().name(format!("upat-{number}")).spawn(move || serve(number)) else {
+            break;
+        };
+        workers.push(worker.thread().clone());
+    }
+    let job = Job { work, tasks, threads, next: AtomicUsize::new(0) };
+    JOB.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+    OPENED.fetch_add(1, SeqCst);
+    workers.iter().take(threads - 1).for_each(Thread::unpark);
+    job.work_as(0);
+    JOB.store(std::ptr::null_mut(), SeqCst);
+    let waiting = Instant::now();
+    while VISITORS.load(SeqCst) > 0 {
+        if waiting.elapsed() < WATCH { std::hint::spin_loop() } else { thread::yield_now() }
+    }
+}

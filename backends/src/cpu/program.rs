@@ -1,0 +1,115 @@
+//! A loaded program: replays its commands on the arguments of each call.
+
+use super::pool;
+use super::source::Source;
+use crate::runtime::{Arg, Commands, Executable, Memory};
+use libloading::Library;
+use smallvec::SmallVec;
+use std::sync::{Mutex, PoisonError};
+use upat_engine::{Bindings, Error, Graph, Result};
+
+type Entry = unsafe extern "C" fn(args: *const *mut u8, first: i64, last: i64);
+
+/// Scratch buffers start on a cache line, and those of two threads share none.
+const ALIGNMENT: usize = 128;
+
+pub struct Loaded {
+    graph: Graph,
+    commands: Commands,
+    entries: Vec<Entry>,
+    threads: usize,
+    /// Scratch memory that no call is using.
+    spare: Mutex<Vec<Memory>>,
+    /// The entries point into it.
+    _library: Library,
+}
+
+/// One argument for all threads: its address for the first, and how much further on it lies for each next one.
+struct Address(*mut u8, usize);
+
+// SAFETY: kernels write only disjoint parts of the buffers that their tasks share.
+unsafe impl Sync for Address {}
+
+impl Loaded {
+    pub fn new(graph: Graph, source: Source, library: Library, threads: usize) -> Result<Loaded> {
+        // SAFETY: `source` defines each of these symbols with the signature of `Entry`.
+        let entries =
+            source.entries.iter().map(|name| unsafe { library.get::<Entry>(name.as_bytes()) }.map(|entry| *entry));
+        let entries = entries
+            .collect::<Result<_, _>>()
+            .map_err(|error| Error::new(format_args!("cannot find a kernel: {error}")))?;
+        Ok(Loaded { graph, commands: source.commands, entries, threads, spare: Mutex::default(), _library: library })
+    }
+
+    fn room(&self, bindings: &Bindings, buffer: upat_engine::Id) -> Result<usize> {
+        bindings.bytes(&self.graph, buffer).map(|bytes| bytes.next_multiple_of(ALIGNMENT))
+    }
+
+    /// The start of each slot and then of the threads' own memory, and how much of that each thread has.
+    fn layout(&self, bindings: &Bindings) -> Result<(SmallVec<[usize; 8]>, usize)> {
+        let (mut starts, mut private) = (SmallVec::from_elem(0usize, 1), 0);
+        for slot in &self.commands.slots {
+            let most =
+                slot.iter().try_fold(0, |most, buffer| self.room(bindings, *buffer).map(|room| room.max(most)))?;
+            starts.push(most.saturating_add(starts[starts.len() - 1]));
+        }
+        for exec in &self.commands.execs {
+            let mut own = exec.args.iter().filter(|arg| matches!(arg.1, Arg::Private));
+            private = own
+                .try_fold(0, |total, arg| self.room(bindings, arg.0).map(|room| room.saturating_add(total)))?
+                .max(private);
+        }
+        Ok((starts, private))
+    }
+}
+
+impl Executable for Loaded {
+    fn run(&self, bindings: &Bindings, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+        let (graph, (starts, private)) = (&self.graph, self.layout(bindings)?);
+        let counts = self
+            .commands
+            .execs
+            .iter()
+            .map(|exec| bindings.size(graph, exec.tasks))
+            .collect::<Result<SmallVec<[usize; 8]>>>()?;
+        let (own_start, spare) =
+            (starts[starts.len() - 1], || self.spare.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut memory = match own_start.saturating_add(private.saturating_mul(self.threads)) {
+            0 => None,
+            bytes => {
+                Some(spare().pop().filter(|memory| memory.len() >= bytes).map_or_else(|| Memory::zeroed(bytes), Ok)?)
+            }
+        };
+        let scratch = memory.as_mut().map_or(std::ptr::null_mut(), |memory| memory.as_mut_ptr());
+        for ((exec, entry), tasks) in self.commands.execs.iter().zip(&self.entries).zip(counts) {
+            let dims: SmallVec<[u64; 8]> = exec
+                .args
+                .iter()
+                .map(|arg| matches!(arg.1, Arg::Dim).then(|| bindings.value(graph, arg.0)).flatten().unwrap_or(0))
+                .collect();
+            let (mut addresses, mut own) = (SmallVec::<[Address; 8]>::new(), own_start);
+            for (&(id, arg), dim) in exec.args.iter().zip(&dims) {
+                addresses.push(match arg {
+                    Arg::Input(number) => Address(inputs[number].as_ptr().cast_mut(), 0),
+                    Arg::Output(number) => Address(outputs[number].as_mut_ptr(), 0),
+                    Arg::Dim => Address(std::ptr::from_ref(dim).cast_mut().cast(), 0),
+                    Arg::Shared(slot) => Address(scratch.wrapping_add(starts[slot]), 0),
+                    Arg::Private => {
+                        let next = own + self.room(bindings, id)?;
+                        Address(scratch.wrapping_add(std::mem::replace(&mut own, next)), private)
+                    }
+                });
+            }
+            pool::run(tasks, self.threads, &|thread, tasks| {
+                let args: SmallVec<[*mut u8; 8]> =
+                    addresses.iter().map(|address| address.0.wrapping_add(thread * address.1)).collect();
+                // SAFETY: each buffer has the size that `bindings` gives it, and a kernel stays inside those.
+                unsafe { entry(args.as_ptr(), tasks.start as i64, tasks.end as i64) }
+            });
+        }
+        if let Some(memory) = memory {
+            spare().push(memory);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,63 @@
+//! The instructions that each family of processors has beyond GNU C's portable vectors.
+
+use crate::c::vectors;
+use upat_engine::upat;
+
+upat! {
+    pub spell sse2 extends vectors {
+        sse_max: raw_max(a: f32<4>, b) => "_mm_max_ps({a}, {b})" needs "#include <emmintrin.h>";
+        sse_min: raw_min(a: f32<4>, b) => "_mm_min_ps({a}, {b})" needs "#include <emmintrin.h>";
+        sse_sqrt: sqrt(x: f32<4>) => "_mm_sqrt_ps({x})" needs "#include <emmintrin.h>";
+        sse_sqrt_double: sqrt(x: f64<2>) => "_mm_sqrt_pd({x})" needs "#include <emmintrin.h>";
+    }
+
+    pub spell avx2 extends sse2 {
+        fma_narrow: fma(a: f32<4>, b, c) => "_mm_fmadd_ps({a}, {b}, {c})" needs "#include <immintrin.h>";
+        fma_float: fma(a: f32<N>, b, c) => "_mm{N * 32}_fmadd_ps({a}, {b}, {c})" needs "#include <immintrin.h>" if N >= 8;
+        fma_double: fma(a: f64<N>, b, c) => "_mm{N * 64}_fmadd_pd({a}, {b}, {c})" needs "#include <immintrin.h>" if N >= 4;
+        avx_max: raw_max(a: f32<N>, b) => "_mm{N * 32}_max_ps({a}, {b})" needs "#include <immintrin.h>" if N >= 8;
+        avx_min: raw_min(a: f32<N>, b) => "_mm{N * 32}_min_ps({a}, {b})" needs "#include <immintrin.h>" if N >= 8;
+        avx_float: f @ sqrt(x: f32<N>) or f @ floor(x: f32<N>) => "_mm{N * 32}_{f:name}_ps({x})" needs "#include <immintrin.h>" if N >= 8;
+        avx_double: f @ sqrt(x: f64<N>) or f @ floor(x: f64<N>) => "_mm{N * 64}_{f:name}_pd({x})" needs "#include <immintrin.h>" if N >= 4;
+        avx_trunc: trunc(x: f32<8>) => "_mm256_round_ps({x}, _MM_FROUND_TO_ZERO)" needs "#include <immintrin.h>";
+
+        // The address of a masked access may lie outside its buffer, where C allows no pointer arithmetic.
+        avx_read: load(p: T, ramp(i, 1): i64<8>, m, fill) => "load_some_{T}({p}, {i}, {m}, {fill})" needs "#include <immintrin.h>" needs "
+            static inline {T} load_some_{T}(const {lane(T)} *p, uint64_t i, {bool} m, {T} fill) {{
+                __m256 v = _mm256_maskload_ps((const float *)((uintptr_t)p + i * 4), (__m256i)m);
+                return ({T})(({bool})v | (~m & ({bool})fill));
+            }}" if bits(T) == 32 && rust { is_partial(graph, m) };
+        avx_write: store(p: T, ramp(i, 1): i64<8>, v, m) => statement "_mm256_maskstore_ps((float *)((uintptr_t){p} + {i:unary} * 4), (__m256i){m:unary}, (__m256){v:unary});"
+            needs "#include <immintrin.h>" if bits(T) == 32 && rust { is_partial(graph, m) };
+    }
+
+    pub spell avx512 extends avx2 {
+        avx512_trunc: trunc(x: f32<16>) => "_mm512_roundscale_ps({x}, _MM_FROUND_TO_ZERO)" needs "#include <immintrin.h>";
+        avx512_scale: scale(x: f32<N>, n) => "_mm{N * 32}_scalef_ps({x}, {n})" needs "#include <immintrin.h>" if N >= 8;
+        avx512_scale_one: scale(x: f32<1>, n) => "_mm_scalef_ss(_mm_set_ss({x}), _mm_set_ss({n}))[0]" needs "#include <immintrin.h>";
+        avx512_read: load(p: T, ramp(i, 1): i64<N>, m, fill) => "load_some_{T}({p}, {i}, {m}, {fill})" needs "#include <immintrin.h>" needs "
+            static inline {T} load_some_{T}(const {lane(T)} *p, uint64_t i, {bool} m, {T} fill) {{
+                const void *at = (const void *)((uintptr_t)p + i * sizeof *p);
+                return ({T})_mm{N * bits(T)}_mask_loadu_epi{bits(T)}((__m{N * bits(T)}i)fill, _mm{N * 32}_movepi32_mask((__m{N * 32}i)m), at);
+            }}" if is_register(N * bits(T)) && rust { is_partial(graph, m) };
+        avx512_write: store(p: T, ramp(i, 1): i64<N>, v, m) => statement "store_some_{T}({p}, {i}, {v}, {m});" needs "#include <immintrin.h>" needs "
+            static inline void store_some_{T}({lane(T)} *p, uint64_t i, {T} v, {bool} m) {{
+                void *at = (void *)((uintptr_t)p + i * sizeof *p);
+                _mm{N * bits(T)}_mask_storeu_epi{bits(T)}(at, _mm{N * 32}_movepi32_mask((__m{N * 32}i)m), (__m{N * bits(T)}i)v);
+            }}" if is_register(N * bits(T)) && rust { is_partial(graph, m) };
+    }
+
+    fn is_register(bits) { bits == 256 || bits == 512 }
+
+    pub spell neon extends vectors {
+        neon_fma: fma(a: T @ f32 or f64<N>, b, c) => "vfmaq_{T:name}({c}, {a}, {b})" needs "#include <arm_neon.h>" if N * bits(T) == 128;
+        neon_sqrt: sqrt(x: T @ f32 or f64<N>) => "vsqrtq_{T:name}({x})" needs "#include <arm_neon.h>" if N * bits(T) == 128;
+        neon_floor: floor(x: T @ f32 or f64<N>) => "vrndmq_{T:name}({x})" needs "#include <arm_neon.h>" if N * bits(T) == 128;
+        neon_trunc: trunc(x: T @ f32 or f64<N>) => "vrndq_{T:name}({x})" needs "#include <arm_neon.h>" if N * bits(T) == 128;
+    }
+}
+
+/// Whether a mask may differ from lane to lane.
+fn is_partial(graph: &upat_engine::Graph, mask: upat_engine::Id) -> bool {
+    !matches!(graph.op(mask), upat_engine::Op::Const | upat_engine::Op::Splat)
+}

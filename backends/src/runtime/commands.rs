@@ -1,0 +1,70 @@
+//! A program's commands as a list to replay, with its scratch buffers planned.
+
+use std::collections::HashMap;
+use upat_engine::{Graph, Id, Op, Role, Space};
+
+/// Where a kernel's argument comes from.
+#[derive(Clone, Copy, Debug)]
+pub enum Arg {
+    Input(usize),
+    Output(usize),
+    Dim,
+    /// A slot of scratch memory that all tasks share.
+    Shared(usize),
+    /// Scratch memory for one task at a time.
+    Private,
+}
+
+pub struct Exec {
+    pub task: Id,
+    pub tasks: Id,
+    pub body: Id,
+    /// The variables that the body reads or writes: the program's first, in their order.
+    pub args: Vec<(Id, Arg)>,
+}
+
+pub struct Commands {
+    pub execs: Vec<Exec>,
+    /// The buffers that take turns in each slot.
+    pub slots: Vec<Vec<Id>>,
+}
+
+impl Commands {
+    pub fn new(graph: &Graph, root: Id) -> Commands {
+        let variables = |exec: &Id| {
+            let mut found = graph.find(graph.operands(*exec)[2], Op::Var);
+            found.retain(|id| graph.variable(*id).role != Role::Local);
+            found.sort_by_key(|id| graph.node(*id).arg);
+            found
+        };
+        let variables: Vec<Vec<Id>> = graph.operands(root).iter().map(variables).collect();
+        let last_use: HashMap<Id, usize> =
+            variables.iter().enumerate().flat_map(|(step, ids)| ids.iter().map(move |id| (*id, step))).collect();
+        let (mut commands, mut slot_of) = (Commands { execs: Vec::new(), slots: Vec::new() }, HashMap::new());
+        for (step, (exec, variables)) in graph.operands(root).iter().zip(variables).enumerate() {
+            let mut arg = |id: Id| match graph.variable(id).role {
+                Role::Param(number) => Arg::Input(number),
+                Role::Result(number) => Arg::Output(number),
+                Role::Scratch(Space::Global) => Arg::Shared(
+                    *slot_of.entry(id).or_insert_with(|| commands.take_slot(graph, id, |held| last_use[&held] < step)),
+                ),
+                Role::Scratch(_) => Arg::Private,
+                _ => Arg::Dim,
+            };
+            let ([task, tasks, body], args) =
+                (graph.srcs(*exec), variables.into_iter().map(|id| (id, arg(id))).collect());
+            commands.execs.push(Exec { task, tasks, body, args });
+        }
+        commands
+    }
+
+    /// A free slot for `buffer`, if possible one that held a buffer of its shape.
+    fn take_slot(&mut self, graph: &Graph, buffer: Id, is_dead: impl Fn(Id) -> bool) -> usize {
+        let held = |slot: &usize| self.slots[*slot][self.slots[*slot].len() - 1];
+        let free = (0..self.slots.len()).filter(|slot| is_dead(held(slot)));
+        let slot = free.min_by_key(|slot| graph.ty(held(slot)) != graph.ty(buffer)).unwrap_or(self.slots.len());
+        self.slots.resize(self.slots.len().max(slot + 1), Vec::new());
+        self.slots[slot].push(buffer);
+        slot
+    }
+}

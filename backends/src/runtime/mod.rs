@@ -1,0 +1,66 @@
+//! What all backends share: their interface, memory, the list of commands, and the disk cache.
+
+mod cache;
+mod commands;
+mod memory;
+mod process;
+
+pub use cache::Cache;
+pub use commands::{Arg, Commands};
+pub use memory::Memory;
+pub use process::run_tool;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+use upat_engine::{Bindings, Program, Result, bail};
+use upat_rules::{Lowered, Options, Target};
+
+pub trait Backend: Send + Sync {
+    /// A line on the device, or why it cannot be used.
+    fn describe(&self) -> Result<String>;
+
+    fn target(&self) -> &Target;
+
+    /// The source code of a program that is fully lowered.
+    fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String>;
+
+    fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built>;
+}
+
+pub trait Executable: Send + Sync {
+    /// `bindings` must come from these inputs. Each buffer is aligned for its dtype, and has the size that they give it.
+    fn run(&self, bindings: &Bindings, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()>;
+}
+
+pub struct Built {
+    pub executable: Box<dyn Executable>,
+    pub kernels: usize,
+    pub lower_time: Duration,
+    pub toolchain_time: Duration,
+}
+
+/// How a device is set up.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// The C compiler, and any arguments of its own.
+    pub c_compiler: Option<OsString>,
+    pub cache: Option<PathBuf>,
+    pub threads: Option<usize>,
+}
+
+impl Settings {
+    pub fn from_environment() -> Result<Settings> {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let home = variable("XDG_CACHE_HOME")
+            .map(PathBuf::from)
+            .or_else(|| Some(PathBuf::from(variable("HOME")?).join(".cache")));
+        let threads = match variable("UPAT_THREADS").map(|text| text.to_string_lossy().parse().map_err(|_| text)) {
+            Some(Ok(0)) => bail!("UPAT_THREADS must be at least 1"),
+            Some(Err(text)) => bail!("UPAT_THREADS must be a number, not {text:?}"),
+            threads => threads.and_then(Result::ok),
+        };
+        let cache = variable("UPAT_CACHE").map(PathBuf::from).or(home.map(|home| home.join("upat")));
+        Ok(Settings { c_compiler: variable("CC"), cache, threads })
+    }
+}

@@ -1,0 +1,333 @@
+//! Type inference for a rule: which terms share a dtype, and which dtypes each may have.
+
+use crate::rule::{Case, Class, Func, Kind, Lanes, Term, Ty};
+use crate::{DType, DTypes, Op, Slot};
+use std::collections::HashMap;
+
+/// What is wrong with a rule, and the [`Term::at`] of the place.
+#[derive(Debug)]
+pub struct Mistake {
+    pub at: u32,
+    pub message: String,
+}
+
+type Result<T> = std::result::Result<T, Mistake>;
+
+fn mistake<T>(at: u32, message: String) -> Result<T> {
+    Err(Mistake { at, message })
+}
+
+/// Fills in the classes of `case`. Unless it `changes_type`, its result must have its pattern's type.
+pub fn infer(case: &mut Case, changes_type: bool) -> Result<()> {
+    let lenient = case.pattern.any(&|term| matches!(term.kind, Kind::Own(_) | Kind::Elementwise | Kind::Spread(_)));
+    let mut types = Inference { in_pattern: true, lenient, ..Inference::default() };
+    let root = types.term(&mut case.pattern)?;
+    types.in_pattern = false;
+    if let Some(guard) = &mut case.guard {
+        types.exact(guard)?;
+    }
+    let result = types.term(&mut case.result)?;
+    let (found, wanted) = (types.class(result), types.class(root));
+    let is_open = !found.matched && found.from.is_none() && found.dtypes.only().is_none();
+    if case.result.kind != Kind::Text && (!changes_type || is_open) {
+        let narrows = !is_open && !lenient && types.find(result) != types.find(root) && found.dtypes != wanted.dtypes;
+        if (narrows || types.unify(result, root, 0).is_err()) && !changes_type {
+            let (found, wanted) = (found.dtypes, wanted.dtypes);
+            let advice = "only a `lower` rule may change a type";
+            return mistake(case.result.at, format!("the result is {found}, but its pattern is {wanted}; {advice}"));
+        }
+    }
+    types.settle(case.result.at)?;
+    let mut numbers = Vec::new();
+    for term in [&mut case.pattern, &mut case.result].into_iter().chain(&mut case.guard) {
+        types.renumber(term, &mut numbers);
+    }
+    while case.classes.len() < numbers.len() {
+        let mut class = types.class(numbers[case.classes.len()]);
+        class.from = class.from.map(|(function, from)| (function, types.number(from, &mut numbers)));
+        case.classes.push(class);
+    }
+    Ok(())
+}
+
+#[derive(Default)]
+struct Inference {
+    classes: Vec<Class>,
+    parents: Vec<usize>,
+    names: HashMap<String, usize>,
+    type_names: HashMap<String, usize>,
+    /// Computed constants, each with the class of a constant that it reads.
+    computed: Vec<(usize, usize)>,
+    literals: Vec<usize>,
+    in_pattern: bool,
+    /// The pattern holds ops whose type rules are not known here, so the engine checks the result as it is built.
+    lenient: bool,
+}
+
+impl Inference {
+    fn fresh(&mut self, dtypes: DTypes) -> usize {
+        self.classes.push(Class { dtypes, from: None, matched: self.in_pattern });
+        self.parents.push(self.parents.len());
+        self.parents.len() - 1
+    }
+
+    fn find(&self, class: usize) -> usize {
+        if self.parents[class] == class { class } else { self.find(self.parents[class]) }
+    }
+
+    fn class(&self, class: usize) -> Class {
+        self.classes[self.find(class)]
+    }
+
+    fn limit(&mut self, class: usize, dtypes: DTypes, at: u32) -> Result<()> {
+        let class = self.find(class);
+        let before = self.classes[class].dtypes;
+        if (before & dtypes).is_empty() {
+            return mistake(at, format!("impossible types: this is {before}, where {dtypes} is needed"));
+        }
+        self.classes[class].dtypes = before & dtypes;
+        Ok(())
+    }
+
+    fn unify(&mut self, found: usize, wanted: usize, at: u32) -> Result<()> {
+        let (a, b) = (self.find(found), self.find(wanted));
+        let (first, second) = (self.classes[a], self.classes[b]);
+        if a == b {
+            return Ok(());
+        }
+        self.limit(a, second.dtypes, at)?;
+        let same = first.dtypes == second.dtypes && first.dtypes.only().is_some();
+        if !self.in_pattern && first.matched && second.matched && !same && !self.lenient {
+            let message = "the pattern lets this have another type than its neighbour; give both one type variable";
+            return mistake(at, message.into());
+        }
+        self.parents[b] = a;
+        self.classes[a].matched |= second.matched;
+        self.classes[a].from = first.from.or(second.from);
+        Ok(())
+    }
+
+    fn ty(&mut self, ty: &Ty, at: u32) -> Result<usize> {
+        match ty {
+            Ty::Of(dtype) => Ok(self.fresh((*dtype).into())),
+            Ty::Named(name) => match self.type_names.get(name) {
+                Some(class) => Ok(*class),
+                None if self.in_pattern => {
+                    let class = self.fresh(DTypes::VALUE);
+                    self.type_names.insert(name.clone(), class);
+                    Ok(class)
+                }
+                None => mistake(at, format!("the pattern does not bind the type `{name}`")),
+            },
+            Ty::Apply(function, inner) => {
+                let inner = self.ty(inner, at)?;
+                let domain = DTypes::VALUE.iter().filter(|dtype| function.apply(*dtype).is_some()).collect();
+                self.limit(inner, domain, at)?;
+                let same = |class: &Class| {
+                    class.from.is_some_and(|(other, from)| other == *function && self.find(from) == self.find(inner))
+                };
+                if let Some(known) = self.classes.iter().position(same) {
+                    return Ok(known);
+                }
+                let class = self.fresh(self.class(inner).dtypes.iter().filter_map(|d| function.apply(d)).collect());
+                self.classes[class].from = Some((*function, inner));
+                Ok(class)
+            }
+        }
+    }
+
+    fn name(&mut self, name: &str, dtypes: DTypes, at: u32) -> Result<usize> {
+        if let Some(class) = self.names.get(name) {
+            return Ok(*class);
+        }
+        if !self.in_pattern {
+            let near = crate::nearest(name, self.names.keys().map(String::as_str).filter(|_| name.len() > 2));
+            let advice = near.map_or(String::new(), |near| format!("; did you mean `{near}`?"));
+            return mistake(at, format!("the pattern does not bind `{name}`{advice}"));
+        }
+        let class = self.fresh(dtypes);
+        self.names.insert(name.into(), class);
+        Ok(class)
+    }
+
+    fn term(&mut self, term: &mut Term) -> Result<usize> {
+        let (at, args) = (term.at, &mut term.args);
+        term.class = match &term.kind {
+            Kind::Name(name) => self.name(name, DTypes::ANY, at)?,
+            Kind::Constant(name) => self.name(name, DTypes::VALUE, at)?,
+            Kind::Spread(name) if name != "_" => self.name(name, DTypes::ANY, at)?,
+            Kind::Int(value) => {
+                let fits = |d: &DType| d.is_float() || (d.limits().0..=d.limits().1).contains(value);
+                self.literal(DTypes::NUMBER.iter().filter(fits).collect())
+            }
+            Kind::Float(_) => self.literal(DTypes::FLOAT),
+            Kind::Bool(_) => self.fresh(DTypes::BOOL),
+            Kind::Op(op) => self.op(*op, args, at)?,
+            Kind::Bind(name) => {
+                let (inner, named) = (self.term(&mut args[0])?, self.name(name, DTypes::ANY, at)?);
+                self.unify(inner, named, at)?;
+                inner
+            }
+            Kind::Limit(limit) => {
+                let inner = self.term(&mut args[0])?;
+                self.limit(inner, limit.dtypes, at)?;
+                if let Some(ty) = &limit.ty {
+                    let ty = self.ty(ty, at)?;
+                    self.unify(inner, ty, at)?;
+                }
+                if let Some(Lanes::Named(name)) = &limit.lanes {
+                    self.name(name, DType::Index.into(), at)?;
+                }
+                inner
+            }
+            Kind::Let(name) => {
+                let value = self.term(&mut args[0])?;
+                self.names.insert(name.clone(), value);
+                self.term(&mut args[1])?
+            }
+            Kind::Each(name) => {
+                let item = self.term(&mut args[1])?;
+                self.names.insert(name.clone(), item);
+                self.term(&mut args[0])?
+            }
+            Kind::Exact => {
+                let dtypes = self.exact(&mut args[0])?;
+                let class = self.literal(dtypes);
+                args[0].walk(&mut |inner| {
+                    if let Kind::Constant(_) = inner.kind {
+                        self.computed.push((class, inner.class));
+                    }
+                });
+                class
+            }
+            Kind::Type(ty) => self.ty(ty, at)?,
+            Kind::Call(_) => return mistake(at, "a pattern cannot compute; move this to the guard".into()),
+            kind => {
+                for arg in args {
+                    self.term(arg)?;
+                }
+                match kind {
+                    Kind::Again(name) => self.name(name, DTypes::ANY, at)?,
+                    Kind::Elementwise | Kind::Own(_) => self.fresh(DTypes::VALUE),
+                    _ => self.fresh(DTypes::ANY),
+                }
+            }
+        };
+        Ok(term.class)
+    }
+
+    fn literal(&mut self, dtypes: DTypes) -> usize {
+        let class = self.fresh(dtypes);
+        self.literals.push(class);
+        class
+    }
+
+    fn op(&mut self, op: Op, args: &mut [Term], at: u32) -> Result<usize> {
+        let info = op.info();
+        let open = args.iter().filter(|arg| matches!(arg.kind, Kind::Spread(_) | Kind::Each(_))).count();
+        let (given, needed) = (args.len() - open, info.operands.len());
+        if (given < needed && open == 0) || (given > needed && info.more.is_none()) {
+            let count = format!("{}{needed} operand{}", info.more.map_or("", |_| "at least "), plural(needed));
+            return mistake(at, format!("`{}` takes {count}, not {given}", op.name()));
+        }
+        let variable = self.fresh(info.dtypes);
+        for (place, arg) in args.iter_mut().enumerate() {
+            let class = self.term(arg)?;
+            match info.operand(place) {
+                _ if matches!(arg.kind, Kind::Spread(_)) && place < needed => {}
+                Some(Slot::T) => self.unify(class, variable, arg.at)?,
+                Some(slot) => self.limit(class, info.admits(slot), arg.at)?,
+                None => {}
+            }
+        }
+        Ok(if info.result == Slot::T { variable } else { self.fresh(info.admits(info.result)) })
+    }
+
+    /// Checks a term of the guards' language, and gives the dtypes that its value may take.
+    fn exact(&mut self, term: &mut Term) -> Result<DTypes> {
+        match &term.kind {
+            Kind::Name(name) => {
+                self.name(name, DTypes::ANY, term.at)?;
+                let advice = format!("use `lo({name})` or `hi({name})`, or match a constant with an upper-case name");
+                mistake(term.at, format!("`{name}` is not a constant; {advice}"))
+            }
+            Kind::Constant(_) | Kind::Type(_) => {
+                let class = self.term(term)?;
+                Ok(if self.class(class).dtypes.within(DTypes::FLOAT) { DTypes::FLOAT } else { DTypes::VALUE })
+            }
+            Kind::Int(_) => Ok(DTypes::NUMBER),
+            Kind::Float(_) => Ok(DTypes::FLOAT),
+            Kind::Bool(_) | Kind::Rust(_) => Ok(DTypes::BOOL),
+            Kind::Call(function) => {
+                let mut args = term.args.iter_mut();
+                if function.reads_value() {
+                    let value = args.next().expect("the parser checks the count");
+                    if !matches!(value.kind, Kind::Name(_) | Kind::Constant(_)) {
+                        return mistake(value.at, "expected a name; bind this in the pattern with `name @`".into());
+                    }
+                    let class = self.term(value)?;
+                    if !matches!(function, Func::Lanes | Func::Depth) {
+                        self.limit(class, DTypes::BITS, value.at)?;
+                    }
+                }
+                args.try_for_each(|arg| self.exact(arg).map(drop))?;
+                let is_test = matches!(function, Func::Both | Func::OneOf | Func::MultipleOf | Func::IsPow2);
+                Ok(if is_test { DTypes::BOOL } else { DTypes::VALUE })
+            }
+            Kind::Op(op) if crate::rule::is_exact(*op) => {
+                let (info, mut dtypes) = (op.info(), DTypes::VALUE);
+                if term.args.len() != info.operands.len() {
+                    return self.op(*op, &mut term.args, term.at).map(|_| dtypes);
+                }
+                for (arg, slot) in term.args.iter_mut().zip(info.operands) {
+                    if self.exact(arg)? == DTypes::FLOAT && *slot == Slot::T {
+                        dtypes = DTypes::FLOAT;
+                    }
+                }
+                Ok(if info.result == Slot::Bool { DTypes::BOOL } else { dtypes })
+            }
+            _ => mistake(term.at, "a guard holds only arithmetic on constants and facts, or `rust { }`".into()),
+        }
+    }
+
+    /// Gives a type to each constant that nothing else decides, and narrows what functions of types tie together.
+    fn settle(&mut self, at: u32) -> Result<()> {
+        let is_open = |class: Class| !class.matched && class.from.is_none() && class.dtypes.only().is_none();
+        for (computed, read) in std::mem::take(&mut self.computed) {
+            if is_open(self.class(computed)) && !(self.class(computed).dtypes & self.class(read).dtypes).is_empty() {
+                self.unify(computed, read, at)?;
+            }
+        }
+        for literal in std::mem::take(&mut self.literals) {
+            let class = self.class(literal);
+            if is_open(class) {
+                let usual = [DType::Index, DType::F32].into_iter().chain(class.dtypes.iter());
+                self.limit(literal, usual.filter(|dtype| class.dtypes.has(*dtype)).take(1).collect(), at)?;
+            }
+        }
+        for class in (0..self.classes.len()).rev() {
+            if let Class { dtypes, from: Some((function, from)), .. } = self.class(class) {
+                let maps = |dtype: &DType| function.apply(*dtype).is_some_and(|image| dtypes.has(image));
+                self.limit(from, DTypes::VALUE.iter().filter(maps).collect(), at)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn number(&self, class: usize, numbers: &mut Vec<usize>) -> usize {
+        let class = self.find(class);
+        numbers.iter().position(|known| *known == class).unwrap_or_else(|| {
+            numbers.push(class);
+            numbers.len() - 1
+        })
+    }
+
+    fn renumber(&self, term: &mut Term, numbers: &mut Vec<usize>) {
+        term.class = self.number(term.class, numbers);
+        term.args.iter_mut().for_each(|arg| self.renumber(arg, numbers));
+    }
+}
+
+fn plural(count: usize) -> &'static str {
+    if count == 1 { "" } else { "s" }
+}

@@ -1,0 +1,312 @@
+//! The op table: each op's name, operands, result and laws, stated once.
+
+use crate::DTypes;
+use serde::{Deserialize, Serialize};
+
+/// The type of an operand or a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Slot {
+    /// The op's one type variable, which ranges over [`OpInfo::dtypes`].
+    T,
+    /// A type of its own among [`OpInfo::dtypes`]; as a result, one that is stated, as a cast's is.
+    U,
+    Bool,
+    Index,
+    /// Any integer type.
+    Int,
+    /// A list or a statement.
+    Void,
+    Any,
+}
+
+/// What an op works on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Group {
+    Leaf,
+    /// Pure, and applied to each element and lane.
+    Elementwise,
+    /// Rearranges the elements of a tensor.
+    Movement,
+    Reduction,
+    /// Other pure values: lists, vectors and reads of memory.
+    Value,
+    /// Has an effect, or holds statements that do.
+    Statement,
+}
+
+/// A row of the op table.
+#[derive(Debug)]
+pub struct OpInfo {
+    pub name: &'static str,
+    pub group: Group,
+    pub operands: &'static [Slot],
+    /// The type of any further operands.
+    pub more: Option<Slot>,
+    pub result: Slot,
+    pub dtypes: DTypes,
+}
+
+macro_rules! ops {
+    ($($group:ident { $($(#[$doc:meta])* $op:ident $name:literal $dtypes:ident
+        ($($operand:ident),* $(; $more:ident)?) -> $result:ident;)* })*) => {
+        /// An operation. `docs/notation.md` gives the meaning of those that programs can write.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Op { $($($(#[$doc])* $op,)*)* }
+
+        impl Op {
+            #[doc(hidden)]
+            pub const ALL: &[Op] = &[$($(Op::$op,)*)*];
+        }
+
+        static TABLE: &[OpInfo] = &[$($(OpInfo {
+            name: $name,
+            group: Group::$group,
+            operands: &[$(Slot::$operand),*],
+            more: ops!(@more $($more)?),
+            result: Slot::$result,
+            dtypes: DTypes::$dtypes,
+        },)*)*];
+    };
+    (@more) => { None };
+    (@more $more:ident) => { Some(Slot::$more) };
+}
+
+ops! {
+    Leaf {
+        /// The same literal in each element and lane.
+        Const "constant" VALUE () -> U;
+        /// A parameter, a buffer, a loop's counter or a local.
+        Var "var" ANY () -> U;
+        /// Stands for its type, for `spell` rules.
+        Type "type" VALUE () -> U;
+    }
+    Elementwise {
+        Add "add" NUMBER (T, T) -> T;
+        Sub "sub" NUMBER (T, T) -> T;
+        Mul "mul" NUMBER (T, T) -> T;
+        Div "div" NUMBER (T, T) -> T;
+        Rem "rem" NUMBER (T, T) -> T;
+        Neg "neg" NUMBER (T) -> T;
+        Not "not" BITS (T) -> T;
+        And "bit_and" BITS (T, T) -> T;
+        Or "bit_or" BITS (T, T) -> T;
+        Xor "bit_xor" BITS (T, T) -> T;
+        Shl "shl" INT (T, T) -> T;
+        Shr "shr" INT (T, T) -> T;
+        Lt "lt" VALUE (T, T) -> Bool;
+        Le "le" VALUE (T, T) -> Bool;
+        Eq "eq" VALUE (T, T) -> Bool;
+        Ne "ne" VALUE (T, T) -> Bool;
+        Max "max" VALUE (T, T) -> T;
+        Min "min" VALUE (T, T) -> T;
+        Abs "abs" NUMBER (T) -> T;
+        Select "select" VALUE (Bool, T, T) -> T;
+        FloorDiv "floordiv" INT (T, T) -> T;
+        FloorMod "floormod" INT (T, T) -> T;
+        Exp "exp" FLOAT (T) -> T;
+        Exp2 "exp2" FLOAT (T) -> T;
+        Log "log" FLOAT (T) -> T;
+        Log2 "log2" FLOAT (T) -> T;
+        Sin "sin" FLOAT (T) -> T;
+        Cos "cos" FLOAT (T) -> T;
+        Tanh "tanh" FLOAT (T) -> T;
+        Erf "erf" FLOAT (T) -> T;
+        Sqrt "sqrt" FLOAT (T) -> T;
+        Pow "pow" FLOAT (T, T) -> T;
+        Floor "floor" FLOAT (T) -> T;
+        Trunc "trunc" FLOAT (T) -> T;
+        Cast "cast" VALUE (U) -> U;
+        Bitcast "bitcast" SIZED (U) -> U;
+        /// `a * b + c`, rounded once.
+        Fma "fma" FLOAT (T, T, T) -> T;
+        /// Its operand: a product that has several uses, and so must not be fused into one of them.
+        Rounded "rounded" FLOAT (T) -> T;
+        /// `within(x, LO, HI)`: `x`, which the compiler knows to lie in `LO..=HI` wherever its value matters.
+        Within "within" INT (Index, Index, Index) -> Index;
+        /// `/`, where the divisor is not 0 and the quotient fits.
+        RawDiv "raw_div" INT (T, T) -> T;
+        /// `%`, where the divisor is not 0 and the quotient fits.
+        RawRem "raw_rem" INT (T, T) -> T;
+        /// `<<`, where the count is below the width.
+        RawShl "raw_shl" INT (T, T) -> T;
+        /// `>>`, where the count is below the width.
+        RawShr "raw_shr" INT (T, T) -> T;
+        /// A cast of a float whose integer part fits the result.
+        RawCast "raw_cast" NUMBER (U) -> U;
+        /// `select(b < a, a, b)`
+        RawMax "raw_max" FLOAT (T, T) -> T;
+        /// `select(a < b, a, b)`
+        RawMin "raw_min" FLOAT (T, T) -> T;
+        /// `scale(x, n)`: `x * 2^n`, where `n` is NaN or a whole number in `-250..=250`.
+        Scale "scale" FLOAT (T, T) -> T;
+        /// An op that another crate declares.
+        Own "own" VALUE (; Any) -> U;
+    }
+    Movement {
+        Reshape "reshape" VALUE (T, Void) -> T;
+        Permute "permute" VALUE (T, Void) -> T;
+        Expand "expand" VALUE (T, Void) -> T;
+        Flip "flip" VALUE (T, Void) -> T;
+        Pad "pad" VALUE (T, Void, T) -> T;
+        Shrink "shrink" VALUE (T, Void) -> T;
+        Unfold "unfold" VALUE (T, Index, Index, Index) -> T;
+        /// `concat(a, b, axis)`; longer lists are trees of these.
+        Concat "concat" VALUE (T, T, Index) -> T;
+        Take "take" VALUE (T, Int, Index) -> T;
+        Iota "iota" VALUE (Index) -> Index;
+    }
+    Reduction {
+        ReduceAdd "reduce_add" NUMBER (T, Void) -> T;
+        ReduceMul "reduce_mul" NUMBER (T, Void) -> T;
+        ReduceMax "reduce_max" VALUE (T, Void) -> T;
+        ReduceMin "reduce_min" VALUE (T, Void) -> T;
+    }
+    Value {
+        List "list" ANY (; Any) -> Void;
+        /// `axis(size)`: a coordinate that runs over `0..size`.
+        Axis "axis" INT (Index) -> Index;
+        /// `at(tensor, coordinates, mask)`: one element, or any value where the mask is false.
+        At "at" VALUE (T, Void, Bool) -> T;
+        /// `load(buffer, position, mask, fill)`
+        Load "load" VALUE (T, Int, Bool, T) -> T;
+        /// `after(buffer, version)`: the buffer as the `fence` of that version left it.
+        After "after" VALUE (T, Void) -> T;
+        /// `ramp(base, stride)`: lane `i` is `base + i * stride`.
+        Ramp "ramp" INT (T, T) -> T;
+        /// A scalar in each lane.
+        Splat "splat" VALUE (T) -> T;
+        /// One scalar for each lane.
+        Vector "vector" VALUE (; T) -> T;
+        /// `lane(vector, number)`
+        Lane "lane" VALUE (T, Int) -> T;
+        /// `shuffle(a, b, numbers..)`: those lanes of `a` followed by `b`.
+        Shuffle "shuffle" VALUE (T, T; Int) -> T;
+    }
+    Statement {
+        /// `define(tensor, coordinates, value)`: gives each element of a stored tensor.
+        Define "define" VALUE (T, Void, T) -> Void;
+        /// `store(buffer, position, value, mask)`
+        Store "store" VALUE (T, Int, T, Bool) -> Void;
+        /// `fence(version)`: names the state of memory after the statements before it.
+        Fence "fence" ANY (Void) -> Void;
+        Seq "seq" ANY (; Void) -> Void;
+        /// `repeat(counter, start, end, step, body, carries..)`
+        Loop "repeat" INT (T, T, T, T, Void; Void) -> Void;
+        /// `carry(inside, first, next, outside)`: a value that a loop hands from one turn to the next.
+        Carry "carry" VALUE (T, T, T, T) -> Void;
+        /// `when(condition, body)`
+        If "when" ANY (Bool, Void) -> Void;
+        /// `declare(local, value)`
+        Declare "declare" VALUE (T, T) -> Void;
+        /// `assign(local, value)`
+        Assign "assign" VALUE (T, T) -> Void;
+        /// `exec(task, tasks, body)`: the command to run a kernel's body once for each task.
+        Exec "exec" INT (T, T, Void) -> Void;
+    }
+}
+
+/// The infix operators, with their precedence: higher binds tighter.
+const INFIX: [(&str, Op, u8); 14] = [
+    ("<", Op::Lt, 3),
+    ("<=", Op::Le, 3),
+    ("==", Op::Eq, 3),
+    ("!=", Op::Ne, 3),
+    ("|", Op::Or, 4),
+    ("^", Op::Xor, 5),
+    ("&", Op::And, 6),
+    ("<<", Op::Shl, 7),
+    (">>", Op::Shr, 7),
+    ("+", Op::Add, 8),
+    ("-", Op::Sub, 8),
+    ("*", Op::Mul, 9),
+    ("/", Op::Div, 9),
+    ("%", Op::Rem, 9),
+];
+
+#[doc(hidden)]
+impl Op {
+    pub const COMPARISON: u8 = 3;
+    pub const PREFIX: u8 = 10;
+
+    #[inline]
+    pub fn info(self) -> &'static OpInfo {
+        &TABLE[self as usize]
+    }
+
+    pub fn name(self) -> &'static str {
+        self.info().name
+    }
+
+    #[inline]
+    pub fn group(self) -> Group {
+        self.info().group
+    }
+
+    #[inline]
+    pub fn is_elementwise(self) -> bool {
+        self.group() == Group::Elementwise
+    }
+
+    pub fn named(name: &str) -> Option<Op> {
+        Self::ALL.iter().copied().find(|op| op.name() == name)
+    }
+
+    /// Whether the first two operands may change places.
+    #[inline]
+    pub fn commutes(self) -> bool {
+        use Op::*;
+        matches!(self, Add | Mul | And | Or | Xor | Eq | Ne | Max | Min | Fma)
+    }
+
+    /// The op that an infix symbol stands for, its precedence, and whether the operands change places, as for `>`.
+    pub fn from_symbol(symbol: &str) -> Option<(Op, u8, bool)> {
+        match symbol {
+            ">" => Some((Op::Lt, Self::COMPARISON, true)),
+            ">=" => Some((Op::Le, Self::COMPARISON, true)),
+            _ => INFIX.iter().find(|row| row.0 == symbol).map(|row| (row.1, row.2, false)),
+        }
+    }
+
+    /// The infix or prefix symbol, and its precedence.
+    pub fn symbol(self) -> Option<(&'static str, u8)> {
+        match self {
+            Op::Neg => Some(("-", Self::PREFIX)),
+            Op::Not => Some(("!", Self::PREFIX)),
+            _ => INFIX.iter().find(|row| row.1 == self).map(|row| (row.0, row.2)),
+        }
+    }
+
+    /// How messages name the op: by its symbol, if it has one.
+    pub fn label(self) -> &'static str {
+        self.symbol().map_or(self.name(), |symbol| symbol.0)
+    }
+
+    /// The elementwise op with which a reduction combines two values.
+    pub fn combiner(self) -> Option<Op> {
+        let pairs =
+            [(Op::ReduceAdd, Op::Add), (Op::ReduceMul, Op::Mul), (Op::ReduceMax, Op::Max), (Op::ReduceMin, Op::Min)];
+        pairs.iter().find(|pair| pair.0 == self).map(|pair| pair.1)
+    }
+}
+
+impl OpInfo {
+    /// The type of the operand at `place`.
+    #[inline]
+    pub fn operand(&self, place: usize) -> Option<Slot> {
+        self.operands.get(place).copied().or(self.more)
+    }
+
+    /// The dtypes that `slot` admits in this op.
+    #[inline]
+    pub fn admits(&self, slot: Slot) -> DTypes {
+        match slot {
+            Slot::T | Slot::U => self.dtypes,
+            Slot::Bool => DTypes::BOOL,
+            Slot::Index => crate::DType::Index.into(),
+            Slot::Int => DTypes::INT,
+            Slot::Void => crate::DType::Void.into(),
+            Slot::Any => DTypes::ANY,
+        }
+    }
+}

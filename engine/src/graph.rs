@@ -1,0 +1,357 @@
+//! The arena of hash-consed UOps.
+
+use crate::{DType, Facts, Group, Number, Op, OwnOp, Slot};
+use hashbrown::HashTable;
+use rustc_hash::FxBuildHasher;
+use smallvec::SmallVec;
+use std::hash::BuildHasher;
+
+/// A value in a [`Graph`]. Two ids of one graph are equal when their terms are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Id(pub(crate) u32);
+
+impl Id {
+    #[doc(hidden)]
+    pub const NONE: Id = Id(u32::MAX);
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Type {
+    pub dtype: DType,
+    pub lanes: u16,
+    /// The list of a tensor's sizes, or [`Id::NONE`] for a scalar or a vector.
+    pub shape: Id,
+}
+
+impl From<DType> for Type {
+    fn from(dtype: DType) -> Self {
+        Type { dtype, lanes: 1, shape: Id::NONE }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Node {
+    pub op: Op,
+    pub ty: Type,
+    pub srcs: SmallVec<[Id; 4]>,
+    /// A constant's bits, or the number of a variable, an axis or an own op.
+    pub arg: u64,
+}
+
+impl Node {
+    #[inline]
+    pub fn is_sum(&self) -> bool {
+        matches!(self.op, Op::Add | Op::Sub) && self.ty.dtype.is_int()
+    }
+}
+
+/// Who shares a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Space {
+    Global,
+    /// The threads of one workgroup.
+    Group,
+    /// One task.
+    Private,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// The program's parameter with this number.
+    Param(usize),
+    /// A named dimension.
+    Dim,
+    /// The buffer for the program's result with this number.
+    Result(usize),
+    Scratch(Space),
+    /// A name that a statement binds.
+    Local,
+}
+
+#[derive(Clone, Debug)]
+pub struct Variable {
+    pub name: String,
+    pub role: Role,
+    /// Of a buffer, those of its elements.
+    pub facts: Facts,
+}
+
+/// A set of terms that share their equal parts.
+#[derive(Clone, Debug, Default)]
+pub struct Graph {
+    pub(crate) nodes: Vec<Node>,
+    pub(crate) facts: Vec<Facts>,
+    table: HashTable<Id>,
+    pub(crate) variables: Vec<Variable>,
+    pub(crate) own_ops: Vec<&'static OwnOp>,
+    /// In a view of an e-graph, the first node and the size of each node's class. Nodes past its end stand alone.
+    pub(crate) classes: Vec<(Id, u32)>,
+}
+
+impl Graph {
+    /// The op at the top of a value.
+    #[inline]
+    pub fn op(&self, id: Id) -> Op {
+        self.node(id).op
+    }
+
+    /// The operands of a value.
+    #[inline]
+    pub fn operands(&self, id: Id) -> &[Id] {
+        &self.node(id).srcs
+    }
+
+    /// The type of each of a value's elements.
+    #[inline]
+    pub fn dtype(&self, id: Id) -> DType {
+        self.node(id).ty.dtype
+    }
+
+    /// The number of lanes: 1 for all but vectors.
+    #[inline]
+    pub fn lanes(&self, id: Id) -> u16 {
+        self.node(id).ty.lanes
+    }
+
+    /// The value of a constant.
+    #[inline]
+    pub fn number(&self, id: Id) -> Option<Number> {
+        let node = self.node(id);
+        (node.op == Op::Const).then(|| Number::from_bits(node.ty.dtype, node.arg))
+    }
+
+    /// A scalar constant, if `value` fits `dtype`.
+    pub fn constant(&mut self, dtype: DType, value: impl Into<Number>) -> Option<Id> {
+        Some(self.bits(dtype.into(), value.into().to_bits(dtype)?))
+    }
+
+    /// `op` on these operands, if their types allow it. A scalar operand goes to each lane or element of the others.
+    pub fn apply(&mut self, op: Op, operands: &[Id]) -> Option<Id> {
+        self.build(op, operands, None, 0, 1)
+    }
+
+    /// `value` converted to `dtype`.
+    pub fn cast(&mut self, value: Id, dtype: DType) -> Id {
+        self.build(Op::Cast, &[value], Some(dtype), 0, 1).expect("any value can be cast")
+    }
+}
+
+#[doc(hidden)]
+impl Graph {
+    #[inline]
+    pub fn node(&self, id: Id) -> &Node {
+        &self.nodes[id.index()]
+    }
+
+    #[inline]
+    pub fn ty(&self, id: Id) -> Type {
+        self.node(id).ty
+    }
+
+    #[inline]
+    pub fn facts(&self, id: Id) -> &Facts {
+        &self.facts[id.index()]
+    }
+
+    pub fn size(&self) -> usize {
+        self.nodes.len()
+    }
+
+    /// The operands of a value that has exactly `N`.
+    pub fn srcs<const N: usize>(&self, id: Id) -> [Id; N] {
+        self.operands(id).try_into().expect("the op fixes the number of operands")
+    }
+
+    /// The value of an integer constant.
+    #[inline]
+    pub fn int(&self, id: Id) -> Option<i128> {
+        if let Number::Int(value) = self.number(id)? { Some(value) } else { None }
+    }
+
+    pub fn is_true(&self, id: Id) -> bool {
+        self.number(id) == Some(Number::Bool(true))
+    }
+
+    /// The nodes that are known to equal `id`: in an arena, only itself.
+    #[inline]
+    pub fn members(&self, id: Id) -> impl Iterator<Item = (Id, &Node)> {
+        let count = self.classes.get(id.index()).map_or(1, |class| class.1 as usize);
+        self.nodes[id.index()..id.index() + count]
+            .iter()
+            .enumerate()
+            .map(move |(at, node)| (Id(id.0 + at as u32), node))
+    }
+
+    #[inline]
+    pub fn class(&self, id: Id) -> Id {
+        self.classes.get(id.index()).map_or(id, |class| class.0)
+    }
+
+    pub fn variable(&self, id: Id) -> &Variable {
+        &self.variables[self.node(id).arg as usize]
+    }
+
+    /// A new variable, unequal to any other.
+    pub fn declare(&mut self, name: &str, ty: Type, role: Role, facts: Facts) -> Id {
+        self.variables.push(Variable { name: name.into(), role, facts });
+        self.intern(Node { op: Op::Var, ty, srcs: SmallVec::new(), arg: self.variables.len() as u64 - 1 })
+    }
+
+    pub fn bits(&mut self, ty: Type, bits: u64) -> Id {
+        self.intern(Node { op: Op::Const, ty, srcs: SmallVec::new(), arg: bits })
+    }
+
+    pub fn index(&mut self, value: i64) -> Id {
+        self.bits(DType::Index.into(), value as u64)
+    }
+
+    pub fn truth(&mut self, value: bool) -> Id {
+        self.bits(DType::Bool.into(), value.into())
+    }
+
+    pub fn list(&mut self, items: &[Id]) -> Id {
+        self.intern(Node { op: Op::List, ty: DType::Void.into(), srcs: items.into(), arg: 0 })
+    }
+
+    /// [`Graph::apply`], for a caller that knows the types to be right.
+    #[track_caller]
+    pub fn make(&mut self, op: Op, operands: &[Id]) -> Id {
+        self.apply(op, operands).unwrap_or_else(|| {
+            panic!("{} of {:?}", op.name(), operands.iter().map(|id| self.ty(*id)).collect::<Vec<_>>())
+        })
+    }
+
+    /// The op of `like`, on other operands.
+    pub fn again(&mut self, like: Id, operands: &[Id]) -> Option<Id> {
+        let node = self.node(like);
+        match node.srcs[..] == *operands {
+            true => Some(self.class(like)),
+            false => self.build(node.op, operands, Some(node.ty.dtype), node.arg, node.ty.lanes),
+        }
+    }
+
+    /// Makes a node by the type rule of `op`. Only a cast takes the `dtype`, and only a ramp or a splat the `lanes`.
+    pub fn build(&mut self, op: Op, operands: &[Id], dtype: Option<DType>, arg: u64, lanes: u16) -> Option<Id> {
+        let dtype = self.result_dtype(op, operands, dtype, arg)?;
+        let (mut srcs, mut ty) = (SmallVec::<[Id; 4]>::from(operands), Type::from(dtype));
+        match op {
+            Op::Cast | Op::Bitcast if self.dtype(srcs[0]) == dtype => return Some(srcs[0]),
+            Op::Bitcast if self.dtype(srcs[0]).bits() != dtype.bits() => return None,
+            Op::Ramp | Op::Splat if srcs.iter().any(|src| self.lanes(*src) > 1) => return None,
+            Op::Ramp | Op::Splat if lanes == 1 => return Some(srcs[0]),
+            Op::Splat if self.op(srcs[0]) == Op::Const => {
+                return Some(self.bits(Type { lanes, ..ty }, self.node(srcs[0]).arg));
+            }
+            Op::Ramp | Op::Splat => ty.lanes = lanes,
+            Op::Vector => ty.lanes = srcs.len().try_into().ok()?,
+            Op::Shuffle => ty.lanes = (srcs.len() - 2).try_into().ok()?,
+            Op::Load => ty.lanes = self.align(&mut srcs[1..])?.lanes,
+            Op::Store => drop(self.align(&mut srcs[1..])?),
+            Op::Carry => drop(self.align(&mut srcs)?),
+            _ => match op.group() {
+                Group::Leaf => return None,
+                Group::Elementwise => ty = Type { dtype, ..self.align(&mut srcs)? },
+                Group::Movement | Group::Reduction => ty.shape = self.shape_of(op, &srcs)?,
+                Group::Value | Group::Statement => {}
+            },
+        }
+        Some(self.intern(Node { op, ty, srcs, arg }))
+    }
+
+    fn result_dtype(&self, op: Op, operands: &[Id], given: Option<DType>, arg: u64) -> Option<DType> {
+        let (info, mut variable) = (op.info(), None);
+        if op == Op::Own {
+            return self.own_ops[arg as usize].result(operands.iter().map(|id| self.dtype(*id)));
+        }
+        for (place, operand) in operands.iter().enumerate() {
+            let (slot, dtype) = (info.operand(place)?, self.dtype(*operand));
+            if !info.admits(slot).has(dtype) || slot == Slot::T && *variable.get_or_insert(dtype) != dtype {
+                return None;
+            }
+        }
+        match info.result {
+            _ if operands.len() < info.operands.len() => None,
+            Slot::T => variable,
+            Slot::U => given.filter(|dtype| info.dtypes.has(*dtype)),
+            slot => info.admits(slot).only(),
+        }
+    }
+
+    /// Spreads the scalars among `operands` over the lanes and the shape of the others.
+    fn align(&mut self, operands: &mut [Id]) -> Option<Type> {
+        let mut wide = self.ty(*operands.first()?);
+        for operand in &operands[1..] {
+            let ty = self.ty(*operand);
+            (wide.lanes, wide.shape) = (wide.lanes.max(ty.lanes), wide.shape.min(ty.shape));
+        }
+        for operand in operands {
+            *operand = self.spread(*operand, wide)?;
+        }
+        Some(wide)
+    }
+
+    /// `value` with the lanes and the shape of `like`, if it has them, or is a scalar or a constant.
+    #[inline]
+    pub fn spread(&mut self, value: Id, like: Type) -> Option<Id> {
+        let node = self.node(value);
+        let wanted = Type { dtype: node.ty.dtype, ..like };
+        match node.op {
+            _ if node.ty == wanted => Some(value),
+            Op::Const => Some(self.bits(wanted, node.arg)),
+            _ if node.ty != wanted.dtype.into() => None,
+            _ if like.lanes > 1 => self.build(Op::Splat, &[value], None, 0, like.lanes),
+            _ => self.apply(Op::Expand, &[value, like.shape]),
+        }
+    }
+
+    /// The id of this very node, which must be well typed.
+    pub fn intern(&mut self, node: Node) -> Id {
+        let hash = FxBuildHasher.hash_one(&node);
+        match self.table.find(hash, |id| self.nodes[id.index()] == node) {
+            Some(id) => self.class(*id),
+            None => self.push(hash, self.deduce(&node), node),
+        }
+    }
+
+    /// Adds a node with the facts of its class, as a view of an e-graph needs.
+    pub(crate) fn append(&mut self, node: Node, facts: Facts) -> Id {
+        self.push(FxBuildHasher.hash_one(&node), facts, node)
+    }
+
+    fn push(&mut self, hash: u64, facts: Facts, node: Node) -> Id {
+        let id = Id(self.nodes.len() as u32);
+        self.nodes.push(node);
+        self.facts.push(facts);
+        self.table.insert_unique(hash, id, |id| FxBuildHasher.hash_one(&self.nodes[id.index()]));
+        id
+    }
+
+    /// The constant that an elementwise op on constants gives.
+    pub fn fold(&mut self, id: Id) -> Option<Id> {
+        let node = self.node(id);
+        if !node.op.is_elementwise() || node.srcs.iter().any(|src| self.op(*src) != Op::Const) {
+            return None;
+        }
+        let operands: SmallVec<[u64; 4]> = node.srcs.iter().map(|src| self.node(*src).arg).collect();
+        let bits = self.evaluate(node, &operands)?;
+        Some(self.bits(node.ty, bits))
+    }
+
+    /// The value of an elementwise node on these scalars; none where a precondition fails or an index outgrows 64 bits.
+    #[inline]
+    pub fn evaluate(&self, node: &Node, operands: &[u64]) -> Option<u64> {
+        match node.op {
+            Op::Own => {
+                let operands = node.srcs.iter().zip(operands).map(|(src, bits)| (self.dtype(*src), *bits));
+                self.own_ops[node.arg as usize].evaluate(operands, node.ty.dtype)
+            }
+            op => crate::eval::scalar(op, node.ty.dtype, self.dtype(node.srcs[0]), operands),
+        }
+    }
+}

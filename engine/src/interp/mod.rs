@@ -1,0 +1,20 @@
+//! The interpreters: of tensor programs as they are written, and of scheduled kernels.
+
+mod kernels;
+mod tensors;
+mod view;
+
+pub use kernels::run_kernels;
+pub use tensors::run;
+
+use crate::{Result, bail};
+
+/// `count` copies of `value`, or an error if the memory cannot be had.
+pub fn filled<T: Clone>(count: usize, value: T) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    if items.try_reserve_exact(count).is_err() {
+        bail!("cannot allocate {} bytes", count.saturating_mul(size_of::<T>()));
+    }
+    items.resize(count, value);
+    Ok(items)
+}

@@ -1,0 +1,45 @@
+//! UOps, their meaning, facts, the notation, both rewrite drivers and the renderer.
+//!
+//! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
+
+mod error;
+pub mod eval;
+mod facts;
+mod graph;
+pub mod interp;
+pub mod linear;
+pub mod notation;
+mod number;
+mod order;
+mod own;
+mod program;
+pub mod render;
+pub mod rewrite;
+mod shape;
+mod walk;
+
+pub use error::{Error, Place, Result};
+pub use facts::Facts;
+pub use graph::{Graph, Id, Node, Role, Space, Type, Variable};
+pub use number::Number;
+pub use order::order;
+pub use own::OwnOp;
+pub use program::{Bindings, Program, Requirement};
+pub use rewrite::{Math, RuleSet};
+pub use upat_ops::{DType, DTypes, Group, Op, Slot, nearest};
+
+/// Defines sets of rewrite rules. `docs/rules.md` has the grammar.
+#[macro_export]
+macro_rules! upat {
+    ($($text:tt)*) => { $crate::__private::expand! { $crate; $($text)* } };
+}
+
+/// What the code that `upat!` emits refers to.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::own::OwnSlot;
+    pub use crate::rewrite::{Apply, Bound, Factor, Kind, Matcher, Piece, Rule, Set, Side};
+    pub use crate::{DType, DTypes, Graph, Id, Math, Node, Number, Op};
+    pub use upat_macros::expand;
+    pub use upat_ops::TypeFn;
+}

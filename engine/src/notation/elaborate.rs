@@ -1,0 +1,226 @@
+//! Runs a function's code on a [`Typer`], and so inlines the functions that it calls.
+
+use super::lexer::Source;
+use super::parser::{self, Code, Dim, Function, Param};
+use super::typer::{Size, Typer, Value};
+use crate::{DType, Number, Op, OwnOp, Program, Result, bail};
+use rustc_hash::FxHashMap;
+
+const DEEPEST_CALL: usize = 100;
+/// The most steps that inlining may take.
+const MOST_STEPS: usize = 20_000_000;
+
+/// The functions of one source text.
+pub struct Module<'a> {
+    source: Source<'a>,
+    functions: Vec<Function<'a>>,
+    numbers: FxHashMap<&'a str, usize>,
+    own_ops: &'a [&'static OwnOp],
+}
+
+type Scope<'a> = FxHashMap<&'a str, Value>;
+
+impl<'a> Module<'a> {
+    pub fn parse(file: &str, text: &'a str, own_ops: &'a [&'static OwnOp]) -> Result<Self> {
+        let source = Source::new(file, text);
+        let (functions, mut numbers) = (parser::parse(&source)?, FxHashMap::default());
+        for (number, function) in functions.iter().enumerate() {
+            if numbers.insert(function.name, number).is_some() {
+                return Err(
+                    source.error(function.offset, format_args!("there is already a function `{}`", function.name))
+                );
+            }
+        }
+        if functions.is_empty() {
+            return Err(source.error(0, "there is no function here; write one, as in `fn main(x: f32[4]) { x * 2.0 }`"));
+        }
+        Ok(Module { source, functions, numbers, own_ops })
+    }
+
+    /// The function called `name`, else `main`, else the last one.
+    pub fn entry(&self, name: Option<&str>) -> Result<Program> {
+        match (self.numbers.get(name.unwrap_or("main")), name) {
+            (Some(number), _) => self.program(&self.functions[*number]),
+            (None, None) => self.program(&self.functions[self.functions.len() - 1]),
+            (None, Some(name)) => {
+                let advice = suggest(name, self.functions.iter().map(|function| function.name));
+                bail!("{} has no function `{name}`{advice}", self.source.place(0).file)
+            }
+        }
+    }
+
+    /// Each function that is not a template.
+    pub fn programs(&self) -> impl Iterator<Item = Result<Program>> {
+        let is_typed = |function: &&Function| function.params.iter().all(|param| param.dtype.is_some());
+        self.functions.iter().filter(is_typed).map(|function| self.program(function))
+    }
+
+    fn program(&self, function: &Function<'a>) -> Result<Program> {
+        let mut run = Run { module: self, typer: Typer::new(self.own_ops), calls: Vec::new(), steps: 0 };
+        let mut scope = Scope::default();
+        for param in &function.params {
+            run.declare(param, &mut scope).map_err(|error| error.at(&self.source.place(param.offset)))?;
+        }
+        let result = run.body(function, scope)?;
+        let end = function.code.last().map_or(function.offset, |step| step.1);
+        let program = run.typer.finish(function.name, result, self.source.place(function.offset));
+        program.map_err(|error| error.at(&self.source.place(end)))
+    }
+}
+
+pub(super) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let near = crate::nearest(name, known).filter(|_| name.len() > 2 && name.len() < 100);
+    near.map_or(String::new(), |near| format!("; did you mean `{near}`?"))
+}
+
+struct Run<'m, 'a> {
+    module: &'m Module<'a>,
+    typer: Typer,
+    calls: Vec<&'a str>,
+    steps: usize,
+}
+
+impl<'a> Run<'_, 'a> {
+    fn declare(&mut self, param: &Param<'a>, scope: &mut Scope<'a>) -> Result<()> {
+        let Some(dtype) = param.dtype else {
+            bail!("the entry's parameter `{}` needs a type, as in `{0}: f32[4, 8]`", param.name);
+        };
+        let mut sizes = Vec::new();
+        for dim in &param.dims {
+            sizes.push(match dim {
+                Dim::Fixed(size) => Size::Fixed(*size),
+                Dim::Named(name, range) => {
+                    let dim = self.typer.dim(name, range.clone())?;
+                    scope.insert(name, Value::Node(dim));
+                    Size::Value(dim)
+                }
+            });
+        }
+        scope.insert(param.name, Value::Node(self.typer.param(param.name, dtype, &sizes, param.range.clone())?));
+        Ok(())
+    }
+
+    fn body(&mut self, function: &Function<'a>, mut scope: Scope<'a>) -> Result<Value> {
+        self.calls.push(function.name);
+        let mut stack = Vec::new();
+        for (code, offset) in &function.code {
+            let place = || self.module.source.place(*offset);
+            let outcome = self.step(code, &mut stack, &mut scope, *offset);
+            outcome.map_err(|error| error.at(&place()))?;
+            self.typer.place_requirements(place);
+        }
+        self.calls.pop();
+        Ok(stack.pop().expect("a body ends with its result"))
+    }
+
+    fn step(&mut self, code: &Code<'a>, stack: &mut Vec<Value>, scope: &mut Scope<'a>, offset: usize) -> Result<()> {
+        self.steps += 1;
+        if self.steps > MOST_STEPS {
+            bail!("the program has more than {MOST_STEPS} operations once its functions are inlined");
+        }
+        let mut pop = |count: usize| stack.split_off(stack.len() - count);
+        let value = match code {
+            Code::Number(number) => self.typer.literal(*number),
+            Code::Name(name) => match (scope.get(name), DType::named(name)) {
+                (Some(value), _) => value.clone(),
+                (None, Some(dtype)) => Value::Type(dtype),
+                _ => bail!("unknown name `{name}`{}", suggest(name, scope.keys().copied())),
+            },
+            Code::Prefix(op) => self.typer.elementwise(*op, &pop(1))?,
+            Code::Infix { op, level, swapped } => {
+                let mut operands = pop(2);
+                operands.rotate_left(usize::from(*swapped));
+                let value = self.typer.elementwise(*op, &operands)?;
+                if *level < Op::COMPARISON
+                    && !matches!(value, Value::Node(id) if self.typer.graph.dtype(id) == DType::Bool)
+                {
+                    bail!("`{0}{0}` takes bool; write `{0}` for integers", op.label());
+                }
+                value
+            }
+            Code::Call(name, count) => match self.module.numbers.get(name) {
+                Some(number) => self.call(&self.module.functions[*number], pop(*count), offset)?,
+                None => {
+                    self.typer.call(name, &pop(*count), self.module.functions.iter().map(|function| function.name))?
+                }
+            },
+            Code::List(count) => Value::list(pop(*count))?,
+            Code::Tuple(count) => Value::tuple(pop(*count))?,
+            Code::Let(name) => {
+                scope.insert(name, pop(1).remove(0));
+                return Ok(());
+            }
+            Code::Unpack(names) => {
+                match &pop(1)[0] {
+                    Value::Tuple(items) if items.len() == names.len() => {
+                        scope.extend(names.iter().copied().zip(items.iter().cloned()))
+                    }
+                    _ => bail!("expected a tuple of {} to unpack", names.len()),
+                }
+                return Ok(());
+            }
+        };
+        stack.push(value);
+        Ok(())
+    }
+
+    fn call(&mut self, function: &Function<'a>, args: Vec<Value>, offset: usize) -> Result<Value> {
+        let name = function.name;
+        if self.calls.contains(&name) {
+            bail!("`{name}` calls itself, which no function may");
+        }
+        if self.calls.len() == DEEPEST_CALL {
+            bail!("calls are nested more than {DEEPEST_CALL} deep");
+        }
+        if args.len() != function.params.len() {
+            bail!("`{name}` takes {}, but is given {}", super::typer::arguments(function.params.len()), args.len());
+        }
+        let mut scope = Scope::default();
+        for (param, arg) in function.params.iter().zip(args) {
+            let value = self.pass(param, arg, &mut scope)?;
+            if scope.insert(param.name, value).is_some() {
+                return Err(self.module.source.error(param.offset, format_args!("`{}` is declared twice", param.name)));
+            }
+        }
+        let source = &self.module.source;
+        self.typer.place_requirements(|| source.place(offset));
+        self.body(function, scope).map_err(|error| match self.calls.len() > 8 {
+            true => error,
+            false => error.note(format_args!("in `{name}`, called at {}", source.place(offset))),
+        })
+    }
+
+    /// Checks an argument against its parameter's type, and binds the dimensions that this names.
+    fn pass(&mut self, param: &Param<'a>, arg: Value, scope: &mut Scope<'a>) -> Result<Value> {
+        let Some(dtype) = param.dtype else { return Ok(arg) };
+        let id = self.typer.typed(&arg, Some(dtype))?;
+        let sizes = self.typer.graph.dims(id).to_vec();
+        let mut suits = self.typer.graph.dtype(id) == dtype && sizes.len() == param.dims.len();
+        let mut ranges = vec![(param.name, id, &param.range)];
+        for (dim, size) in param.dims.iter().zip(sizes) {
+            suits &= match dim {
+                Dim::Fixed(fixed) => self.typer.graph.number(size) == Some(Number::Int(*fixed)),
+                Dim::Named(name, range) => {
+                    ranges.push((name, size, range));
+                    matches!(scope.entry(name).or_insert(Value::Node(size)), Value::Node(known) if *known == size)
+                }
+            };
+        }
+        if !suits {
+            let dims = param.dims.iter().map(|dim| match dim {
+                Dim::Fixed(size) => size.to_string(),
+                Dim::Named(name, _) => name.to_string(),
+            });
+            let dims = if param.dims.is_empty() {
+                String::new()
+            } else {
+                format!("[{}]", dims.collect::<Vec<_>>().join(", "))
+            };
+            bail!("`{}` takes {dtype}{dims}, but is given {}", param.name, super::type_text(&self.typer.graph, id));
+        }
+        for (name, value, range) in ranges {
+            range.iter().try_for_each(|range| self.typer.require_range(name, value, range))?;
+        }
+        Ok(Value::Node(id))
+    }
+}

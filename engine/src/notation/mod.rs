@@ -1,0 +1,14 @@
+//! The text form of programs: reading it, typing it, and printing any stage in it.
+
+mod elaborate;
+mod lexer;
+mod parser;
+mod print;
+mod statements;
+mod tensor_ops;
+mod typer;
+
+pub use elaborate::Module;
+pub use print::{excerpt, function, term, type_text};
+pub use statements::statements;
+pub use typer::{Size, Typer, Value};

@@ -1,0 +1,185 @@
+//! Gives each value of a kernel its place among the statements: outside as many loops as it can be.
+//!
+//! Afterwards a value that is shared or hoisted is a local that `declare` sets, each other one is an operand of just
+//! one statement, and a loop's carried values are locals that `assign` changes.
+
+use crate::{Facts, Graph, Id, Op, Role};
+use rustc_hash::FxHashMap;
+
+/// A value of more ops gets a name, so that lines stay short.
+const MOST_OPS: u32 = 7;
+
+/// Orders each kernel in a list of commands.
+pub fn order(graph: &mut Graph, commands: Id) -> Id {
+    let ordered: Vec<Id> =
+        graph.operands(commands).to_vec().into_iter().map(|command| order_kernel(graph, command)).collect();
+    graph.make(Op::Seq, &ordered)
+}
+
+fn order_kernel(graph: &mut Graph, exec: Id) -> Id {
+    let [task, tasks, body] = graph.srcs(exec);
+    let all = graph.postorder(&[body]);
+    let mut uses = graph.uses(&all);
+    // A ramp is written out at each use, where rules for loads and stores can see it.
+    for ramp in all.into_iter().filter(|id| graph.op(*id) == Op::Ramp) {
+        let more = uses[&ramp] - 1;
+        graph.operands(ramp).iter().for_each(|src| *uses.entry(*src).or_default() += more);
+    }
+    let mut orderer = Orderer { graph, uses, placed: FxHashMap::default(), scopes: Vec::new() };
+    let body = orderer.scope(false, |this| this.statement(body));
+    graph.make(Op::Exec, &[task, tasks, body])
+}
+
+#[derive(Clone, Copy)]
+struct Placed {
+    value: Id,
+    /// The outermost scope in which it can be computed.
+    level: usize,
+    /// How many ops it holds that have no name.
+    ops: u32,
+}
+
+struct Scope {
+    statements: Vec<Id>,
+    /// The values to forget when it closes.
+    values: Vec<Id>,
+    /// Whether it may run no time, so that no load may leave it.
+    may_skip: bool,
+}
+
+struct Orderer<'a> {
+    graph: &'a mut Graph,
+    uses: FxHashMap<Id, u32>,
+    placed: FxHashMap<Id, Placed>,
+    scopes: Vec<Scope>,
+}
+
+impl Orderer<'_> {
+    fn scope(&mut self, may_skip: bool, fill: impl FnOnce(&mut Self)) -> Id {
+        self.scopes.push(Scope { statements: Vec::new(), values: Vec::new(), may_skip });
+        fill(self);
+        let scope = self.scopes.pop().expect("it was just opened");
+        scope.values.iter().for_each(|value| _ = self.placed.remove(value));
+        self.graph.make(Op::Seq, &scope.statements)
+    }
+
+    fn level(&self) -> usize {
+        self.scopes.len() - 1
+    }
+
+    fn emit(&mut self, level: usize, op: Op, operands: &[Id]) {
+        let statement = self.graph.make(op, operands);
+        self.scopes[level].statements.push(statement);
+    }
+
+    fn place(&mut self, id: Id, placed: Placed) {
+        self.scopes[placed.level].values.push(id);
+        self.placed.insert(id, placed);
+    }
+
+    fn bind(&mut self, id: Id, value: Id) {
+        self.place(id, Placed { value, level: self.level(), ops: 0 });
+    }
+
+    fn name(&mut self, placed: Placed) -> Placed {
+        let facts: Facts = *self.graph.facts(placed.value);
+        let local = self.graph.declare("v", self.graph.ty(placed.value), Role::Local, facts);
+        self.emit(placed.level, Op::Declare, &[local, placed.value]);
+        Placed { value: local, ops: 0, ..placed }
+    }
+
+    /// A placed value as an operand of something at `level`.
+    fn operand(&mut self, id: Id, level: usize) -> Placed {
+        let mut placed = self.placed[&id];
+        if self.graph.op(id) == Op::Ramp {
+            let operands = self.graph.srcs::<2>(id).map(|src| self.operand(src, level).value);
+            placed.value = self.graph.again(id, &operands).expect("a name has its value's type");
+        } else if placed.ops > 0 && placed.level < level && !self.is_offset(id) {
+            placed = self.name(placed);
+            self.placed.insert(id, placed);
+        }
+        placed
+    }
+
+    /// Whether this is a name plus a constant, which an address holds at no cost.
+    fn is_offset(&self, id: Id) -> bool {
+        let node = self.graph.node(id);
+        node.is_sum() && node.ty.lanes == 1 && self.placed[&id].ops == 1 && self.graph.op(node.srcs[1]) == Op::Const
+    }
+
+    fn value(&mut self, root: Id) -> Id {
+        for id in self.graph.postorder_within(&[root], |id| !self.placed.contains_key(&id)) {
+            if self.placed.contains_key(&id) {
+                continue;
+            }
+            let (op, srcs) = (self.graph.op(id), self.graph.operands(id).to_vec());
+            let floor =
+                if op == Op::Load { self.scopes.iter().rposition(|scope| scope.may_skip).unwrap_or(0) } else { 0 };
+            let level = srcs.iter().map(|src| self.placed[src].level).fold(floor, usize::max);
+            let operands: Vec<Placed> = srcs.iter().map(|src| self.operand(*src, level)).collect();
+            let values: Vec<Id> = operands.iter().map(|operand| operand.value).collect();
+            let ops = operands.iter().map(|operand| operand.ops).sum::<u32>() + u32::from(!srcs.is_empty());
+            let placed = match op {
+                Op::After => Placed { value: values[0], level, ops: 0 },
+                _ => Placed { value: self.graph.again(id, &values).expect("a name has its value's type"), level, ops },
+            };
+            let is_shared = self.uses.get(&id).is_some_and(|uses| *uses > 1);
+            let is_named = placed.ops > 0 && op != Op::Ramp && (is_shared || placed.ops > MOST_OPS);
+            let placed = if is_named { self.name(placed) } else { placed };
+            self.place(id, placed);
+        }
+        self.operand(root, self.level()).value
+    }
+
+    fn statement(&mut self, id: Id) {
+        let srcs = self.graph.operands(id).to_vec();
+        match self.graph.op(id) {
+            Op::Seq => srcs.into_iter().for_each(|statement| self.statement(statement)),
+            Op::Fence => self.bind(srcs[0], srcs[0]),
+            Op::If => {
+                let condition = self.value(srcs[0]);
+                let body = self.scope(true, |this| this.statement(srcs[1]));
+                self.emit(self.level(), Op::If, &[condition, body]);
+            }
+            Op::Loop => self.repeat(&srcs),
+            op => {
+                let operands: Vec<Id> = srcs.into_iter().map(|src| self.value(src)).collect();
+                self.emit(self.level(), op, &operands);
+            }
+        }
+    }
+
+    fn repeat(&mut self, srcs: &[Id]) {
+        let (counter, carries) =
+            (srcs[0], srcs[5..].iter().map(|carry| self.graph.srcs(*carry)).collect::<Vec<[Id; 4]>>());
+        let [start, mut end, step] = [srcs[1], srcs[2], srcs[3]].map(|bound| self.value(bound));
+        if self.placed[&srcs[2]].ops > 1 {
+            let named = self.name(self.placed[&srcs[2]]);
+            self.placed.insert(srcs[2], named);
+            end = named.value;
+        }
+        for [inside, first, ..] in &carries {
+            let first = self.value(*first);
+            self.emit(self.level(), Op::Declare, &[*inside, first]);
+        }
+        let body = self.scope(self.graph.facts(start).hi >= self.graph.facts(end).lo, |this| {
+            [counter].into_iter().chain(carries.iter().map(|carry| carry[0])).for_each(|local| this.bind(local, local));
+            this.statement(srcs[4]);
+            // All change at once, so one that a later one reads is assigned last. The others are assigned as soon as
+            // they are computed, which keeps few values alive.
+            let nexts: Vec<Id> = carries.iter().map(|carry| carry[2]).collect();
+            let mut deferred = Vec::new();
+            for (place, &[inside, _, next, _]) in carries.iter().enumerate() {
+                let value = this.value(next);
+                if this.graph.postorder_within(&nexts[place + 1..], |id| id > inside).contains(&inside) {
+                    deferred.push([inside, this.name(Placed { value, level: this.level(), ops: 1 }).value]);
+                } else {
+                    this.emit(this.level(), Op::Assign, &[inside, value]);
+                }
+            }
+            deferred.iter().for_each(|assignment| this.emit(this.level(), Op::Assign, assignment));
+        });
+        self.emit(self.level(), Op::Loop, &[counter, start, end, step, body]);
+        carries.into_iter().for_each(|[inside, _, _, outside]| self.bind(outside, inside));
+    }
+}

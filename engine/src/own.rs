@@ -1,0 +1,125 @@
+//! Ops that other crates declare.
+
+use crate::rewrite::{Rewriter, Set};
+use crate::{DType, DTypes, Graph, Id, Math, Node, Number, Op, RuleSet};
+use std::fmt;
+use upat_ops::TypeFn;
+
+/// The type of one operand, or of the result.
+pub struct OwnSlot {
+    pub class: usize,
+    pub dtypes: DTypes,
+    pub from: Option<(TypeFn, usize)>,
+}
+
+type Evaluation = fn(&[Number]) -> Number;
+
+/// An elementwise op that `upat! { op .. }` declares: its type rule, its evaluation and its default expansion.
+pub struct OwnOp {
+    name: &'static str,
+    /// The operands, and then the result.
+    signature: &'static [OwnSlot],
+    expansion: &'static Set,
+    evaluation: Option<Evaluation>,
+}
+
+impl OwnOp {
+    /// The name by which programs call it.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    #[doc(hidden)]
+    pub const fn __new(
+        name: &'static str,
+        signature: &'static [OwnSlot],
+        expansion: &'static Set,
+        evaluation: Option<Evaluation>,
+    ) -> Self {
+        OwnOp { name, signature, expansion, evaluation }
+    }
+
+    /// Whether operands and a result among these sets of dtypes can suit the op.
+    #[doc(hidden)]
+    pub const fn __accepts(&self, dtypes: &[u32]) -> bool {
+        let mut place = 0;
+        while place < dtypes.len()
+            && place < self.signature.len()
+            && self.signature[place].dtypes.0 & dtypes[place] != 0
+        {
+            place += 1;
+        }
+        place == dtypes.len() && place == self.signature.len()
+    }
+
+    #[doc(hidden)]
+    pub fn operands(&self) -> &'static [OwnSlot] {
+        &self.signature[..self.signature.len() - 1]
+    }
+
+    #[doc(hidden)]
+    pub fn expansion(&self) -> RuleSet {
+        RuleSet::__new(self.expansion)
+    }
+
+    pub(crate) fn result(&self, operands: impl ExactSizeIterator<Item = DType>) -> Option<DType> {
+        let (result, slots) = self.signature.split_last().filter(|(_, slots)| slots.len() == operands.len())?;
+        let given: Vec<(&OwnSlot, DType)> = slots.iter().zip(operands).collect();
+        let of_class = |class| given.iter().find(|(slot, _)| slot.class == class).map(|given| given.1);
+        let expected = |slot: &OwnSlot| match slot.from {
+            Some((function, from)) => function.apply(of_class(from)?),
+            None => slot.dtypes.only().or_else(|| of_class(slot.class)),
+        };
+        given
+            .iter()
+            .all(|(slot, dtype)| slot.dtypes.has(*dtype) && expected(slot) == Some(*dtype))
+            .then(|| expected(result))?
+    }
+
+    pub(crate) fn evaluate(&'static self, operands: impl Iterator<Item = (DType, u64)>, to: DType) -> Option<u64> {
+        if let Some(evaluation) = self.evaluation {
+            let value = evaluation(&operands.map(|(dtype, bits)| Number::from_bits(dtype, bits)).collect::<Vec<_>>());
+            return if to.is_float() { Some(crate::eval::from_f64(to, value.as_f64())) } else { value.to_bits(to) };
+        }
+        let mut graph = Graph::default();
+        let constants: Vec<Id> = operands.map(|(dtype, bits)| graph.bits(dtype.into(), bits)).collect();
+        let (call, rules) = (graph.own(self, &constants)?, self.expansion());
+        let mut rewriter = Rewriter::new(&rules, Math::Strict);
+        let expanded = rewriter.step(&mut graph, call)?.1;
+        let folded = rewriter.rewrite(&mut graph, expanded).ok()?;
+        graph.number(folded).map(|_| graph.node(folded).arg)
+    }
+}
+
+impl fmt::Debug for OwnOp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+#[doc(hidden)]
+impl Graph {
+    pub fn own(&mut self, op: &'static OwnOp, operands: &[Id]) -> Option<Id> {
+        let number = self.own_ops.iter().position(|known| std::ptr::eq(*known, op)).unwrap_or_else(|| {
+            self.own_ops.push(op);
+            self.own_ops.len() - 1
+        });
+        self.build(Op::Own, operands, None, number as u64, 1)
+    }
+
+    #[inline]
+    pub fn is_own(&self, node: &Node, op: &OwnOp) -> bool {
+        node.op == Op::Own && std::ptr::eq(self.own_ops[node.arg as usize], op)
+    }
+
+    /// The own ops that this graph has met.
+    pub fn own_ops(&self) -> &[&'static OwnOp] {
+        &self.own_ops
+    }
+
+    /// The name by which the op of `id` is called.
+    pub fn op_name(&self, id: Id) -> &'static str {
+        let node = self.node(id);
+        if node.op == Op::Own { self.own_ops[node.arg as usize].name } else { node.op.name() }
+    }
+}

@@ -1,0 +1,140 @@
+//! A typed tensor program, and the checks that bind it to the arguments of one call.
+
+use crate::notation::{excerpt, type_text};
+use crate::{DType, Error, Facts, Graph, Id, Op, Place, Result, bail, eval};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+#[derive(Clone, Debug)]
+pub struct Program {
+    pub graph: Graph,
+    pub name: String,
+    pub place: Place,
+    pub params: Vec<Id>,
+    /// The list of results.
+    pub root: Id,
+    pub requirements: Vec<Requirement>,
+}
+
+/// A condition on sizes that could not be decided when compiling.
+#[derive(Clone, Debug)]
+pub struct Requirement {
+    pub condition: Id,
+    pub failure: String,
+    pub place: Option<Place>,
+}
+
+/// The values of the dimensions and scalar parameters in one call.
+#[derive(Default)]
+pub struct Bindings {
+    /// By the variable's number, which it keeps when its type is narrowed.
+    values: SmallVec<[(u64, u64); 8]>,
+}
+
+impl Program {
+    pub fn results(&self) -> &[Id] {
+        self.graph.operands(self.root)
+    }
+
+    pub fn param_name(&self, number: usize) -> &str {
+        &self.graph.variable(self.params[number]).name
+    }
+
+    /// Checks the dtype, shape and bytes of each argument against the parameters and the requirements.
+    pub fn bind<'a>(&self, args: impl Iterator<Item = (DType, &'a [usize], &'a [u8])>) -> Result<Bindings> {
+        let (graph, mut bindings) = (&self.graph, Bindings::default());
+        for (&param, (dtype, shape, bytes)) in self.params.iter().zip(args) {
+            let (name, wanted, dims) = (&graph.variable(param).name, graph.dtype(param), graph.dims(param));
+            let mismatch = |advice: String| {
+                bail!("`{name}` takes {}, but is given {dtype}{shape:?}{advice}", type_text(graph, param))
+            };
+            if dtype != wanted && (dtype, wanted) != (DType::I64, DType::Index) || shape.len() != dims.len() {
+                return mismatch(String::new());
+            }
+            for (&dim, &size) in dims.iter().zip(shape) {
+                let Facts { lo, hi, .. } = *graph.facts(dim);
+                match bindings.leaf(graph, dim) {
+                    Some(known) if known == size as u64 => {}
+                    Some(_) if graph.op(dim) == Op::Const => return mismatch(String::new()),
+                    Some(known) => return mismatch(format!(", and `{}` is already {known}", excerpt(graph, dim))),
+                    None if (lo..=hi).contains(&(size as i128)) => {
+                        bindings.values.push((graph.node(dim).arg, size as u64))
+                    }
+                    None => return mismatch(format!(", and `{}` must lie in {lo}..={hi}", excerpt(graph, dim))),
+                }
+            }
+            let Facts { lo, hi, .. } = *graph.facts(param);
+            if wanted.is_int() && (lo, hi) != wanted.limits() {
+                let mut values =
+                    (0..bytes.len() / wanted.bytes()).map(|at| eval::to_int(wanted, eval::read(wanted, bytes, at)));
+                if let Some(value) = values.find(|value| !(lo..=hi).contains(value)) {
+                    bail!("`{name}` must lie in {lo}..={hi}, but is given {value}");
+                }
+            }
+            if dims.is_empty() {
+                bindings.values.push((graph.node(param).arg, eval::read(wanted, bytes, 0)));
+            }
+        }
+        for Requirement { condition, failure, place } in &self.requirements {
+            if bindings.value(graph, *condition) != Some(1) {
+                let variables = graph.find(*condition, Op::Var).into_iter().filter_map(|id| {
+                    Some(format!(
+                        "{} = {}",
+                        graph.variable(id).name,
+                        crate::Number::from_bits(graph.dtype(id), bindings.leaf(graph, id)?)
+                    ))
+                });
+                let error = Error::new(format_args!("{failure}, with {}", variables.collect::<Vec<_>>().join(" and ")));
+                return Err(error.at(place.as_ref().unwrap_or(&self.place)));
+            }
+        }
+        Ok(bindings)
+    }
+}
+
+impl Bindings {
+    #[inline]
+    fn leaf(&self, graph: &Graph, id: Id) -> Option<u64> {
+        match graph.node(id) {
+            node if node.op == Op::Const => Some(node.arg),
+            node => self.values.iter().find(|known| known.0 == node.arg).map(|known| known.1),
+        }
+    }
+
+    /// The value of an expression of dimensions and scalar parameters; none if it overflows.
+    pub fn value(&self, graph: &Graph, id: Id) -> Option<u64> {
+        if graph.operands(id).is_empty() {
+            return self.leaf(graph, id);
+        }
+        let mut values = FxHashMap::default();
+        for part in graph.postorder(&[id]) {
+            let operands: SmallVec<[u64; 4]> = graph.operands(part).iter().map(|src| values[src]).collect();
+            values.insert(
+                part,
+                if operands.is_empty() { self.leaf(graph, part) } else { graph.evaluate(graph.node(part), &operands) }?,
+            );
+        }
+        Some(values[&id])
+    }
+
+    #[inline]
+    pub fn size(&self, graph: &Graph, id: Id) -> Result<usize> {
+        match self.value(graph, id).filter(|size| *size as i64 >= 0) {
+            Some(size) => Ok(size as usize),
+            None => bail!("the size `{}` is negative or too large", excerpt(graph, id)),
+        }
+    }
+
+    pub fn shape(&self, graph: &Graph, tensor: Id) -> Result<SmallVec<[usize; 6]>> {
+        graph.dims(tensor).iter().map(|dim| self.size(graph, *dim)).collect()
+    }
+
+    /// The bytes that a tensor takes.
+    pub fn bytes(&self, graph: &Graph, tensor: Id) -> Result<usize> {
+        let bytes = graph
+            .dims(tensor)
+            .iter()
+            .try_fold(graph.dtype(tensor).bytes(), |bytes, dim| Ok(bytes.saturating_mul(self.size(graph, *dim)?)));
+        bytes.map(|bytes: usize| bytes.min(isize::MAX as usize))
+    }
+}

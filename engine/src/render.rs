@@ -1,0 +1,149 @@
+//! Turns ordered statements into text by `spell` rules. It owns names, parentheses and indentation, and nothing of any op.
+
+use crate::notation::{excerpt, type_text};
+use crate::rewrite::{Kind, Piece, Rewriter, Side};
+use crate::{DType, Graph, Id, Math, Node, Op, Result, Role, RuleSet, Type, bail};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// Stands around a variable's number until names are chosen.
+const MARK: char = '\u{1}';
+
+pub struct Renderer<'a> {
+    graph: &'a mut Graph,
+    rewriter: Rewriter<'a>,
+    target: &'a str,
+    levels: Vec<(&'static str, Side)>,
+    types: FxHashMap<(DType, u16), String>,
+    /// The definitions that the text so far needs, each once and after those that it needs itself.
+    needs: Vec<String>,
+    /// The variables that the text so far names.
+    variables: Vec<Id>,
+}
+
+impl<'a> Renderer<'a> {
+    pub fn new(graph: &'a mut Graph, rules: &'a RuleSet, target: &'a str, math: Math) -> Self {
+        let levels =
+            rules.parts.iter().map(|part| part.set.levels).find(|levels| !levels.is_empty()).unwrap_or(&[]).to_vec();
+        let (types, needs, variables) = Default::default();
+        Renderer { graph, rewriter: Rewriter::new(rules, math), target, levels, types, needs, variables }
+    }
+
+    pub fn graph(&mut self) -> &mut Graph {
+        self.graph
+    }
+
+    /// The definitions that belong above all that was rendered.
+    pub fn needs(&self) -> &[String] {
+        &self.needs
+    }
+
+    pub fn ty(&mut self, dtype: DType, lanes: u16) -> Result<String> {
+        if !self.types.contains_key(&(dtype, lanes)) {
+            let ty = Type { lanes, ..dtype.into() };
+            let id = self.graph.intern(Node { op: Op::Type, ty, srcs: Default::default(), arg: 0 });
+            let text = self.text(id)?;
+            self.types.insert((dtype, lanes), text);
+        }
+        Ok(self.types[&(dtype, lanes)].clone())
+    }
+
+    /// A statement or a value. Its variables have no names until [`Renderer::name`].
+    pub fn text(&mut self, id: Id) -> Result<String> {
+        self.spell(id).map(|spelled| spelled.0)
+    }
+
+    /// Names the variables of a finished function. `legal` adapts a user's name to the language.
+    pub fn name(&mut self, function: &str, legal: impl Fn(&str) -> String) -> String {
+        let code = function.split(MARK).step_by(2);
+        let mut taken: FxHashSet<String> =
+            code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_')).map(Into::into).collect();
+        let (mut names, mut counts) = (FxHashMap::default(), FxHashMap::<String, usize>::default());
+        let is_numbered = |graph: &Graph, id: &Id| matches!(graph.variable(*id).role, Role::Local | Role::Scratch(_));
+        self.variables.sort_by_key(|id| is_numbered(self.graph, id));
+        for id in self.variables.drain(..) {
+            if let std::collections::hash_map::Entry::Vacant(entry) = names.entry(id.index().to_string()) {
+                let stem = legal(&self.graph.variable(id).name);
+                let mut name = Some(stem.clone()).filter(|_| !is_numbered(self.graph, &id));
+                while name.as_ref().is_none_or(|name| !taken.insert(name.clone())) {
+                    let count = counts.entry(stem.clone()).or_default();
+                    name = Some(format!("{stem}{}", std::mem::replace(count, *count + 1)));
+                }
+                entry.insert(name.expect("the loop ends on a name"));
+            }
+        }
+        function.split(MARK).enumerate().map(|(place, part)| if place % 2 == 0 { part } else { &names[part] }).collect()
+    }
+
+    /// How loosely a level binds: 0 for none.
+    fn rank(&self, level: &str) -> Result<usize> {
+        match self.levels.iter().position(|known| known.0 == level) {
+            Some(place) => Ok(place + 1),
+            None if level.is_empty() || level == "statement" => Ok(0),
+            None => bail!("a spelling rule of the target `{}` has the unknown level `{level}`", self.target),
+        }
+    }
+
+    fn spell(&mut self, id: Id) -> Result<(String, usize)> {
+        if self.graph.op(id) == Op::Var {
+            self.variables.push(id);
+            return Ok((format!("{MARK}{}{MARK}", id.index()), 0));
+        }
+        let Some(rule) = self.rewriter.describe(self.graph, id, Kind::Spell) else {
+            let (graph, target) = (&*self.graph, self.target);
+            let shown = if graph.dtype(id) == DType::Void || graph.op(id).info().result != crate::Slot::T {
+                graph.operands(id).last()
+            } else {
+                None
+            };
+            let (op, ty) = (graph.op_name(id), type_text(graph, *shown.unwrap_or(&id)));
+            bail!(
+                "the target `{target}` has no rule that spells the op `{op}` on {ty}, as in `{}`",
+                excerpt(graph, id)
+            );
+        };
+        let rank = self.rank(rule.level)?;
+        let mut sections = vec![String::new()];
+        for piece in std::mem::take(&mut self.rewriter.pieces) {
+            let text = match piece {
+                Piece::Text(text) => {
+                    sections.last_mut().expect("there is a first section").push_str(text);
+                    continue;
+                }
+                Piece::Needs => {
+                    sections.push(String::new());
+                    continue;
+                }
+                Piece::Type(dtype, lanes) => self.ty(dtype, lanes)?,
+                Piece::Number(number, dtype) => number.text(dtype),
+                Piece::Value(value, side) => self.operand(value, side, rank)?,
+                Piece::Values(values) => {
+                    let between = if values.first().is_some_and(|first| self.graph.dtype(*first) == DType::Void) {
+                        "\n"
+                    } else {
+                        ", "
+                    };
+                    values.into_iter().map(|value| self.text(value)).collect::<Result<Vec<_>>>()?.join(between)
+                }
+            };
+            let section = sections.last_mut().expect("there is a first section");
+            let line = section.rsplit('\n').next().unwrap_or("");
+            let indent = format!("\n{}", &line[..line.len() - line.trim_start().len()]);
+            section.push_str(&text.replace('\n', &indent));
+        }
+        let text = sections.remove(0);
+        sections.into_iter().for_each(|need| self.needs.extend((!self.needs.contains(&need)).then_some(need)));
+        Ok((text, rank))
+    }
+
+    fn operand(&mut self, id: Id, side: Side, rank: usize) -> Result<String> {
+        let (text, own) = self.spell(id)?;
+        let loosest = match side {
+            Side::Free => usize::MAX,
+            Side::Atom => 0,
+            Side::Level(level) => self.rank(level)?,
+            side if rank > 0 && side != Side::Neither && self.levels[rank - 1].1 == side => rank,
+            _ => rank.saturating_sub(1),
+        };
+        Ok(if own > loosest { format!("({text})") } else { text })
+    }
+}

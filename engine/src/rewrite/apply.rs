@@ -1,0 +1,179 @@
+//! What a rule's compiled guard and result call.
+
+use super::matcher::{Found, Held};
+use super::{Matcher, Set};
+use crate::{DType, Graph, Id, Number, Op, OwnOp, linear};
+use std::any::Any;
+
+/// Where a hole lies in its text, and so which operands need parentheses there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Free,
+    Left,
+    Right,
+    Neither,
+    Atom,
+    Level(&'static str),
+}
+
+/// A part of the text that a `spell` or `check` rule gives.
+#[derive(Clone, Debug)]
+pub enum Piece {
+    Text(&'static str),
+    Value(Id, Side),
+    Values(Vec<Id>),
+    Type(DType, u16),
+    Number(Number, DType),
+    /// What follows is a definition for the top of the file.
+    Needs,
+}
+
+/// One match, while its rule runs.
+pub struct Apply<'a> {
+    pub(super) graph: &'a mut Graph,
+    pub(super) matcher: &'a mut Matcher,
+    pub(super) context: Option<&'a mut dyn Any>,
+    pub(super) pieces: &'a mut Vec<Piece>,
+    pub(super) root: Id,
+    pub(super) found: Found,
+}
+
+impl Apply<'_> {
+    /// Runs the rule, and gives its result with the root's shape and lanes.
+    pub(super) fn run(mut self, set: &Set) -> Option<Id> {
+        self.pieces.clear();
+        let result = (set.cases[self.found.case].1)(&mut self)?;
+        let ty = self.graph.ty(self.root);
+        if self.graph.dtype(result) != ty.dtype && set.kind != super::Kind::Lower {
+            return None;
+        }
+        let result = if ty.dtype == DType::Void { result } else { self.graph.spread(result, ty)? };
+        match self.found.kept {
+            Some(kept) => {
+                let kept = self.id(kept);
+                self.graph.apply(Op::Add, &[kept, result])
+            }
+            None => Some(result),
+        }
+    }
+
+    fn held(&self, slot: usize) -> Held {
+        self.matcher.held[self.found.slots + slot]
+    }
+
+    fn id(&mut self, held: Held) -> Id {
+        match held {
+            Held::Rest { start, end, like } => {
+                linear::join(self.graph, self.graph.ty(like), &self.matcher.rests[start as usize..end as usize])
+            }
+            Held::Word(word) => Id(word as u32),
+            Held::Operands(node, _) => node,
+        }
+    }
+
+    fn word(&self, slot: usize) -> u64 {
+        if let Held::Word(word) = self.held(slot) { word } else { unreachable!("the macro knows each slot's kind") }
+    }
+
+    pub fn root(&self) -> Id {
+        self.root
+    }
+
+    pub fn graph(&mut self) -> &mut Graph {
+        self.graph
+    }
+
+    pub fn with_context<C: Any>(&mut self) -> Option<(&mut Graph, &mut C)> {
+        Some((self.graph, self.context.as_mut()?.downcast_mut()?))
+    }
+
+    pub fn value(&mut self, slot: usize) -> Id {
+        let id = self.id(self.held(slot));
+        self.matcher.held[self.found.slots + slot] = Held::Word(id.0.into());
+        id
+    }
+
+    pub fn number(&self, slot: usize, dtype: DType) -> Number {
+        Number::from_bits(dtype, self.word(slot))
+    }
+
+    pub fn dtype(&self, slot: usize) -> DType {
+        self.graph.dtype(Id(self.word(slot) as u32))
+    }
+
+    pub fn operands(&self, slot: usize) -> Vec<Id> {
+        let Held::Operands(node, from) = self.held(slot) else { unreachable!("the macro knows each slot's kind") };
+        self.graph.operands(node)[from as usize..].to_vec()
+    }
+
+    /// The lanes of the matched operation, which are those of the vectors that it makes or takes.
+    pub fn width(&self) -> u16 {
+        self.graph
+            .operands(self.root)
+            .iter()
+            .fold(self.graph.lanes(self.root), |most, id| most.max(self.graph.lanes(*id)))
+    }
+
+    pub fn constant(&mut self, dtype: DType, value: Number) -> Option<Id> {
+        self.graph.constant(dtype, value)
+    }
+
+    pub fn constant_like(&mut self, slot: usize, value: Number) -> Option<Id> {
+        let ty = self.graph.ty(Id(self.word(slot) as u32));
+        Some(self.graph.bits(ty, value.to_bits(ty.dtype)?))
+    }
+
+    pub fn op(&mut self, op: Op, operands: &[Id]) -> Option<Id> {
+        let lanes = if matches!(op, Op::Ramp | Op::Splat) { self.width() } else { 1 };
+        self.graph.build(op, operands, None, 0, lanes)
+    }
+
+    pub fn cast(&mut self, op: Op, dtype: DType, operands: &[Id]) -> Option<Id> {
+        let cast = self.graph.build(op, operands, Some(dtype), 0, 1)?;
+        self.graph.fold(cast).or(Some(cast))
+    }
+
+    pub fn own(&mut self, op: &'static OwnOp, operands: &[Id]) -> Option<Id> {
+        self.graph.own(op, operands)
+    }
+
+    pub fn again(&mut self, slot: usize, operands: &[Id]) -> Option<Id> {
+        self.graph.again(Id(self.word(slot) as u32), operands)
+    }
+
+    fn bound(&self, value: Id, bound: i128) -> Number {
+        if self.graph.facts(value).is_bounded() { Number::Int(bound) } else { Number::Undefined }
+    }
+
+    pub fn lo(&self, value: Id) -> Number {
+        self.bound(value, self.graph.facts(value).lo)
+    }
+
+    pub fn hi(&self, value: Id) -> Number {
+        self.bound(value, self.graph.facts(value).hi)
+    }
+
+    /// True or undefined, never false: better facts may yet show it.
+    pub fn multiple_of(&self, value: Id, factor: Number) -> Number {
+        match factor.as_int().is_some_and(|factor| self.graph.facts(value).is_multiple_of(factor)) {
+            true => Number::Bool(true),
+            false => Number::Undefined,
+        }
+    }
+
+    pub fn lanes(&self, value: Id) -> Number {
+        self.graph.lanes(value).into()
+    }
+
+    pub fn depth(&self, value: Id) -> Number {
+        self.graph.facts(value).depth.into()
+    }
+
+    pub fn type_of(&self, value: Id) -> Piece {
+        Piece::Type(self.graph.dtype(value), self.graph.lanes(value))
+    }
+
+    pub fn write(&mut self, piece: Piece) {
+        self.pieces.push(piece);
+    }
+}

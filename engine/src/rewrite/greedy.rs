@@ -1,0 +1,250 @@
+//! The greedy driver: at each node the first rule that matches fires, until none does.
+
+use super::set::Part;
+use super::{Apply, Kind, Matcher, Math, Piece, RuleRef, RuleSet};
+use crate::{Error, Graph, Id, Op, Result, bail};
+use smallvec::SmallVec;
+use std::any::Any;
+use std::time::{Duration, Instant};
+
+/// How many rewrites may wait on one another, beyond one for each node of the input.
+const LONGEST_CHAIN: usize = 5_000;
+/// How many terms of sums the matcher may try at one node.
+const FUEL_AT_A_NODE: usize = 1 << 18;
+/// How many additions are treated as one sum, under `#[whole_sums]`.
+const WHOLE_SUM: u32 = 32;
+
+/// One firing of a rule.
+#[derive(Clone, Copy)]
+pub struct Step {
+    /// None where constants were folded.
+    pub rule: Option<RuleRef>,
+    pub before: Id,
+    pub after: Id,
+}
+
+/// What a driver did, for traces and statistics.
+#[derive(Default)]
+pub struct Log {
+    pub steps: Vec<Step>,
+    /// Each time that a pattern matched: the rule, and the time that its guard and result took.
+    pub tries: Vec<(RuleRef, Duration)>,
+}
+
+enum Frame {
+    Enter(Id),
+    Rebuild(Id),
+    /// `original` was rebuilt on new operands as `step.before`, and will be whatever `step.after` becomes.
+    Finish {
+        original: Id,
+        step: Step,
+    },
+}
+
+const NEW: u32 = 0;
+const ACTIVE: u32 = 1;
+
+/// Runs a set's rules on one graph, and remembers its results from call to call.
+pub struct Rewriter<'a> {
+    parts: &'a [Part],
+    math: Math,
+    pub context: Option<&'a mut dyn Any>,
+    pub log: Option<&'a mut Log>,
+    pub(super) matcher: Matcher,
+    /// The text that the last `spell` or `check` rule gave.
+    pub pieces: Vec<Piece>,
+    /// For each node `NEW`, `ACTIVE`, or 2 more than the id that it became.
+    state: Vec<u32>,
+    whole_sums: bool,
+    top_down: bool,
+}
+
+impl<'a> Rewriter<'a> {
+    pub fn new<C>(rules: &'a RuleSet<C>, math: Math) -> Self {
+        let any = |test: fn(&Part) -> bool| rules.parts.iter().any(test);
+        // `lower` rules match sums only as written, so they must see each addition.
+        let whole_sums = any(|part| part.set.whole_sums) && !any(|part| part.set.kind == Kind::Lower);
+        let (context, log, matcher, pieces, state) = Default::default();
+        let top_down = any(|part| part.set.top_down);
+        Rewriter { parts: &rules.parts, math, context, log, matcher, pieces, state, whole_sums, top_down }
+    }
+
+    /// Offers `visit` the result of each match at `root`, of the sets that `takes`, until it gives a value.
+    #[inline]
+    pub(super) fn each<T>(
+        &mut self,
+        graph: &mut Graph,
+        root: Id,
+        takes: impl Fn(&super::Set) -> bool,
+        mut visit: impl FnMut(RuleRef, Id) -> Option<T>,
+    ) -> Option<T> {
+        for Part { set, is_on } in self.parts.iter().filter(|part| takes(part.set)) {
+            for place in 0..self.matcher.search(graph, set, root) {
+                let found = self.matcher.found[place];
+                let rule = RuleRef { set, number: set.cases[found.case].0 };
+                if !is_on[rule.number] || rule.math > self.math {
+                    continue;
+                }
+                let start = self.log.is_some().then(Instant::now);
+                let (matcher, pieces) = (&mut self.matcher, &mut self.pieces);
+                let result =
+                    Apply { graph, matcher, context: self.context.as_deref_mut(), pieces, root, found }.run(set);
+                if let (Some(log), Some(start)) = (&mut self.log, start) {
+                    log.tries.push((rule, start.elapsed()));
+                }
+                if let Some(value) = result.and_then(|result| visit(rule, result)) {
+                    return Some(value);
+                }
+            }
+        }
+        None
+    }
+
+    /// The first rule that changes `id` itself, and its result.
+    pub fn step(&mut self, graph: &mut Graph, id: Id) -> Option<(RuleRef, Id)> {
+        self.matcher.fuel = FUEL_AT_A_NODE;
+        self.each(
+            graph,
+            id,
+            |set| matches!(set.kind, Kind::Rules | Kind::Lower),
+            |rule, new| (new != id).then_some((rule, new)),
+        )
+    }
+
+    /// The first `spell` or `check` rule that matches `id`. Its text is left in [`Rewriter::pieces`].
+    pub fn describe(&mut self, graph: &mut Graph, id: Id, kind: Kind) -> Option<RuleRef> {
+        self.each(graph, id, |set| set.kind == kind, |rule, _| Some(rule))
+    }
+
+    /// An error for the first node under `root` that a `check` rule denies.
+    pub fn check(&mut self, graph: &mut Graph, root: Id) -> Result<()> {
+        if self.parts.iter().all(|part| part.set.kind != Kind::Check) {
+            return Ok(());
+        }
+        for id in graph.postorder(&[root]) {
+            if let (Some(rule), [Piece::Text(reason)]) = (self.describe(graph, id, Kind::Check), &self.pieces[..]) {
+                bail!("{reason}: `{}` (check `{}`)", crate::notation::excerpt(graph, id), rule.name);
+            }
+        }
+        Ok(())
+    }
+
+    fn state(&self, id: Id) -> u32 {
+        self.state.get(id.index()).copied().unwrap_or(NEW)
+    }
+
+    fn set(&mut self, id: Id, state: u32) {
+        if id.index() >= self.state.len() {
+            self.state.resize(id.index() + 1, NEW);
+        }
+        self.state[id.index()] = state;
+    }
+
+    fn result(&self, id: Id) -> Id {
+        Id(self.state(id) - 2)
+    }
+
+    pub fn rewrite(&mut self, graph: &mut Graph, root: Id) -> Result<Id> {
+        let (mut stack, mut waiting, limit) = (vec![Frame::Enter(root)], 0, LONGEST_CHAIN + graph.size());
+        while let Some(frame) = stack.pop() {
+            let (original, before, change) = match frame {
+                Frame::Enter(id) if self.state(id) == ACTIVE => return Err(self.cycle(graph, &stack, id)),
+                Frame::Enter(id) if self.state(id) != NEW => continue,
+                Frame::Enter(id) => match self.top_down.then(|| self.change(graph, id)).flatten() {
+                    None => {
+                        stack.push(Frame::Rebuild(id));
+                        let first = stack.len();
+                        self.parts_of(graph, id, &mut WHOLE_SUM.clone(), &mut |part| stack.push(Frame::Enter(part)));
+                        stack[first..].reverse();
+                        continue;
+                    }
+                    change => (id, id, change),
+                },
+                Frame::Rebuild(id) => match self.rebuild(graph, id, &mut WHOLE_SUM.clone())? {
+                    new if self.state(new) == ACTIVE => return Err(self.cycle(graph, &stack, new)),
+                    new if self.state(new) != NEW => {
+                        self.set(id, self.state(new));
+                        continue;
+                    }
+                    new => (id, new, self.change(graph, new)),
+                },
+                Frame::Finish { original, step } => {
+                    waiting -= 1;
+                    [original, step.before].into_iter().for_each(|id| self.set(id, self.state(step.after)));
+                    continue;
+                }
+            };
+            let Some((rule, after)) = change else {
+                [original, before].into_iter().for_each(|id| self.set(id, before.0 + 2));
+                continue;
+            };
+            let step = Step { rule, before, after };
+            self.log.iter_mut().for_each(|log| log.steps.push(step));
+            self.set(before, ACTIVE);
+            stack.extend([Frame::Finish { original, step }, Frame::Enter(after)]);
+            waiting += 1;
+            if waiting > limit {
+                return Err(self.cycle(graph, &stack, Id::NONE));
+            }
+        }
+        Ok(self.result(root))
+    }
+
+    fn change(&mut self, graph: &mut Graph, id: Id) -> Option<(Option<RuleRef>, Id)> {
+        graph
+            .fold(id)
+            .map(|constant| (None, constant))
+            .or_else(|| self.step(graph, id).map(|(rule, new)| (Some(rule), new)))
+    }
+
+    /// Whether `operand` is rewritten as a part of the sum `id`, and not by itself.
+    #[inline]
+    fn absorbs(&self, graph: &Graph, id: Id, operand: Id, budget: &mut u32) -> bool {
+        let absorbs = self.whole_sums && *budget > 0 && graph.node(id).is_sum() && graph.node(operand).is_sum();
+        *budget -= u32::from(absorbs);
+        absorbs
+    }
+
+    fn parts_of(&self, graph: &Graph, id: Id, budget: &mut u32, visit: &mut impl FnMut(Id)) {
+        for &operand in graph.operands(id) {
+            if self.absorbs(graph, id, operand, budget) {
+                self.parts_of(graph, operand, budget, visit);
+            } else if self.state(operand) <= ACTIVE {
+                visit(operand);
+            }
+        }
+    }
+
+    fn rebuild(&self, graph: &mut Graph, id: Id, budget: &mut u32) -> Result<Id> {
+        let mut srcs = SmallVec::<[Id; 4]>::from_slice(graph.operands(id));
+        for src in &mut srcs {
+            *src = if self.absorbs(graph, id, *src, budget) {
+                self.rebuild(graph, *src, budget)?
+            } else {
+                self.result(*src)
+            };
+        }
+        graph.again(id, &srcs).ok_or_else(|| {
+            let types: Vec<_> = srcs.iter().map(|src| graph.dtype(*src).name()).collect();
+            let op = if graph.op(id) == Op::Own { graph.op_name(id) } else { graph.op(id).label() };
+            Error::new(format_args!("a `lower` rule changed a type, and `{op}` does not take {}", types.join(" and ")))
+        })
+    }
+
+    /// Names the rules that led back to `again`, or else the latest ones of a chain that has no end.
+    fn cycle(&mut self, graph: &Graph, stack: &[Frame], again: Id) -> Error {
+        let steps: Vec<&Step> = stack
+            .iter()
+            .filter_map(|frame| if let Frame::Finish { step, .. } = frame { Some(step) } else { None })
+            .collect();
+        let start = steps.iter().position(|step| step.before == again).unwrap_or(steps.len().saturating_sub(100));
+        let mut names: Vec<String> = Vec::new();
+        for rule in steps[start..].iter().filter_map(|step| step.rule) {
+            let name = format!("`{}` ({}:{})", rule.name, rule.set.file, rule.line);
+            names.extend((!names.contains(&name)).then_some(name));
+        }
+        self.state.clear();
+        let term = crate::notation::excerpt(graph, steps[start].before);
+        Error::new(format_args!("these rules never finish with `{term}`: {}", names.join(", then ")))
+    }
+}

@@ -1,0 +1,166 @@
+//! Sizes as polynomials, and the shape that each tensor op gives.
+
+use crate::{Graph, Id, Op};
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// A longer polynomial is left as it was written.
+const MOST_TERMS: usize = 64;
+
+/// The coefficient of each sorted product of atoms.
+type Polynomial = BTreeMap<Vec<Id>, i64>;
+
+fn sum(mut a: Polynomial, b: impl IntoIterator<Item = (Vec<Id>, Option<i64>)>) -> Option<Polynomial> {
+    for (atoms, coefficient) in b {
+        let total = a.entry(atoms).or_default();
+        *total = total.checked_add(coefficient?)?;
+    }
+    a.retain(|_, coefficient| *coefficient != 0);
+    (a.len() <= MOST_TERMS && a.keys().all(|atoms| atoms.len() <= MOST_TERMS)).then_some(a)
+}
+
+fn scaled(a: &Polynomial, by: i64) -> impl Iterator<Item = (Vec<Id>, Option<i64>)> {
+    a.iter().map(move |(atoms, coefficient)| (atoms.clone(), coefficient.checked_mul(by)))
+}
+
+fn polynomial(op: Op, operands: &[&Polynomial]) -> Option<Polynomial> {
+    match (op, operands) {
+        (Op::Add, [a, b]) => sum((*a).clone(), scaled(b, 1)),
+        (Op::Sub, [a, b]) => sum((*a).clone(), scaled(b, -1)),
+        (Op::Neg, [a]) => sum(Polynomial::new(), scaled(a, -1)),
+        (Op::Mul, [a, b]) => {
+            let products = a.iter().flat_map(|(first, by)| {
+                scaled(b, *by).map(move |(mut atoms, coefficient)| {
+                    atoms.extend(first);
+                    atoms.sort();
+                    (atoms, coefficient)
+                })
+            });
+            sum(Polynomial::new(), products)
+        }
+        (Op::Div | Op::FloorDiv, [a, b]) => {
+            let by = *b.get(&[][..]).filter(|by| b.len() == 1 && **by > 0)?;
+            a.iter()
+                .map(|(atoms, coefficient)| (coefficient % by == 0).then(|| (atoms.clone(), coefficient / by)))
+                .collect()
+        }
+        _ => None,
+    }
+}
+
+#[doc(hidden)]
+impl Graph {
+    /// A tensor's sizes; none for a scalar.
+    pub fn dims(&self, id: Id) -> &[Id] {
+        let shape = self.ty(id).shape;
+        if shape == Id::NONE { &[] } else { self.operands(shape) }
+    }
+
+    pub fn shape(&mut self, dims: &[Id]) -> Id {
+        if dims.is_empty() { Id::NONE } else { self.list(dims) }
+    }
+
+    /// The items of a list of axes.
+    pub fn axes(&self, list: Id) -> Option<Vec<usize>> {
+        self.operands(list).iter().map(|axis| self.int(*axis)?.try_into().ok()).collect()
+    }
+
+    /// The one form that all `index` expressions with this polynomial share.
+    pub fn normal_size(&mut self, size: Id) -> Id {
+        if self.operands(size).is_empty() {
+            return size;
+        }
+        let mut done: FxHashMap<Id, (Id, Polynomial)> = FxHashMap::default();
+        for id in self.postorder(&[size]) {
+            let (srcs, operands): (Vec<Id>, Vec<_>) =
+                self.operands(id).iter().map(|src| (done[src].0, &done[src].1)).unzip();
+            let is_index = self.dtype(id) == crate::DType::Index;
+            let normal = match polynomial(self.op(id), &operands).filter(|_| is_index) {
+                Some(polynomial) => (self.write_polynomial(&polynomial), polynomial),
+                None => {
+                    let atom = self.again(id, &srcs).expect("the operands keep their types");
+                    let atom = self.fold(atom).unwrap_or(atom);
+                    let term = self.int(atom).map_or((vec![atom], 1), |value| (vec![], value as i64));
+                    (atom, [term].into_iter().filter(|term| term.1 != 0).collect())
+                }
+            };
+            done.insert(id, normal);
+        }
+        done[&size].0
+    }
+
+    fn write_polynomial(&mut self, polynomial: &Polynomial) -> Id {
+        let mut total = None;
+        for (atoms, coefficient) in polynomial.iter().rev() {
+            let subtracts = total.is_some() && *coefficient < 0 && *coefficient != i64::MIN;
+            let coefficient = if subtracts { -coefficient } else { *coefficient };
+            let scale = (coefficient != 1 || atoms.is_empty()).then(|| self.index(coefficient));
+            let term = atoms.iter().copied().chain(scale).reduce(|a, b| self.make(Op::Mul, &[a, b]));
+            let op = if subtracts { Op::Sub } else { Op::Add };
+            total = total.into_iter().chain(term).reduce(|a, b| self.make(op, &[a, b]));
+        }
+        total.unwrap_or_else(|| self.index(0))
+    }
+
+    /// `op` on two sizes, in the normal form.
+    pub fn size_op(&mut self, op: Op, a: Id, b: Id) -> Id {
+        let size = self.make(op, &[a, b]);
+        self.fold(size).unwrap_or_else(|| self.normal_size(size))
+    }
+
+    pub fn product(&mut self, dims: &[Id]) -> Id {
+        let one = self.index(1);
+        let zero = dims.iter().copied().find(|dim| self.int(*dim) == Some(0));
+        zero.unwrap_or_else(|| dims.iter().fold(one, |product, dim| self.size_op(Op::Mul, product, *dim)))
+    }
+
+    /// The shape of a movement op or a reduction; none if its arguments do not suit its operand's rank.
+    pub(crate) fn shape_of(&mut self, op: Op, srcs: &[Id]) -> Option<Id> {
+        let (mut dims, one) = (self.dims(srcs[0]).to_vec(), self.index(1));
+        let axis = |graph: &Graph, place: usize| {
+            usize::try_from(graph.int(srcs[place])?).ok().filter(|axis| *axis < graph.dims(srcs[0]).len())
+        };
+        match op {
+            Op::Iota => dims = vec![self.normal_size(srcs[0])],
+            Op::Reshape | Op::Expand => {
+                dims = self.operands(srcs[1]).to_vec();
+                dims.iter_mut().for_each(|dim| *dim = self.normal_size(*dim));
+            }
+            Op::Permute => {
+                dims = self.axes(srcs[1])?.iter().map(|axis| dims.get(*axis).copied()).collect::<Option<_>>()?
+            }
+            Op::Flip => {}
+            Op::Pad | Op::Shrink => {
+                let pairs = self.operands(srcs[1]).to_vec();
+                for (place, dim) in dims.iter_mut().enumerate() {
+                    let &[first, second] = self.operands(*pairs.get(place)?) else { return None };
+                    let span = self.size_op(if op == Op::Pad { Op::Add } else { Op::Sub }, second, first);
+                    *dim = if op == Op::Pad { self.size_op(Op::Add, *dim, span) } else { span };
+                }
+            }
+            Op::Unfold => {
+                let axis = axis(self, 1)?;
+                let spare = self.size_op(Op::Sub, dims[axis], srcs[2]);
+                let steps = self.size_op(Op::FloorDiv, spare, srcs[3]);
+                dims[axis] = self.size_op(Op::Add, steps, one);
+                dims.push(self.normal_size(srcs[2]));
+            }
+            Op::Concat => {
+                let axis = axis(self, 2)?;
+                dims[axis] = self.size_op(Op::Add, dims[axis], *self.dims(srcs[1]).get(axis)?);
+            }
+            Op::Take => {
+                let axis = axis(self, 2)?;
+                dims.splice(axis..=axis, self.dims(srcs[1]).iter().copied());
+            }
+            // Once indices are explicit, a reduction is a scalar that runs over `axis` nodes.
+            _ if dims.is_empty() => {}
+            _ => {
+                for axis in self.axes(srcs[1])? {
+                    *dims.get_mut(axis)? = one;
+                }
+            }
+        }
+        Some(self.shape(&dims))
+    }
+}

@@ -1,0 +1,62 @@
+//! Walks over a graph that never recurse on its depth.
+
+use crate::{Graph, Id, Op};
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+#[doc(hidden)]
+impl Graph {
+    /// All that `roots` reach, each once and after its operands.
+    pub fn postorder(&self, roots: &[Id]) -> Vec<Id> {
+        self.postorder_within(roots, |_| true)
+    }
+
+    /// [`Graph::postorder`], without the operands of the nodes that `enters` refuses.
+    pub fn postorder_within(&self, roots: &[Id], mut enters: impl FnMut(Id) -> bool) -> Vec<Id> {
+        let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
+        let mut stack: Vec<(Id, bool)> = roots.iter().rev().map(|root| (*root, false)).collect();
+        while let Some((id, is_ready)) = stack.pop() {
+            if is_ready {
+                order.push(id);
+            } else if seen.insert(id) {
+                stack.push((id, true));
+                if enters(id) {
+                    stack.extend(self.operands(id).iter().rev().map(|src| (*src, false)));
+                }
+            }
+        }
+        order
+    }
+
+    /// How often each node of `order` is an operand of another.
+    pub fn uses(&self, order: &[Id]) -> FxHashMap<Id, u32> {
+        let mut uses = FxHashMap::default();
+        order.iter().flat_map(|id| self.operands(*id)).for_each(|src| *uses.entry(*src).or_default() += 1);
+        uses
+    }
+
+    /// The nodes with this op that `root` reaches.
+    pub fn find(&self, root: Id, op: Op) -> Vec<Id> {
+        self.postorder(&[root]).into_iter().filter(|id| self.op(*id) == op).collect()
+    }
+
+    pub fn reaches(&self, root: Id, wanted: Id) -> bool {
+        // An operand is older than its user.
+        self.postorder_within(&[root], |id| id > wanted).contains(&wanted)
+    }
+
+    /// Rebuilds `root` from the leaves up. `visit` gets each node and its new operands, and may give a replacement.
+    pub fn transform(&mut self, root: Id, mut visit: impl FnMut(&mut Graph, Id, &[Id]) -> Option<Id>) -> Id {
+        let mut done = FxHashMap::default();
+        for id in self.postorder(&[root]) {
+            let srcs: SmallVec<[Id; 4]> = self.operands(id).iter().map(|src| done[src]).collect();
+            let new = visit(self, id, &srcs).or_else(|| self.again(id, &srcs));
+            done.insert(id, new.expect("replacements keep their types"));
+        }
+        done[&root]
+    }
+
+    pub fn substitute(&mut self, root: Id, pairs: &[(Id, Id)]) -> Id {
+        self.transform(root, |_, id, _| pairs.iter().find(|pair| pair.0 == id).map(|pair| pair.1))
+    }
+}

@@ -1,0 +1,259 @@
+//! Parses what `upat!` holds: sets of rules, helpers and own ops.
+
+use crate::template::{self, Spelling};
+use crate::terms::{Terms, unknown};
+use crate::tokens::Cursor;
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
+use quote::quote;
+use syn::{Error, Result};
+use upat_ops::Op;
+use upat_ops::rule::{Kind, Limit, Term};
+
+#[derive(Default)]
+pub struct File {
+    pub terms: Terms,
+    pub sets: Vec<Set>,
+    pub helpers: Vec<Helper>,
+    pub ops: Vec<OwnOp>,
+    pub errors: Vec<Error>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SetKind {
+    Rules,
+    Explore,
+    Lower,
+    Spell,
+    Check,
+}
+
+pub struct Set {
+    /// The attributes and visibility of the function that is made.
+    pub head: TokenStream,
+    pub kind: SetKind,
+    pub name: Ident,
+    pub context: Option<(Ident, TokenStream)>,
+    pub extends: Option<TokenStream>,
+    pub whole_sums: bool,
+    pub top_down: bool,
+    /// Each level's name and side, the tightest first.
+    pub levels: Vec<(String, Ident)>,
+    pub rules: Vec<Rule>,
+}
+
+pub struct Rule {
+    pub name: Ident,
+    pub text: String,
+    /// 0 for an exact rule, 1 for `default` and 2 for `fast`.
+    pub math: usize,
+    pub cfg: Vec<TokenStream>,
+    pub overrides: bool,
+    pub two_way: bool,
+    pub pattern: Term,
+    pub result: Term,
+    pub guard: Option<Term>,
+    pub spelling: Option<Spelling>,
+}
+
+pub struct Helper {
+    pub name: String,
+    pub params: Vec<String>,
+    pub body: Term,
+}
+
+pub struct OwnOp {
+    pub params: Vec<Ident>,
+    /// A `lower` set of one rule, the op's default expansion.
+    pub expansion: Set,
+    pub evaluation: Option<Group>,
+}
+
+pub fn parse(stream: TokenStream) -> File {
+    let (mut file, mut input) = (File::default(), Cursor::new(stream, Span::call_site()));
+    while !input.is_done() {
+        if let Err(error) = file.item(&mut input) {
+            file.errors.push(error);
+            break;
+        }
+    }
+    file
+}
+
+fn attributes(input: &mut Cursor) -> Result<Vec<Group>> {
+    let mut found = Vec::new();
+    while input.eat("#") {
+        found.push(input.group(Delimiter::Bracket).map_or_else(|| input.error("expected `[`"), Ok)?);
+    }
+    Ok(found)
+}
+
+impl File {
+    fn item(&mut self, input: &mut Cursor) -> Result<()> {
+        let mut attributes = attributes(input)?;
+        let mut flag = |name: &str| attributes.extract_if(.., |group| group.stream().to_string() == name).count() > 0;
+        let (whole_sums, top_down) = (flag("whole_sums"), flag("top_down"));
+        let start = input.place;
+        if input.eat("pub") {
+            input.group(Delimiter::Parenthesis);
+        }
+        let visibility = input.since(start);
+        let word = input.word("`rules`, `explore`, `lower`, `spell`, `check`, `op` or `fn`")?;
+        let kind = match word.to_string().as_str() {
+            "fn" => return self.helper(input),
+            "rules" => SetKind::Rules,
+            "explore" => SetKind::Explore,
+            "lower" | "op" => SetKind::Lower,
+            "spell" => SetKind::Spell,
+            "check" => SetKind::Check,
+            other => {
+                let kinds = ["rules", "explore", "lower", "spell", "check", "op", "fn"];
+                return Err(unknown(other, word.span(), "kind of set", kinds));
+            }
+        };
+        let (head, name) = (quote!(#(# #attributes)* #visibility), input.word("a name")?);
+        let (context, extends, levels, rules) = Default::default();
+        let mut set = Set { head, kind, name, context, extends, whole_sums, top_down, levels, rules };
+        if word == "op" {
+            return self.own_op(input, set);
+        }
+        if let Some(group) = input.group(Delimiter::Parenthesis) {
+            let mut inner = Cursor::inside(&group);
+            let name = inner.word("a name for the context")?;
+            inner.expect(":")?;
+            set.context = Some((name, group.stream().into_iter().skip(2).collect()));
+        }
+        if input.eat("extends") {
+            let start = input.place;
+            while !input.is_done() && !input.is_group(0, Delimiter::Brace) {
+                input.place += 1;
+            }
+            set.extends = Some(input.since(start));
+        }
+        let mut body = Cursor::inside(&input.expect_group(Delimiter::Brace)?);
+        while !body.is_done() {
+            if let Err(error) = self.entry(&mut body, &mut set) {
+                self.errors.push(error);
+                while !body.is_done() && !body.eat(";") {
+                    body.place += 1;
+                }
+            }
+        }
+        self.sets.push(set);
+        Ok(())
+    }
+
+    fn helper(&mut self, input: &mut Cursor) -> Result<()> {
+        let name = input.word("a name")?;
+        if Op::named(&name.to_string()).is_some() || self.helpers.iter().any(|helper| name == helper.name) {
+            return Err(Error::new(name.span(), format!("`{name}` already names an op or a helper")));
+        }
+        let mut params = Cursor::inside(&input.expect_group(Delimiter::Parenthesis)?);
+        let params = params.separated(|input| Ok(input.word("a name")?.to_string()))?;
+        let body = self.terms.block(&mut Cursor::inside(&input.expect_group(Delimiter::Brace)?))?;
+        self.helpers.push(Helper { name: name.to_string(), params, body });
+        Ok(())
+    }
+
+    /// `(x: T @ float) -> T { expansion } rust { evaluation }`
+    fn own_op(&mut self, input: &mut Cursor, mut expansion: Set) -> Result<()> {
+        let (start, name) = (input.place - 1, expansion.name.clone());
+        let mut params = Vec::new();
+        let operands = Cursor::inside(&input.expect_group(Delimiter::Parenthesis)?).separated(|input| {
+            let param = input.word("a name")?;
+            input.expect(":")?;
+            let at = self.terms.mark(param.span());
+            let value = Term::new(Kind::Name(param.to_string()), vec![], at);
+            params.push(param);
+            Ok(Term::new(Kind::Limit(self.terms.limit(input)?), vec![value], at))
+        })?;
+        input.expect("->")?;
+        let (at, limit) = (self.terms.mark(input.span()), self.terms.limit(input)?);
+        let body = self.terms.block(&mut Cursor::inside(&input.expect_group(Delimiter::Brace)?))?;
+        let limited = |term: Term, limit: Limit| Term::new(Kind::Limit(limit), vec![term], at);
+        let pattern = limited(Term::new(self.terms.own(quote!(#name)), operands, at), limit.clone());
+        expansion.rules.push(Rule {
+            name,
+            text: input.since(start).to_string(),
+            math: 0,
+            cfg: Vec::new(),
+            overrides: false,
+            two_way: false,
+            pattern,
+            result: limited(body, limit),
+            guard: None,
+            spelling: None,
+        });
+        let evaluation = if input.eat("rust") { Some(input.expect_group(Delimiter::Brace)?) } else { None };
+        self.ops.push(OwnOp { params, expansion, evaluation });
+        Ok(())
+    }
+
+    /// A rule, a helper, or a `spell` set's levels.
+    fn entry(&mut self, input: &mut Cursor, set: &mut Set) -> Result<()> {
+        let attributes = attributes(input)?;
+        if input.eat("fn") {
+            return self.helper(input);
+        }
+        if set.kind == SetKind::Spell && input.text(1) != ":" && input.eat("levels") {
+            while set.levels.is_empty() || input.eat(",") {
+                let side = ["left", "right"].iter().position(|side| input.eat(side));
+                let side = Ident::new(side.map_or("Neither", |side| ["Left", "Right"][side]), Span::call_site());
+                set.levels.push((input.word("a level's name")?.to_string(), side));
+            }
+            return input.expect(";");
+        }
+        let (math, cfg) = rule_attributes(&attributes)?;
+        let (start, overrides) = (input.place, input.eat("override"));
+        if overrides && set.extends.is_none() {
+            input.place = start;
+            return input.error("`override` needs a set that `extends` another");
+        }
+        let name = input.word("a rule's name")?;
+        input.expect(":")?;
+        let at = self.terms.mark(input.span());
+        let pattern = match set.kind == SetKind::Spell && input.eat("type") {
+            true => {
+                Term::new(Kind::Limit(self.terms.limit(input)?), vec![Term::new(Kind::Op(Op::Type), vec![], at)], at)
+            }
+            false => self.terms.term(input)?,
+        };
+        if input.text(0) == "<=>" && set.kind != SetKind::Explore {
+            return input.error("a two-way rule would loop here; put it in an `explore` set");
+        }
+        let two_way = input.eat("<=>");
+        if !two_way {
+            input.expect("=>")?;
+        }
+        let (result, spelling) = match set.kind {
+            SetKind::Spell | SetKind::Check => {
+                let (holes, spelling) = template::parse(&mut self.terms, input, set, &pattern)?;
+                (Term::new(Kind::Text, holes, at), Some(spelling))
+            }
+            _ => (self.terms.term(input)?, None),
+        };
+        let guard = if input.eat("if") { Some(self.terms.term(input)?) } else { None };
+        let text = input.since(start).to_string();
+        input.expect(";")?;
+        set.rules.push(Rule { name, text, math, cfg, overrides, two_way, pattern, result, guard, spelling });
+        Ok(())
+    }
+}
+
+fn rule_attributes(attributes: &[Group]) -> Result<(usize, Vec<TokenStream>)> {
+    let (mut math, mut cfg) = (0, Vec::new());
+    for attribute in attributes {
+        let mut input = Cursor::inside(attribute);
+        let word = input.word("an attribute")?;
+        match word.to_string().as_str() {
+            "doc" => {}
+            "cfg" => cfg.push(input.expect_group(Delimiter::Parenthesis)?.stream()),
+            "math" => {
+                let mode = Cursor::inside(&input.expect_group(Delimiter::Parenthesis)?);
+                let found = ["strict", "default", "fast"].iter().position(|name| *name == mode.text(0));
+                math = found.map_or_else(|| mode.error("expected `default` or `fast`"), Ok)?;
+            }
+            other => return Err(unknown(other, word.span(), "attribute", ["math", "cfg"])),
+        }
+    }
+    Ok((math, cfg))
+}

@@ -1,0 +1,18 @@
+//! The rules of no particular hardware, and the pipeline that takes a program through them.
+//!
+//! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
+
+pub mod algebra;
+mod checks;
+mod fuse;
+mod indexing;
+pub mod lower;
+mod narrow;
+mod pipeline;
+mod schedule;
+mod target;
+mod tensors;
+mod vectors;
+
+pub use pipeline::{Lowered, Options, Stage, lower, shipped, simplify};
+pub use target::{Machine, Target, usual_costs};

@@ -1,0 +1,59 @@
+//! Expansions of the ops that targets lack. A target picks the sets that it needs.
+
+mod halves;
+mod integers;
+mod math;
+
+pub use halves::halves;
+pub use integers::integers;
+pub use math::{math, scaling};
+use upat_engine::{RuleSet, upat};
+
+upat! {
+    /// Floats, truths and casts, down to what a machine does.
+    pub lower values {
+        drop_rounded: rounded(x) => x;
+
+        // `raw_max` gives its second operand if either is NaN.
+        max_constant: max(x: float, C) => raw_max(C, x) if C == C;
+        min_constant: min(x: float, C) => raw_min(C, x) if C == C;
+        max_float: max(a: float, b) => select(b == b, raw_max(b, a), b);
+        min_float: min(a: float, b) => select(b == b, raw_min(b, a), b);
+
+        max_truth: max(a: bool, b) => a | b;
+        min_truth: min(a: bool, b) => a & b;
+        lt_truth: (a: bool) < b => !a & b;
+        le_truth: (a: bool) <= b => !a | b;
+        eq_truth: (a: bool) == b => !(a ^ b);
+        ne_truth: (a: bool) != b => a ^ b;
+        select_truth: select(c, a: bool, b) => c & a | !c & b;
+        to_truth: bool(x: int or float) => x != 0;
+        from_truth: cast(x: bool): T @ int or float => select(x, T(1), 0);
+
+        // One past the greatest integer is a power of two, so a float holds it exactly.
+        saturate: cast(x: f32 or f64): T @ signed or unsigned => {
+            let fits = (min(T) <= x) & (x < max(T) + 1);
+            select(fits, raw_cast(select(fits, x, 0), T), select(0 < x, max(T), select(x < 0, min(T), 0)))
+        };
+    }
+
+    /// For a target whose library has some functions only on scalars.
+    pub lower lane_by_lane {
+        each_lane: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf)(x: float<N>)
+            => vector(f(lane(x, I)) for I in 0..N) if N > 1;
+        each_pair: f @ (pow or %)(x: float<N>, y) => vector(f(lane(x, I), lane(y, I)) for I in 0..N) if N > 1;
+        lane_of_vector: lane(vector(xs..), I) => rust { xs[I.as_int()? as usize] };
+        lane_of_splat: lane(splat(x), _) => x;
+        lane_of_constant: lane(C, _) => C;
+    }
+
+    /// For a target with no fused multiply-add.
+    pub lower unfused {
+        #[math(default)]
+        unfuse: fma(a, b, c) => a * b + c;
+    }
+}
+
+pub(crate) fn all() -> RuleSet {
+    halves() + integers() + values() + math() + scaling() + lane_by_lane() + unfused()
+}

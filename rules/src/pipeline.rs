@@ -1,0 +1,222 @@
+//! The stages that take a tensor program to ordered kernels for one target.
+
+use crate::{Target, algebra, checks, fuse, indexing, narrow, schedule, tensors, usual_costs, vectors};
+use std::sync::Arc;
+use upat_engine::rewrite::{Costs, Fuel, Kind, Log, Rewriter, saturate};
+use upat_engine::{Graph, Id, Math, Op, Program, Result, RuleSet, bail, notation, order};
+
+/// A step of the pipeline, and the form that a program has after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Stage {
+    /// Whole tensors, with movement ops and reductions.
+    Tensor,
+    /// One formula for each tensor that is stored, over explicit indices.
+    Fuse,
+    /// The same formulas, simplified. Rules for this stage also see tensors and vectors.
+    Simplify,
+    /// Loops, vectors and memory.
+    Schedule,
+    /// Only ops that the target has.
+    Lower,
+    /// The target's source code.
+    Source,
+}
+
+impl Stage {
+    /// All stages, in order.
+    pub const ALL: &[Stage] =
+        &[Stage::Tensor, Stage::Fuse, Stage::Simplify, Stage::Schedule, Stage::Lower, Stage::Source];
+
+    /// The name on the command line.
+    pub fn name(self) -> &'static str {
+        ["tensor", "fuse", "simplify", "schedule", "lower", "source"][self as usize]
+    }
+}
+
+impl std::str::FromStr for Stage {
+    type Err = upat_engine::Error;
+
+    fn from_str(name: &str) -> Result<Stage> {
+        match Stage::ALL.iter().find(|stage| stage.name() == name) {
+            Some(stage) => Ok(*stage),
+            None => bail!(
+                "unknown stage `{name}`; choose {}",
+                Stage::ALL.iter().map(|stage| stage.name()).collect::<Vec<_>>().join(", ")
+            ),
+        }
+    }
+}
+
+/// What a user may change about the pipeline.
+#[derive(Clone, Default)]
+pub struct Options {
+    pub math: Math,
+    /// Leaves out saturation.
+    pub greedy: bool,
+    /// Each comes before the shipped rules of its stage.
+    pub rules: Vec<(Stage, RuleSet)>,
+    /// The names of rules that are switched off.
+    pub off: Vec<String>,
+    /// Costs that take the place of the target's.
+    pub costs: Vec<(&'static str, u32)>,
+}
+
+/// All rule sets of no particular hardware.
+pub fn shipped() -> RuleSet {
+    let early = algebra::all() + algebra::tidy() + tensors::reductions() + tensors::contract() + indexing::elements();
+    early + vectors::vectors() + crate::lower::all() + checks::indexed() + checks::scheduled() + checks::lowered()
+}
+
+impl Options {
+    /// The user's rules for `stage` and then `shipped`, without those that are switched off.
+    pub fn rules_for(&self, stage: Option<Stage>, shipped: RuleSet) -> Result<RuleSet> {
+        let own = self.rules.iter().filter(|own| Some(own.0) == stage).map(|own| own.1.clone());
+        let mut rules = own.fold(RuleSet::default(), |all, own| all + own) + shipped;
+        self.off.iter().for_each(|name| _ = rules.switch_off(name));
+        rules.validate().map(|()| rules)
+    }
+
+    fn check_names(&self, target: Option<&Target>) -> Result<()> {
+        if !self.off.is_empty() {
+            let own = self
+                .rules
+                .iter()
+                .map(|own| own.1.clone())
+                .chain(target.map(|target| target.lower.clone() + target.spell.clone()));
+            let all = own.fold(shipped(), |all, own| all + own);
+            self.off.iter().try_for_each(|name| all.clone().without(name).map(drop))?;
+        }
+        Ok(())
+    }
+
+    fn costs(&self, target: Arc<Costs>) -> Arc<Costs> {
+        let own = self.costs.clone();
+        let find = move |graph: &Graph, node: &upat_engine::Node| {
+            let name = if node.op == Op::Own { graph.own_ops()[node.arg as usize].name() } else { node.op.name() };
+            own.iter().rfind(|cost| cost.0 == name).map_or_else(|| target(graph, node), |cost| cost.1)
+        };
+        Arc::new(find)
+    }
+}
+
+/// A program on its way through the pipeline.
+pub struct Lowered {
+    pub graph: Graph,
+    /// The root after each stage so far. From [`Stage::Schedule`] on it is a list of commands.
+    pub stages: Vec<(Stage, Id)>,
+    /// The schedule of each kernel, as text.
+    pub schedules: Vec<String>,
+    /// With a log, each stage and what its rules did.
+    pub logs: Vec<(Stage, Id, Log)>,
+}
+
+impl Lowered {
+    pub fn root(&self) -> Id {
+        self.stages.last().expect("there is a first stage").1
+    }
+
+    /// The form that `root` has at `stage`, as text.
+    pub fn text(&mut self, program: &Program, stage: Stage, root: Id) -> String {
+        match stage {
+            Stage::Tensor => notation::function(program, &self.graph, root),
+            Stage::Fuse | Stage::Simplify => notation::statements(&self.graph, root),
+            _ => {
+                let ordered = order(&mut self.graph, root);
+                let schedules = self.schedules.iter().map(|schedule| format!("// {schedule}\n"));
+                schedules.collect::<String>() + &notation::statements(&self.graph, ordered)
+            }
+        }
+    }
+}
+
+struct Pipeline<'a> {
+    lowered: Lowered,
+    options: &'a Options,
+    logs: bool,
+}
+
+impl Pipeline<'_> {
+    /// Rewrites greedily, and then applies the `check` rules among `rules`.
+    fn rewrite(&mut self, stage: Stage, rules: &RuleSet, root: Id) -> Result<Id> {
+        let (mut log, graph) = (Log::default(), &mut self.lowered.graph);
+        let mut rewriter = Rewriter::new(rules, self.options.math);
+        rewriter.log = self.logs.then_some(&mut log);
+        let new = rewriter.rewrite(graph, root)?;
+        rewriter.check(graph, new)?;
+        self.lowered.logs.extend(self.logs.then_some((stage, root, log)));
+        Ok(new)
+    }
+
+    fn stage(&mut self, stage: Stage, root: Id, target: &Target) -> Result<Id> {
+        let options = self.options;
+        let mut algebra = options.rules_for(Some(Stage::Simplify), algebra::all())?;
+        let checks = algebra.clone();
+        algebra.retain(|rule| rule.set.kind != Kind::Check);
+        let with = |shipped: RuleSet| options.rules_for(Some(stage), shipped);
+        match stage {
+            Stage::Tensor => self.rewrite(stage, &with(tensors::reductions() + algebra)?, root),
+            Stage::Fuse => {
+                let mut root = root;
+                if target.machine.has_fma && options.math > Math::Strict {
+                    root = tensors::mark_shared_products(&mut self.lowered.graph, root);
+                    root = self.rewrite(Stage::Tensor, &options.rules_for(None, tensors::contract())?, root)?;
+                }
+                let defined = fuse::fuse(&mut self.lowered.graph, root);
+                self.rewrite(stage, &with(indexing::elements())?, defined)
+            }
+            Stage::Simplify => {
+                let simple = self.rewrite(stage, &(checks + options.rules_for(None, checks::indexed())?), root)?;
+                let (graph, costs) = (&mut self.lowered.graph, options.costs(target.costs.clone()));
+                checks::indices_fit(graph, simple)?;
+                let mut defines = graph.operands(simple).to_vec();
+                for define in defines.iter_mut().filter(|_| !options.greedy) {
+                    *define = saturate(graph, *define, &algebra, options.math, &*costs, Fuel::default())?;
+                }
+                Ok(graph.make(Op::Seq, &defines))
+            }
+            Stage::Schedule => {
+                let rules = options.rules_for(None, vectors::vectors())? + algebra;
+                let Lowered { graph, schedules, .. } = &mut self.lowered;
+                let commands = schedule::schedule(graph, root, &target.machine, options.math, &rules, schedules)?;
+                self.rewrite(stage, &with(rules + checks::scheduled())?, commands)
+            }
+            _ => {
+                let tidy = self.rewrite(stage, &options.rules_for(None, algebra::tidy())?, root)?;
+                let own = self.lowered.graph.own_ops().iter().map(|op| op.expansion());
+                let rules = own.fold(target.lower.clone(), |all, own| all + own) + checks::lowered();
+                let narrow = narrow::narrow(&mut self.lowered.graph, tidy, &target.machine);
+                self.rewrite(stage, &with(rules)?, narrow)
+            }
+        }
+    }
+}
+
+/// Takes `program` through the stages up to `last`, or up to [`Stage::Lower`].
+pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage, logs: bool) -> Result<Lowered> {
+    options.check_names(Some(target))?;
+    let lowered = Lowered { graph: program.graph.clone(), stages: Vec::new(), schedules: Vec::new(), logs: Vec::new() };
+    let (mut pipeline, mut root) = (Pipeline { lowered, options, logs }, program.root);
+    for &stage in Stage::ALL.iter().filter(|stage| **stage <= last.min(Stage::Lower)) {
+        root = pipeline.stage(stage, root, target).map_err(|error| error.at(&program.place))?;
+        pipeline.lowered.stages.push((stage, root));
+    }
+    Ok(pipeline.lowered)
+}
+
+/// The program in its simplest form that holds only ops of the notation, for no target.
+pub fn simplify(mut program: Program, options: &Options) -> Result<Program> {
+    options.check_names(None)?;
+    let (rules, tidy) =
+        (options.rules_for(Some(Stage::Simplify), algebra::all())?, options.rules_for(None, algebra::tidy())?);
+    let (graph, costs) = (&mut program.graph, options.costs(Arc::new(usual_costs)));
+    let run = |graph: &mut Graph| {
+        let mut root = Rewriter::new(&rules, options.math).rewrite(graph, program.root)?;
+        if !options.greedy {
+            root = saturate(graph, root, &rules, options.math, &*costs, Fuel::default())?;
+        }
+        Rewriter::new(&tidy, options.math).rewrite(graph, root)
+    };
+    program.root = run(graph).map_err(|error| error.at(&program.place))?;
+    Ok(program)
+}

@@ -1,0 +1,218 @@
+//! A formula with flat positions, and what the heuristics ask of it.
+
+use super::Scheduler;
+use crate::indexing::flat;
+use rustc_hash::FxHashMap;
+use upat_engine::{DType, Graph, Group, Id, Op, linear};
+
+/// The size that is assumed for a symbolic axis.
+const USUAL_SIZE: i128 = 1024;
+
+/// `buffer[position] = value`, for each point of `axes`.
+#[derive(Clone)]
+pub struct Formula {
+    pub buffer: Id,
+    pub position: Id,
+    pub value: Id,
+    pub axes: Vec<Id>,
+    /// How many leading axes are shared with the kernel's other formulas.
+    pub shared: usize,
+}
+
+#[derive(Clone)]
+pub struct Reduction {
+    pub id: Id,
+    /// The op that combines two terms.
+    pub op: Op,
+    pub term: Id,
+    pub axes: Vec<Id>,
+}
+
+/// Where a kernel keeps a tensor that it defines.
+pub struct Home {
+    pub tensor: Id,
+    pub buffer: Id,
+    /// For a buffer that holds only the task's rows, the first of them.
+    pub rows: Option<Id>,
+    pub version: Option<Id>,
+}
+
+pub fn estimate(graph: &Graph, size: Id) -> i64 {
+    let facts = graph.facts(size);
+    graph.int(size).unwrap_or(USUAL_SIZE.clamp(facts.lo, facts.hi)).max(1) as i64
+}
+
+/// The estimated length of an axis.
+pub fn length(graph: &Graph, axis: Id) -> i64 {
+    estimate(graph, graph.operands(axis)[0])
+}
+
+pub fn volume(graph: &Graph, axes: &[Id]) -> i64 {
+    axes.iter().fold(1, |volume, axis| volume.saturating_mul(length(graph, *axis)))
+}
+
+/// All that `root` reaches, without the sizes of its axes.
+pub fn parts(graph: &Graph, root: Id) -> Vec<Id> {
+    graph.postorder_within(&[root], |id| graph.op(id) != Op::Axis)
+}
+
+/// The arithmetic in one evaluation of `root`, without that on positions.
+pub fn effort(graph: &Graph, root: Id) -> i64 {
+    let parts = graph.postorder_within(&[root], |id| graph.op(id).is_elementwise());
+    parts
+        .into_iter()
+        .map(|id| i64::from(crate::usual_costs(graph, graph.node(id)).min(16)) + i64::from(graph.op(id) == Op::Load))
+        .sum()
+}
+
+impl Formula {
+    pub fn reduction(&self, graph: &Graph) -> Option<Reduction> {
+        let id = parts(graph, self.value).into_iter().find(|id| graph.op(*id).group() == Group::Reduction)?;
+        let [term, axes] = graph.srcs(id);
+        Some(Reduction { id, op: graph.op(id).combiner()?, term, axes: graph.operands(axes).to_vec() })
+    }
+
+    /// Its own axes and then those of its reduction.
+    pub fn all_axes(&self, graph: &Graph) -> Vec<Id> {
+        self.axes
+            .iter()
+            .copied()
+            .chain(self.reduction(graph).into_iter().flat_map(|reduction| reduction.axes))
+            .collect()
+    }
+
+    pub fn work(&self, graph: &Graph) -> i64 {
+        let inner = self
+            .reduction(graph)
+            .map_or(0, |reduction| volume(graph, &reduction.axes).saturating_mul(effort(graph, reduction.term).max(1)));
+        volume(graph, &self.axes).saturating_mul(inner.saturating_add(effort(graph, self.value) + 1))
+    }
+}
+
+/// Which of some axes each part of a term depends on.
+pub struct Dependence<'a> {
+    graph: &'a Graph,
+    axes: &'a [Id],
+    masks: FxHashMap<Id, u128>,
+}
+
+impl<'a> Dependence<'a> {
+    const READS_MEMORY: u128 = 1 << 127;
+
+    pub fn new(graph: &'a Graph, axes: &'a [Id], roots: &[Id]) -> Self {
+        let mut masks = FxHashMap::default();
+        for id in graph.postorder_within(roots, |id| graph.op(id) != Op::Axis) {
+            let own = if graph.op(id) == Op::Load { Self::READS_MEMORY } else { 0 };
+            let mask = match axes.iter().position(|axis| *axis == id) {
+                Some(place) => 1 << place,
+                None => graph.operands(id).iter().filter_map(|src| masks.get(src)).fold(own, |all, mask| all | mask),
+            };
+            masks.insert(id, mask);
+        }
+        Dependence { graph, axes, masks }
+    }
+
+    pub fn on(&self, id: Id, axis: usize) -> bool {
+        self.masks.get(&id).is_some_and(|mask| mask >> axis & 1 == 1)
+    }
+
+    /// How far a position moves with one step of an axis; none if that is not a constant.
+    pub fn stride(&self, position: Id, axis: usize) -> Option<i64> {
+        if !self.on(position, axis) {
+            return Some(0);
+        }
+        let terms = linear::terms(self.graph, position)?;
+        let mut moving = terms.iter().filter(|term| term.atom != Id::NONE && self.on(term.atom, axis));
+        moving
+            .next()
+            .filter(|term| term.atom == self.axes[axis] && moving.next().is_none())
+            .map(|term| term.coefficient)
+    }
+
+    /// The greatest parts of `root` that read memory and vary along `with` but not along `without`.
+    pub fn operands(&self, root: Id, with: usize, without: usize) -> Vec<Id> {
+        let is_operand = |id: Id| {
+            let is_value = !matches!(self.graph.dtype(id), DType::Index | DType::Void);
+            is_value && self.on(id, with) && !self.on(id, without) && self.masks[&id] & Self::READS_MEMORY != 0
+        };
+        let parts = self.graph.postorder_within(&[root], |id| !is_operand(id) && self.graph.op(id) != Op::Axis);
+        parts.into_iter().filter(|id| is_operand(*id)).collect()
+    }
+}
+
+impl Scheduler<'_> {
+    pub fn size(&self, axis: Id) -> Id {
+        self.graph.operands(axis)[0]
+    }
+
+    pub fn axes(&self, define: Id) -> Vec<Id> {
+        let coordinates = self.graph.operands(self.graph.operands(define)[1]);
+        coordinates.iter().copied().filter(|id| self.graph.op(*id) == Op::Axis).collect()
+    }
+
+    /// The buffer and the position of one element of a stored tensor.
+    fn locate(&mut self, tensor: Id, coordinates: Id, shared: usize, homes: &[Home]) -> (Id, Id) {
+        let (home, mut coordinates) =
+            (homes.iter().find(|home| home.tensor == tensor), self.graph.operands(coordinates).to_vec());
+        let buffer = home.map_or(tensor, |home| home.buffer);
+        if let Some(first) = home.and_then(|home| home.rows) {
+            coordinates.drain(..shared - 1);
+            coordinates[0] = self.graph.make(Op::Sub, &[coordinates[0], first]);
+        }
+        let position = flat(self.graph, &coordinates, &self.graph.dims(buffer).to_vec());
+        (
+            home.and_then(|home| home.version).map_or(buffer, |version| self.graph.make(Op::After, &[buffer, version])),
+            position,
+        )
+    }
+
+    /// A `define` with flat positions, and its axes as they are.
+    pub fn flatten(&mut self, define: Id, shared: usize, homes: &[Home]) -> Formula {
+        let [tensor, coordinates, value] = self.graph.srcs(define);
+        let mut loads = FxHashMap::default();
+        let value = self.rebuild(value, &mut loads, |this, id, operands| {
+            let &[tensor, coordinates, mask] = operands.get(..3).filter(|_| this.graph.op(id) == Op::At)? else {
+                return None;
+            };
+            let (buffer, position) = this.locate(tensor, coordinates, shared, homes);
+            let fill = this.graph.bits(this.graph.dtype(id).into(), 0);
+            Some(this.graph.make(Op::Load, &[buffer, position, mask, fill]))
+        });
+        let (buffer, position) = self.locate(tensor, coordinates, shared, homes);
+        Formula { buffer, position: self.simple(position), value: self.simple(value), axes: self.axes(define), shared }
+    }
+
+    /// [`Scheduler::flatten`], with the axes that suit its accesses best.
+    pub fn formula(&mut self, define: Id, shared: usize, homes: &[Home]) -> Formula {
+        let mut formula = self.flatten(define, shared, homes);
+        self.split_axes(&mut formula);
+        self.merge_axes(&mut formula);
+        formula
+    }
+
+    /// Rebuilds `root` with the replacements in `done`, and those that `visit` gives. Axes keep their sizes.
+    pub fn rebuild(
+        &mut self,
+        root: Id,
+        done: &mut FxHashMap<Id, Id>,
+        mut visit: impl FnMut(&mut Self, Id, &[Id]) -> Option<Id>,
+    ) -> Id {
+        for id in self.graph.postorder_within(&[root], |id| !done.contains_key(&id) && self.graph.op(id) != Op::Axis) {
+            if !done.contains_key(&id) {
+                let operands: Vec<Id> =
+                    self.graph.operands(id).iter().map(|src| *done.get(src).unwrap_or(src)).collect();
+                let new = if self.graph.op(id) == Op::Axis {
+                    Some(id)
+                } else {
+                    visit(self, id, &operands).or_else(|| self.graph.again(id, &operands))
+                };
+                done.insert(id, new.expect("replacements keep their dtypes"));
+            }
+        }
+        done[&root]
+    }
+
+    pub fn replace(&mut self, root: Id, pairs: &[(Id, Id)]) -> Id {
+        self.rebuild(root, &mut pairs.iter().copied().collect(), |_, _, _| None)
+    }
+}

@@ -1,0 +1,190 @@
+//! Turns formulas into kernels: which share one, how each is cut into tasks, and its loops, vectors and buffers.
+
+mod formula;
+mod group;
+mod nest;
+mod plan;
+mod reshape;
+mod sweep;
+mod tile;
+
+use crate::Machine;
+use formula::{Formula, estimate};
+use group::Group;
+use plan::{Schedule, WHOLE};
+use rustc_hash::FxHashSet;
+use sweep::Span;
+use upat_engine::rewrite::Rewriter;
+use upat_engine::{DType, Error, Facts, Graph, Id, Math, Op, Result, Role, RuleSet, Space, Type};
+
+/// A kernel that does less runs as one task, since waking a thread would cost more.
+const PARALLEL_WORK: i64 = 1 << 17;
+
+struct Scheduler<'a> {
+    graph: &'a mut Graph,
+    machine: &'a Machine,
+    math: Math,
+    rewriter: Rewriter<'a>,
+    /// The first error that a rule set gave.
+    error: Option<Error>,
+    /// The statements of each open loop, the innermost last.
+    blocks: Vec<Vec<Id>>,
+    /// Buffers with room for whole vectors, which need no mask at a tail.
+    padded: FxHashSet<Id>,
+}
+
+/// The commands that compute `defines`. Each kernel's schedule is added to `texts`.
+pub fn schedule(
+    graph: &mut Graph,
+    defines: Id,
+    machine: &Machine,
+    math: Math,
+    rules: &RuleSet,
+    texts: &mut Vec<String>,
+) -> Result<Id> {
+    let (rewriter, defines) = (Rewriter::new(rules, math), graph.operands(defines).to_vec());
+    let mut scheduler =
+        Scheduler { graph, machine, math, rewriter, error: None, blocks: Vec::new(), padded: FxHashSet::default() };
+    let mut commands = Vec::new();
+    for group in scheduler.groups(&defines) {
+        if group.shared > 0 {
+            commands.push(scheduler.shared_kernel(&group, texts));
+            continue;
+        }
+        let formula = scheduler.formula(group.defines[0], 0, &[]);
+        for formula in scheduler.split_reduction(formula) {
+            commands.push(scheduler.kernel(&formula, texts));
+        }
+    }
+    scheduler.error.map_or_else(|| Ok(scheduler.graph.make(Op::Seq, &commands)), Err)
+}
+
+impl Scheduler<'_> {
+    fn simple(&mut self, id: Id) -> Id {
+        self.rewriter.rewrite(self.graph, id).unwrap_or_else(|error| {
+            self.error.get_or_insert(error);
+            id
+        })
+    }
+
+    /// A simplified op on indices.
+    fn op(&mut self, op: Op, a: Id, b: Id) -> Id {
+        let id = self.graph.make(op, &[a, b]);
+        self.simple(id)
+    }
+
+    fn with(&mut self, op: Op, a: Id, b: i64) -> Id {
+        let b = self.graph.index(b);
+        self.op(op, a, b)
+    }
+
+    fn ceil_div(&mut self, a: Id, b: i64) -> Id {
+        let more = self.with(Op::Add, a, b - 1);
+        self.with(Op::FloorDiv, more, b)
+    }
+
+    fn emit(&mut self, op: Op, operands: &[Id]) {
+        let statement = self.graph.make(op, operands);
+        self.blocks.last_mut().expect("a kernel is open").push(statement);
+    }
+
+    fn block<T>(&mut self, fill: impl FnOnce(&mut Self) -> T) -> (Id, T) {
+        self.blocks.push(Vec::new());
+        let value = fill(self);
+        let statements = self.blocks.pop().expect("it was just opened");
+        (self.graph.make(Op::Seq, &statements), value)
+    }
+
+    fn local(&mut self, name: &str, ty: Type, facts: Facts) -> Id {
+        self.graph.declare(name, ty, Role::Local, Facts { depth: self.blocks.len() as u8 + 1, ..facts })
+    }
+
+    /// A buffer for one task, of elements like `value`.
+    fn private(&mut self, name: &str, value: Id, sizes: &[Id]) -> Id {
+        let ty = Type { shape: self.graph.shape(sizes), ..self.graph.dtype(value).into() };
+        self.graph.declare(name, ty, Role::Scratch(Space::Private), Facts { depth: 0, ..*self.graph.facts(value) })
+    }
+
+    /// Names the present state of memory, for the loads that follow.
+    fn fence(&mut self) -> Id {
+        let version = self.local("version", DType::Void.into(), Facts::NONE);
+        self.emit(Op::Fence, &[version]);
+        version
+    }
+
+    /// A command that runs `body` on each block of a grid. `axes` has each one's size and the size of its blocks.
+    fn exec(&mut self, axes: &[(Id, i64)], work: i64, body: impl FnOnce(&mut Self, Vec<Span>)) -> Id {
+        let (zero, one) = (self.graph.index(0), self.graph.index(1));
+        let counts: Vec<Id> =
+            axes.iter().map(|(size, block)| if *block == WHOLE { one } else { self.ceil_div(*size, *block) }).collect();
+        let tasks = counts.iter().fold(one, |tasks, count| self.op(Op::Mul, tasks, *count));
+        let tasks = crate::indexing::bounded(self.graph, tasks);
+        let each = |this: &mut Self, mut number: Id| {
+            let mut spans = Vec::new();
+            for (place, (&(size, block), count)) in axes.iter().zip(&counts).enumerate().rev() {
+                let own = if counts[..place].iter().all(|count| *count == one) {
+                    number
+                } else {
+                    this.op(Op::FloorMod, number, *count)
+                };
+                number = this.op(Op::FloorDiv, number, *count);
+                let start = if *count == one { zero } else { this.with(Op::Mul, own, block) };
+                spans.insert(0, this.span(size, start, if *count == one { WHOLE } else { block }));
+            }
+            body(this, spans);
+        };
+        let is_serial = work < PARALLEL_WORK && self.graph.int(tasks).is_some();
+        let count = if is_serial { one } else { tasks };
+        let task = self.local("task", DType::Index.into(), Facts::between(0, self.graph.facts(count).hi - 1));
+        let (body, ()) = self.block(|this| match is_serial {
+            true => this.each(zero, tasks, 1, each),
+            false => each(this, task),
+        });
+        self.graph.make(Op::Exec, &[task, count, body])
+    }
+
+    fn kernel(&mut self, formula: &Formula, texts: &mut Vec<String>) -> Id {
+        let schedule = Schedule::choose(self.graph, self.machine, formula);
+        texts.push(schedule.describe(self.graph, formula));
+        let axes: Vec<(Id, i64)> =
+            formula.axes.iter().zip(&schedule.block).map(|(axis, block)| (self.size(*axis), *block)).collect();
+        self.exec(&axes, formula.work(self.graph), |this, spans| this.nest(formula, &schedule, &spans))
+    }
+
+    /// A kernel of several formulas, which each task computes in turn on one block of their shared axes.
+    fn shared_kernel(&mut self, group: &Group, texts: &mut Vec<String>) -> Id {
+        let sizes: Vec<Id> = self.axes(group.defines[0])[..group.shared].iter().map(|axis| self.size(*axis)).collect();
+        let mut axes: Vec<(Id, i64)> = sizes.iter().map(|size| (*size, 1)).collect();
+        axes[group.shared - 1].1 = group.block;
+        self.exec(&axes, group.work, |this, shared| {
+            let (mut written, mut parts) = (Vec::new(), Vec::new());
+            for &define in &group.defines {
+                let buffer = this.graph.operands(define)[0];
+                let rows = shared[group.shared - 1];
+                let mut home = formula::Home { tensor: buffer, buffer, rows: None, version: None };
+                if group.private.contains(&buffer) {
+                    let sizes = [&[rows.extent(this.graph)], &this.graph.dims(buffer)[group.shared..]].concat();
+                    (home.buffer, home.rows) = (this.private("rows", buffer, &sizes), Some(rows.start));
+                }
+                written.push(home);
+                let formula = this.formula(define, group.shared, &written);
+                let schedule = Schedule::choose(this.graph, this.machine, &formula);
+                parts.push(schedule.describe(this.graph, &formula));
+                this.blocks_of(&formula, &schedule, shared.clone());
+                written.last_mut().expect("it was just added").version = Some(this.fence());
+            }
+            let rows = estimate(this.graph, shared[group.shared - 1].size).min(group.block);
+            texts.push(format!("share i{} by {rows}: {}", group.shared - 1, parts.join("; ")));
+        })
+    }
+
+    /// Runs a formula on each block of the axes that `spans` does not cover yet.
+    fn blocks_of(&mut self, formula: &Formula, schedule: &Schedule, spans: Vec<Span>) {
+        let Some(&axis) = formula.axes.get(spans.len()) else { return self.nest(formula, schedule, &spans) };
+        let whole = self.whole(axis);
+        self.each_block(whole, schedule.block[spans.len()], Vec::new(), &mut |this, span, carried| {
+            this.blocks_of(formula, schedule, [&spans[..], &[span]].concat());
+            carried
+        });
+    }
+}

@@ -1,0 +1,362 @@
+//! The heuristic that picks a schedule for one formula, from the strides of its accesses.
+
+use super::formula::{Dependence, Formula, Reduction, effort, length, parts, volume};
+use crate::Machine;
+use upat_engine::{DType, Graph, Id, Op};
+
+/// The size of a block that covers its axis.
+pub const WHOLE: i64 = i64::MAX;
+/// About how many operations on elements one task does.
+const TASK_WORK: i64 = 1 << 16;
+/// A contraction needs this many rows to pay for packing.
+const FEWEST_ROWS: i64 = 5;
+/// The longest reduction that a contraction packs at once.
+const PACKED_TERMS: i64 = 1024;
+/// A reduction of no more terms is written out in full.
+const UNROLLED_TERMS: i64 = 16;
+
+/// How one formula runs. Axes are numbered as in [`Formula::all_axes`].
+#[derive(Clone)]
+pub struct Schedule {
+    pub lanes: u16,
+    /// The axis along which vectors run.
+    pub vector: Option<usize>,
+    /// How many points, or vectors, of each axis a register tile holds.
+    pub unroll: Vec<i64>,
+    /// How much of each axis a task takes; of the first reduced axis, how much is added to memory at a time.
+    pub block: Vec<i64>,
+    /// The axis along which strided operands are loaded, to be transposed in registers.
+    pub turned: Option<usize>,
+    /// For a contraction, the axis along which the operands that vary across the lanes are reused. They are packed.
+    pub rows: Option<usize>,
+    /// Whether a block's totals go to a buffer, from which a second pass finishes the formula.
+    pub in_memory: bool,
+}
+
+struct Planner<'a> {
+    graph: &'a Graph,
+    machine: &'a Machine,
+    formula: &'a Formula,
+    reduction: Option<Reduction>,
+    axes: &'a [Id],
+    lengths: Vec<i64>,
+    dependence: Dependence<'a>,
+    lanes: i64,
+    /// The loads of the reduction's term, and those outside it.
+    inner: Vec<Id>,
+    outer: Vec<Id>,
+}
+
+impl Schedule {
+    pub fn choose(graph: &Graph, machine: &Machine, formula: &Formula) -> Schedule {
+        let axes = formula.all_axes(graph);
+        let planner = Planner::new(graph, machine, formula, &axes, None);
+        let options = (0..axes.len()).rev().filter(|axis| planner.is_free(*axis)).map(Some).chain([None]);
+        planner.complete(options.min_by(|a, b| planner.cost(*a).total_cmp(&planner.cost(*b))).flatten())
+    }
+
+    /// For a formula without a reduction, whose vectors must be these.
+    pub fn along(graph: &Graph, machine: &Machine, formula: &Formula, vector: usize, lanes: u16) -> Schedule {
+        Planner::new(graph, machine, formula, &formula.axes, Some(lanes)).complete(Some(vector))
+    }
+
+    pub fn describe(&self, graph: &Graph, formula: &Formula) -> String {
+        let name = |axis: usize| format!("i{axis}");
+        let blocks = self.block.iter().enumerate().filter(|block| *block.1 != WHOLE && block.0 >= formula.shared);
+        let mut actions: Vec<String> = blocks.map(|(axis, block)| format!("split {} by {block}", name(axis))).collect();
+        actions.extend(self.vector.map(|axis| format!("vectorise {} by {}", name(axis), self.lanes)));
+        actions.extend(
+            self.unroll
+                .iter()
+                .enumerate()
+                .filter(|unroll| *unroll.1 > 1)
+                .map(|(axis, by)| format!("unroll {} by {by}", name(axis))),
+        );
+        actions.extend(self.turned.map(|axis| format!("transpose {}", name(axis))));
+        actions.extend(self.rows.map(|axis| format!("pack for {}", name(axis))));
+        actions.extend(self.in_memory.then(|| "accumulate in memory".into()));
+        let actions = if actions.is_empty() { "as written".into() } else { actions.join(", ") };
+        format!("{}: {actions}", graph.variable(formula.buffer).name)
+    }
+
+    /// How many points of an axis a register tile covers.
+    pub fn tile(&self, axis: usize) -> i64 {
+        self.unroll[axis] * if self.vector == Some(axis) { self.lanes.into() } else { 1 }
+    }
+}
+
+fn ceil_div(a: i64, b: i64) -> i64 {
+    (a - 1) / b + 1
+}
+
+/// The size of equal blocks of at most about `most`, in a multiple of `tile`.
+fn even_block(length: i64, most: i64, tile: i64) -> i64 {
+    ceil_div(ceil_div(length, ceil_div(length, most.max(tile))), tile) * tile
+}
+
+impl<'a> Planner<'a> {
+    fn new(graph: &'a Graph, machine: &'a Machine, formula: &'a Formula, axes: &'a [Id], lanes: Option<u16>) -> Self {
+        let (reduction, all) = (formula.reduction(graph), parts(graph, formula.value));
+        let is_load = |id: &Id| graph.op(*id) == Op::Load;
+        let inner: Vec<Id> =
+            reduction.iter().flat_map(|reduction| parts(graph, reduction.term)).filter(is_load).collect();
+        let outer = all.iter().copied().filter(|id| is_load(id) && !inner.contains(id)).collect();
+        let data = all.iter().map(|id| graph.dtype(*id)).filter(|dtype| *dtype != DType::Index);
+        let widest = data.map(DType::bytes).fold(4, usize::max);
+        let lanes = lanes.map_or((machine.vector_bytes / widest).max(1) as i64, i64::from);
+        let dependence = Dependence::new(graph, axes, &[formula.value, formula.position]);
+        let lengths = axes.iter().map(|axis| length(graph, *axis)).collect();
+        Planner { graph, machine, formula, reduction, axes, lengths, dependence, lanes, inner, outer }
+    }
+
+    fn own(&self) -> usize {
+        self.formula.axes.len()
+    }
+
+    fn terms(&self) -> i64 {
+        volume(self.graph, &self.axes[self.own()..])
+    }
+
+    fn is_fixed(&self, axis: usize) -> bool {
+        self.graph.int(self.graph.operands(self.axes[axis])[0]).is_some()
+    }
+
+    /// Whether a tile may cover several points of an axis: a task has several, and no size depends on it.
+    fn is_free(&self, axis: usize) -> bool {
+        let sizes_on_it = |other: &Id| self.graph.reaches(self.graph.operands(*other)[0], self.axes[axis]);
+        axis + 1 >= self.formula.shared && !self.axes.iter().any(sizes_on_it)
+    }
+
+    fn stride(&self, load: Id, axis: usize) -> Option<i64> {
+        self.dependence.stride(self.graph.operands(load)[1], axis)
+    }
+
+    /// The axis along which a load that is strided across the lanes runs on.
+    fn turns(&self, load: Id, vector: usize, among: std::ops::Range<usize>) -> Option<usize> {
+        let is_strided = self.stride(load, vector).is_none_or(|stride| stride.abs() > 2)
+            && self.graph.is_true(self.graph.operands(load)[2]);
+        let runs_on = |axis: &usize| {
+            *axis != vector
+                && self.is_free(*axis)
+                && self.lengths[*axis] >= self.lanes
+                && self.stride(load, *axis) == Some(1)
+        };
+        among.rev().find(runs_on).filter(|_| is_strided)
+    }
+
+    /// An output axis along which all that varies across the lanes stays the same.
+    fn reuse(&self, vector: usize) -> Option<usize> {
+        let across: Vec<Id> = self.inner.iter().copied().filter(|load| self.dependence.on(*load, vector)).collect();
+        let reuses = |axis: &usize| {
+            *axis != vector && self.is_free(*axis) && across.iter().all(|load| !self.dependence.on(*load, *axis))
+        };
+        (0..self.own()).filter(reuses).max_by_key(|axis| self.lengths[*axis].min(64)).filter(|_| !across.is_empty())
+    }
+
+    fn contraction(&self, vector: usize) -> Option<usize> {
+        self.reuse(vector).filter(|rows| vector < self.own() && self.lengths[*rows] >= FEWEST_ROWS && self.terms() >= 4)
+    }
+
+    /// The cost of one vector's access, where a contiguous one costs 1.
+    fn access(&self, stride: Option<i64>, turns: bool) -> f64 {
+        match stride {
+            Some(0) => 0.5,
+            Some(1) => 1.0,
+            Some(-1 | 2) => 3.0,
+            _ if turns => 5.0,
+            _ => 1.5 * self.lanes as f64,
+        }
+    }
+
+    /// The estimated cost of one point, with vectors along this axis.
+    fn cost(&self, vector: Option<usize>) -> f64 {
+        let arithmetic = |root: Id| effort(self.graph, root) as f64 / 4.0;
+        let (terms, inner_ops) =
+            (self.terms() as f64, self.reduction.as_ref().map_or(0.0, |reduction| arithmetic(reduction.term) + 0.5));
+        let scalar_finish = (self.outer.len() as f64 + arithmetic(self.formula.value) + 1.0) / terms;
+        let Some(vector) = vector else { return self.inner.len() as f64 + inner_ops + scalar_finish };
+        let used = self.lengths[vector] as f64 / ceil_div(self.lengths[vector], self.lanes) as f64;
+        let rows = self.contraction(vector);
+        let load = |load: &Id| match rows {
+            Some(rows) => {
+                0.1 + self.access(self.stride(*load, vector), self.turns(*load, vector, 0..self.axes.len()).is_some())
+                    / self.lengths[rows].min(256) as f64
+            }
+            None => self.access(self.stride(*load, vector), false),
+        };
+        let inner = (self.inner.iter().map(load).sum::<f64>() + inner_ops) / used;
+        if vector >= self.own() {
+            return inner + scalar_finish + 8.0 / terms;
+        }
+        let turns = |load: Id| self.reduction.is_none() && self.turns(load, vector, 0..self.own()).is_some();
+        let loads: f64 = self.outer.iter().map(|load| self.access(self.stride(*load, vector), turns(*load))).sum();
+        let store = if self.dependence.stride(self.formula.position, vector) == Some(1) {
+            1.0
+        } else {
+            2.0 * self.lanes as f64
+        };
+        inner + (loads + store + arithmetic(self.formula.value)) / terms / used
+    }
+
+    fn complete(&self, vector: Option<usize>) -> Schedule {
+        let (count, lanes) = (self.axes.len(), if vector.is_some() { self.lanes as u16 } else { 1 });
+        let mut schedule = Schedule {
+            lanes,
+            vector,
+            unroll: vec![1; count],
+            block: vec![WHOLE; count],
+            turned: None,
+            rows: None,
+            in_memory: false,
+        };
+        let vectors = vector.map_or(1, |axis| ceil_div(self.lengths[axis], self.lanes));
+        let weight = effort(self.graph, self.reduction.as_ref().map_or(self.formula.value, |reduction| reduction.term));
+        let copies = (96 / weight.max(1)).clamp(1, 4).min(vectors);
+        match vector {
+            None => self.unroll_terms(&mut schedule),
+            Some(vector) if self.reduction.is_none() => {
+                schedule.turned =
+                    self.outer.iter().find_map(|load| self.turns(*load, vector, 0..count)).filter(|_| weight <= 32);
+                schedule.turned.into_iter().for_each(|axis| schedule.unroll[axis] = self.lanes);
+                schedule.unroll[vector] = if schedule.turned.is_some() { 1 } else { copies };
+            }
+            Some(vector) if vector >= self.own() => self.along_rows(&mut schedule, vector, copies),
+            Some(vector) => match self.contraction(vector) {
+                Some(rows) => return self.contract(schedule, vector, rows),
+                None => self.down_columns(&mut schedule, vector, copies),
+            },
+        }
+        self.split_into_tasks(&mut schedule, weight);
+        schedule
+    }
+
+    fn unroll_terms(&self, schedule: &mut Schedule) {
+        let mut total = 1;
+        for axis in (self.own()..self.axes.len()).rev().take_while(|axis| self.is_fixed(*axis)) {
+            total = self.lengths[axis].saturating_mul(total);
+            if total <= UNROLLED_TERMS && schedule.vector != Some(axis) {
+                schedule.unroll[axis] = self.lengths[axis];
+            }
+        }
+    }
+
+    /// Vectors run along a reduced axis. Rows that share an operand are taken together.
+    fn along_rows(&self, schedule: &mut Schedule, vector: usize, copies: i64) {
+        let shares = |axis: &usize| {
+            self.is_free(*axis)
+                && self.inner.iter().any(|load| self.dependence.on(*load, vector) && !self.dependence.on(*load, *axis))
+        };
+        let mut room = self.machine.vector_registers as i64 / 2;
+        for axis in (0..self.own()).rev().filter(shares).take(2) {
+            schedule.unroll[axis] = self.lengths[axis].min(4).min(room);
+            room /= schedule.unroll[axis];
+        }
+        let rows: i64 = schedule.unroll.iter().product();
+        schedule.unroll[vector] = copies.min((8 / rows).max(1));
+    }
+
+    /// Vectors run along an output axis, and each lane has a reduction of its own.
+    fn down_columns(&self, schedule: &mut Schedule, vector: usize, copies: i64) {
+        schedule.unroll[vector] = copies;
+        if let Some(rows) = self.reuse(vector) {
+            schedule.unroll[rows] = self.lengths[rows].min(4).min(self.machine.vector_registers as i64 / 2 / copies);
+        }
+        self.unroll_terms(schedule);
+        let first = self.own();
+        let is_far = |load: &Id| {
+            self.stride(*load, vector) == Some(1)
+                && self.stride(*load, first).is_none_or(|stride| stride.abs() > 2 * schedule.tile(vector))
+        };
+        // A tile that ran down the whole column would touch a few lines of each page. Sweep a few rows at a time.
+        if self.axes.len() == first + 1
+            && self.lengths[first] >= 32
+            && self.lengths[vector] > 2 * schedule.tile(vector)
+            && self.inner.iter().any(is_far)
+        {
+            (schedule.in_memory, schedule.block[first]) = (true, 8);
+        }
+    }
+
+    fn split_into_tasks(&self, schedule: &mut Schedule, weight: i64) {
+        let mut room = (TASK_WORK / self.terms().saturating_mul(weight.clamp(1, 16))).max(1);
+        for axis in (0..self.own()).rev() {
+            let (length, tile) = (self.lengths[axis], schedule.tile(axis));
+            let most = match schedule.vector == Some(axis) {
+                _ if schedule.turned.is_some() && tile > 1 => 8 * tile,
+                true if schedule.in_memory => 2048,
+                _ if schedule.in_memory => tile,
+                true => room.max(4 * tile),
+                false => room,
+            };
+            let is_whole = self.is_fixed(axis) && length <= most && self.is_free(axis) || axis < self.formula.shared;
+            let block = if self.is_fixed(axis) { even_block(length, most, tile) } else { ceil_div(most, tile) * tile };
+            schedule.block[axis] = if is_whole {
+                WHOLE
+            } else if self.is_free(axis) {
+                block
+            } else {
+                1
+            };
+            room = (room / length.min(schedule.block[axis])).max(1);
+        }
+    }
+
+    /// The BLIS nest: a panel of the operand that varies across the lanes is packed, and stays in the cache while
+    /// register tiles run down the rows.
+    fn contract(&self, mut schedule: Schedule, vector: usize, rows: usize) -> Schedule {
+        let (registers, first) = (self.machine.vector_registers as i64, self.own());
+        let weight = self.reduction.as_ref().map_or(0, |reduction| effort(self.graph, reduction.term));
+        let vectors = ceil_div(self.lengths[vector], self.lanes);
+        let wide = even_block(vectors, registers / 8, 1);
+        let spare = wide + if self.machine.has_fma && weight <= 6 { 2 } else { 4 };
+        (schedule.rows, schedule.unroll[vector]) = (Some(rows), wide);
+        schedule.unroll[rows] = ((registers - spare) / wide).min(if wide == 4 { 6 } else { 8 }).min(self.lengths[rows]);
+
+        let deepest = (PACKED_TERMS / volume(self.graph, &self.axes[first + 1..])).max(1);
+        if !self.is_fixed(first) || self.lengths[first] > deepest {
+            schedule.block[first] = if self.is_fixed(first) {
+                even_block(self.lengths[first], deepest, self.lanes.min(deepest))
+            } else {
+                deepest
+            };
+        }
+        schedule.in_memory = schedule.block[first] != WHOLE || effort(self.graph, self.formula.value) > 8;
+
+        let depth = self.terms() / self.lengths[first] * self.lengths[first].min(schedule.block[first]);
+        let budget = self.machine.cache_bytes as i64 / 4 / (self.machine.vector_bytes as i64 / self.lanes);
+        let mut room = if schedule.in_memory { 512 } else { 1024 };
+        for axis in (0..first).rev().filter(|axis| *axis != vector) {
+            let is_reused = self.is_free(axis)
+                && self.inner.iter().all(|load| !self.dependence.on(*load, vector) || !self.dependence.on(*load, axis));
+            let most = if axis == rows {
+                room
+            } else if is_reused && axis < rows {
+                room.max(1)
+            } else {
+                1
+            };
+            schedule.block[axis] = even_block(self.lengths[axis], most, schedule.unroll[axis]);
+            room /= if is_reused { schedule.block[axis] } else { 1 };
+        }
+        let widest = (budget / depth).min(if schedule.in_memory { budget / schedule.block[rows] } else { 1024 });
+        schedule.block[vector] = even_block(self.lengths[vector], widest, schedule.tile(vector));
+        if self.formula.shared == 0 {
+            self.feed_threads(&mut schedule, [vector, rows]);
+        }
+        schedule
+    }
+
+    /// Halves the blocks of these axes, in turn, until each thread has several tasks.
+    fn feed_threads(&self, schedule: &mut Schedule, axes: [usize; 2]) {
+        let tasks = |schedule: &Schedule| {
+            (0..self.own())
+                .fold(1i64, |tasks, axis| tasks.saturating_mul(ceil_div(self.lengths[axis], schedule.block[axis])))
+        };
+        for (axis, least) in axes.into_iter().zip([1, 8]) {
+            let tile = schedule.tile(axis);
+            while tasks(schedule) < 6 * self.machine.threads as i64 && schedule.block[axis] >= 2 * least * tile {
+                schedule.block[axis] = ceil_div(schedule.block[axis], 2 * tile) * tile;
+            }
+        }
+    }
+}

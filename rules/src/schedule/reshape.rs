@@ -1,0 +1,138 @@
+//! Changes a formula's axes: splits those that are divided, merges those that run on, and cuts long reductions in two.
+
+use super::Scheduler;
+use super::formula::{Formula, length, parts, volume};
+use super::plan::Schedule;
+use crate::indexing::{axis, bounded, flat};
+use upat_engine::{Facts, Id, Op, Role, Space, Type, linear};
+
+/// How many terms one task of a split reduction takes, at least.
+const CHUNK: i64 = 1 << 15;
+/// How many rows one task takes of a reduction down long columns.
+const COLUMN_CHUNK: i64 = 1024;
+
+impl Scheduler<'_> {
+    /// A new axis that differs from all of the graph's others, at the depth of `like`.
+    fn axis_like(&mut self, like: Id, size: Id) -> Id {
+        let (owner, depth) = (self.graph.size(), self.graph.facts(like).depth);
+        axis(self.graph, size, owner, depth.into())
+    }
+
+    /// The formula with the axes `new` in place of the run `old`, each of which takes the value that `pairs` gives.
+    fn reindex(&mut self, formula: &Formula, old: &[Id], new: &[Id], pairs: &[(Id, Id)]) -> Formula {
+        let swap = |axes: &mut Vec<Id>| {
+            axes.iter()
+                .position(|axis| *axis == old[0])
+                .map(|at| drop(axes.splice(at..at + old.len(), new.iter().copied())))
+        };
+        let (mut axes, mut pairs) = (formula.axes.clone(), pairs.to_vec());
+        if let (None, Some(mut reduction)) = (swap(&mut axes), formula.reduction(self.graph)) {
+            swap(&mut reduction.axes);
+            pairs.push((self.graph.operands(reduction.id)[1], self.graph.list(&reduction.axes)));
+        }
+        let [position, value] = [formula.position, formula.value].map(|root| {
+            let new = self.replace(root, &pairs);
+            self.simple(new)
+        });
+        Formula { position, value, axes, ..*formula }
+    }
+
+    /// An axis, and a factor of its size by which a position divides it.
+    fn divided_axis(&self, formula: &Formula) -> Option<(Id, i64)> {
+        let graph = &*self.graph;
+        let divisions =
+            parts(graph, formula.value).into_iter().filter(|id| matches!(graph.op(*id), Op::FloorDiv | Op::FloorMod));
+        divisions.filter(|id| graph.dtype(*id) == upat_engine::DType::Index).find_map(|id| {
+            let [dividend, divisor] = graph.srcs(id);
+            let divisor = graph.int(divisor)? as i64;
+            linear::terms(graph, dividend)?.into_iter().find_map(|term| {
+                let is_free = term.atom != Id::NONE
+                    && graph.op(term.atom) == Op::Axis
+                    && !formula.axes[..formula.shared].contains(&term.atom);
+                let size = graph.int(self.size(Some(term.atom).filter(|_| is_free)?))? as i64;
+                let factor = divisor.checked_div(term.coefficient)?.checked_abs()?;
+                (divisor % term.coefficient == 0 && 1 < factor && factor < size && size % factor == 0)
+                    .then_some((term.atom, factor))
+            })
+        })
+    }
+
+    pub fn split_axes(&mut self, formula: &mut Formula) {
+        while let Some((old, factor)) = self.divided_axis(formula) {
+            let sizes = [length(self.graph, old) / factor, factor].map(|size| self.graph.index(size));
+            let new = sizes.map(|size| self.axis_like(old, size));
+            let value = flat(self.graph, &new, &sizes);
+            *formula = self.reindex(formula, &[old], &new, &[(old, value)]);
+        }
+    }
+
+    pub fn merge_axes(&mut self, formula: &mut Formula) {
+        let (zero, mut place) = (self.graph.index(0), formula.shared);
+        while let Some(&[outer, inner]) = formula.all_axes(self.graph).get(place..place + 2) {
+            if place + 1 != formula.axes.len() {
+                let sizes = [outer, inner].map(|axis| self.size(axis));
+                let size = self.op(Op::Mul, sizes[0], sizes[1]);
+                let size = bounded(self.graph, size);
+                let (merged, joint) = (self.axis_like(inner, size), flat(self.graph, &[outer, inner], &sizes));
+                // They run on if the formula reads them only as this one sum.
+                let joined = self.reindex(formula, &[outer, inner], &[outer, inner], &[(outer, zero), (inner, joint)]);
+                if (joined.position, joined.value) == (formula.position, formula.value) {
+                    *formula = self.reindex(formula, &[outer, inner], &[merged], &[(outer, zero), (inner, merged)]);
+                    continue;
+                }
+            }
+            place += 1;
+        }
+    }
+
+    /// A long reduction to few results becomes two: of chunks, which can run at once, and of their results.
+    ///
+    /// The chunks follow from the sizes alone, so the result does not depend on the number of threads.
+    pub fn split_reduction(&mut self, formula: Formula) -> Vec<Formula> {
+        let Some(reduction) = formula.reduction(self.graph).filter(|reduction| !reduction.axes.is_empty()) else {
+            return vec![formula];
+        };
+        let (graph, old) = (&*self.graph, reduction.axes[0]);
+        let (size, results, inner) =
+            (self.size(old), volume(graph, &formula.axes), volume(graph, &reduction.axes[1..]));
+        let schedule = Schedule::choose(graph, self.machine, &formula);
+        let runs_down_columns = schedule.vector.is_some_and(|axis| axis < formula.axes.len());
+        let most = graph.facts(size).hi.min(1 << 40) as i64;
+        let mut chunk = match schedule.rows {
+            Some(_) if results <= 1 << 12 => 1 << 13,
+            None if runs_down_columns => (COLUMN_CHUNK / inner).max(CHUNK / results.saturating_mul(inner)).max(1),
+            None if results < 16 => (CHUNK / inner).max(1),
+            _ => most,
+        };
+        if most < 2 * chunk || graph.int(size).is_none() && results > 1 << 14 {
+            return vec![formula];
+        }
+        if graph.int(size).is_some() {
+            chunk = (chunk..2 * chunk).find(|chunk| most % chunk == 0).unwrap_or(chunk);
+        }
+        let count = self.ceil_div(size, chunk);
+        let (chunks, full) =
+            (self.axis_like(formula.axes.first().copied().unwrap_or(old), count), self.graph.index(chunk));
+        let start = self.with(Op::Mul, chunks, chunk);
+        let left = self.op(Op::Sub, size, start);
+        let own_size = self.op(Op::Min, full, left);
+        let inside = self.axis_like(old, own_size);
+        let coordinate = self.op(Op::Add, start, inside);
+
+        let axes = [&[chunks], &formula.axes[..]].concat();
+        let sizes: Vec<Id> = axes.iter().map(|axis| self.size(*axis)).collect();
+        let ty = Type { shape: self.graph.shape(&sizes), ..self.graph.ty(reduction.id) };
+        let buffer = self.graph.declare("partial", ty, Role::Scratch(Space::Global), Facts::stored(ty.dtype));
+        let position = flat(self.graph, &axes, &sizes);
+        let first = Formula { buffer, position, value: reduction.id, axes, shared: 0 };
+        let first = self.reindex(&first, &[old], &[inside], &[(old, coordinate)]);
+
+        let again = self.axis_like(old, count);
+        let (position, always, fill) =
+            (self.replace(position, &[(chunks, again)]), self.graph.truth(true), self.graph.bits(ty.dtype.into(), 0));
+        let operands = [self.graph.make(Op::Load, &[buffer, position, always, fill]), self.graph.list(&[again])];
+        let total = self.graph.make(self.graph.op(reduction.id), &operands);
+        let value = self.replace(formula.value, &[(reduction.id, total)]);
+        vec![first, Formula { value: self.simple(value), ..formula }]
+    }
+}

@@ -1,0 +1,47 @@
+//! What the pipeline must know of the hardware that it compiles for.
+
+use std::sync::Arc;
+use upat_engine::rewrite::Costs;
+use upat_engine::{Graph, Node, Op, RuleSet};
+
+/// The figures that schedules are fitted to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Machine {
+    pub vector_bytes: usize,
+    pub vector_registers: usize,
+    /// The largest cache that a core has to itself.
+    pub cache_bytes: usize,
+    /// How many tasks run at once. It shapes the tasks, but never the order of a reduction.
+    pub threads: usize,
+    pub has_fma: bool,
+    /// Whether scalar indices should be `i32` where their bounds allow. Vectors of them always are.
+    pub prefers_i32: bool,
+}
+
+#[derive(Clone)]
+pub struct Target {
+    pub name: String,
+    pub machine: Machine,
+    pub costs: Arc<Costs>,
+    /// Expands what the target lacks and selects its machine ops; `check` rules here say what may be left.
+    pub lower: RuleSet,
+    pub spell: RuleSet,
+}
+
+/// The costs of a machine on which a division is dear unless it is by a power of two.
+pub fn usual_costs(graph: &Graph, node: &Node) -> u32 {
+    let constant = || node.srcs.iter().rev().find_map(|src| graph.int(*src));
+    match node.op {
+        op if !op.is_elementwise() => 0,
+        Op::Div | Op::Rem | Op::FloorDiv | Op::FloorMod => match graph.int(node.srcs[1]) {
+            Some(divisor) if divisor > 0 && divisor.count_ones() == 1 => 2,
+            _ => 8,
+        },
+        // It becomes a subtraction.
+        Op::Mul if constant() == Some(-1) => 0,
+        Op::Mul | Op::Shl | Op::Shr => 2,
+        Op::And if constant().is_some() => 2,
+        op if (Op::Exp..=Op::Pow).contains(&op) || op == Op::Own => 16,
+        _ => 1,
+    }
+}

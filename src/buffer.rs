@@ -1,0 +1,151 @@
+//! Shaped buffers, and the Rust types that they can hold.
+
+use crate::{DType, Number, Result, bf16, f16};
+use std::fmt;
+use upat_backends::Memory;
+use upat_engine::{bail, eval};
+
+mod sealed {
+    pub trait Sealed: Copy + Send + Sync + 'static {}
+}
+
+/// A Rust type that is the element of a dtype. `i64` also serves for `index`.
+pub trait Element: sealed::Sealed {
+    /// The dtype that it stands for.
+    const DTYPE: DType;
+}
+
+macro_rules! elements {
+    ($($ty:ty: $dtype:ident),*) => {$(
+        impl sealed::Sealed for $ty {}
+        impl Element for $ty {
+            const DTYPE: DType = DType::$dtype;
+        }
+    )*};
+}
+
+elements!(bool: Bool, i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64, f16: F16, bf16: BF16, f32: F32, f64: F64);
+
+pub(crate) fn bytes_of<T: Element>(elements: &[T]) -> &[u8] {
+    // SAFETY: no element has padding.
+    unsafe { std::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
+}
+
+/// The dtype that holds values of `dtype` in memory.
+pub(crate) fn stored(dtype: DType) -> DType {
+    if dtype == DType::Index { DType::I64 } else { dtype }
+}
+
+/// The bytes that a tensor takes.
+pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
+    match shape.iter().try_fold(dtype.bytes(), |bytes, size| bytes.checked_mul(*size)) {
+        _ if shape.contains(&0) => Ok(0),
+        Some(bytes) => Ok(bytes),
+        None => bail!("{dtype}{shape:?} is too large to allocate"),
+    }
+}
+
+/// A row-major tensor on a [`Device`](crate::Device).
+pub struct Buffer {
+    pub(crate) dtype: DType,
+    pub(crate) shape: Vec<usize>,
+    /// Each `bool` in it is 0 or 1.
+    pub(crate) memory: Memory,
+}
+
+impl Buffer {
+    pub(crate) fn zeros(dtype: DType, shape: &[usize]) -> Result<Buffer> {
+        Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), memory: Memory::zeroed(byte_count(dtype, shape)?)? })
+    }
+
+    /// The type of its elements.
+    pub fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// Its sizes.
+    pub fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    /// A copy of its elements, which must be of the type `T`.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        if T::DTYPE != self.dtype {
+            bail!("the buffer holds {}, not {}", self.dtype, T::DTYPE);
+        }
+        // SAFETY: the memory is aligned for any type, and holds valid values of this one.
+        Ok(unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / size_of::<T>()) }
+            .to_vec())
+    }
+
+    /// Writes its elements as bytes, in this machine's order.
+    pub fn write_bytes(&self, writer: &mut impl std::io::Write) -> std::io::Result<()> {
+        writer.write_all(&self.memory)
+    }
+
+    fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
+        (0..self.memory.len() / self.dtype.bytes())
+            .map(|at| Number::from_bits(self.dtype, eval::read(self.dtype, &self.memory, at)))
+    }
+
+    /// Compares it with a reference, and gives the norm of the difference over the reference's norm.
+    ///
+    /// Integers, NaN and infinities must match. Other `f32` values may differ by 2e-5 of the norm, and other floats
+    /// in proportion to their precision.
+    pub fn check_against(&self, reference: &Buffer) -> Result<f64> {
+        if (self.dtype, &self.shape) != (reference.dtype, &reference.shape) {
+            bail!("it is {}{:?}, but should be {}{:?}", self.dtype, self.shape, reference.dtype, reference.shape);
+        }
+        let finite = |number: Number| Some(number.as_f64()).filter(|value| self.dtype.is_float() && value.is_finite());
+        let scale = reference.numbers().filter_map(finite).fold(f64::MIN_POSITIVE, |most, value| most.max(value.abs()));
+        let (mut error, mut norm, mut worst) = (0.0, 0.0, (0.0, String::new()));
+        for (at, (found, wanted)) in self.numbers().zip(reference.numbers()).enumerate() {
+            let differs =
+                || format!("element {at} is {}, but should be {}", found.text(self.dtype), wanted.text(self.dtype));
+            if let Some((found, wanted)) = finite(found).zip(finite(wanted)) {
+                let difference = (found / scale - wanted / scale).abs();
+                (error, norm) = (error + difference.powi(2), norm + (wanted / scale).powi(2));
+                worst = if difference > worst.0 { (difference, differs()) } else { worst };
+            } else if found != wanted && !(found.as_f64().is_nan() && wanted.as_f64().is_nan()) {
+                bail!("{}", differs());
+            }
+        }
+        let digits = [(DType::F16, 11), (DType::BF16, 8), (DType::F64, 53)]
+            .iter()
+            .find(|row| row.0 == self.dtype)
+            .map_or(24, |row| row.1);
+        // In proportion, a 16-bit float would be allowed to be all wrong. Eight of its last digits are enough.
+        let tolerance = (2e-5 * 2f64.powi(24 - digits)).min(2f64.powi(3 - digits).max(2e-5));
+        match if error == 0.0 { 0.0 } else { (error / norm).sqrt() } {
+            error if error <= tolerance => Ok(error),
+            error => bail!("its error is {error:.1e} of the norm, over the limit of {tolerance:.1e}; {}", worst.1),
+        }
+    }
+}
+
+/// Its type and its first elements.
+impl fmt::Display for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 32;
+        let count = self.numbers().len();
+        let first: Vec<String> =
+            self.numbers().take(if count > SHOWN { 6 } else { SHOWN }).map(|number| number.text(self.dtype)).collect();
+        match self.shape.is_empty() {
+            true => write!(f, "{} = {}", self.dtype, first[0]),
+            false => write!(
+                f,
+                "{}{:?} = [{}{}]",
+                self.dtype,
+                self.shape,
+                first.join(", "),
+                if count > SHOWN { ", .." } else { "" }
+            ),
+        }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

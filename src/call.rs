@@ -1,0 +1,179 @@
+//! One call of a compiled program: its arguments, checked before anything is written.
+
+use crate::buffer::{byte_count, bytes_of, stored};
+use crate::{Buffer, Compiled, DType, Element, Error, Result};
+use smallvec::SmallVec;
+use upat_engine::notation::type_text;
+use upat_engine::{Bindings, bail};
+
+type Shape = SmallVec<[usize; 4]>;
+
+/// An argument: a `&Buffer`, a scalar, or a slice with its shape, as in `(&data[..], [2, 3])`. Nothing is copied.
+pub struct Input<'a> {
+    dtype: DType,
+    shape: Shape,
+    /// None for a scalar that lies in `scalar`.
+    bytes: Option<&'a [u8]>,
+    scalar: [u64; 1],
+}
+
+/// Where a result goes: a `&mut Buffer`, or a mutable slice with its shape.
+pub struct Output<'a> {
+    dtype: DType,
+    shape: Shape,
+    bytes: &'a mut [u8],
+}
+
+impl<'a> From<&'a Buffer> for Input<'a> {
+    fn from(buffer: &'a Buffer) -> Self {
+        Input { dtype: buffer.dtype, shape: Shape::from_slice(&buffer.shape), bytes: Some(&buffer.memory), scalar: [0] }
+    }
+}
+
+impl<'a, T: Element, S: AsRef<[usize]>> From<(&'a [T], S)> for Input<'a> {
+    fn from((elements, shape): (&'a [T], S)) -> Self {
+        Input { dtype: T::DTYPE, shape: shape.as_ref().into(), bytes: Some(bytes_of(elements)), scalar: [0] }
+    }
+}
+
+impl<T: Element> From<T> for Input<'_> {
+    fn from(value: T) -> Self {
+        let mut bytes = [0; 8];
+        bytes[..size_of::<T>()].copy_from_slice(bytes_of(&[value]));
+        Input { dtype: T::DTYPE, shape: Shape::new(), bytes: None, scalar: [u64::from_ne_bytes(bytes)] }
+    }
+}
+
+impl<'a> From<&'a mut Buffer> for Output<'a> {
+    fn from(buffer: &'a mut Buffer) -> Self {
+        Output { dtype: buffer.dtype, shape: Shape::from_slice(&buffer.shape), bytes: &mut buffer.memory }
+    }
+}
+
+impl<'a, T: Element, S: AsRef<[usize]>> From<(&'a mut [T], S)> for Output<'a> {
+    fn from((elements, shape): (&'a mut [T], S)) -> Self {
+        // SAFETY: no element has padding, and a program writes only valid values of the dtype that is checked.
+        let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) };
+        Output { dtype: T::DTYPE, shape: shape.as_ref().into(), bytes }
+    }
+}
+
+impl Input<'_> {
+    fn bytes(&self) -> &[u8] {
+        self.bytes.unwrap_or_else(|| &bytes_of(&self.scalar)[..self.dtype.bytes()])
+    }
+}
+
+/// A call that is being put together. A mistake is reported when it runs.
+#[must_use = "a call does nothing until it is run"]
+pub struct Call<'a> {
+    compiled: &'a Compiled,
+    inputs: SmallVec<[Option<Input<'a>>; 4]>,
+    outputs: SmallVec<[Output<'a>; 1]>,
+    error: Option<Error>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn new(compiled: &'a Compiled) -> Self {
+        Call {
+            compiled,
+            inputs: compiled.program.0.params.iter().map(|_| None).collect(),
+            outputs: SmallVec::new(),
+            error: None,
+        }
+    }
+
+    /// Gives the parameter called `name`.
+    pub fn arg(mut self, name: &str, value: impl Into<Input<'a>>) -> Self {
+        let program = &self.compiled.program.0;
+        let names = || (0..program.params.len()).map(|number| program.param_name(number));
+        if let Some(number) = names().position(|known| known == name) {
+            return self.arg_at(number, value.into());
+        }
+        let message =
+            format!("`{}` has no parameter `{name}`; it has: {}", program.name, names().collect::<Vec<_>>().join(", "));
+        self.error.get_or_insert(Error::new(message));
+        self
+    }
+
+    pub(crate) fn arg_at(mut self, number: usize, value: Input<'a>) -> Self {
+        let program = &self.compiled.program.0;
+        let mistake = match self.inputs.get_mut(number).map(|input| input.replace(value)) {
+            Some(None) => return self,
+            Some(Some(_)) => format!("`{}` is given twice", program.param_name(number)),
+            None => format!("`{}` is given more arguments than its {} parameters", program.name, program.params.len()),
+        };
+        self.error.get_or_insert(Error::new(mistake));
+        self
+    }
+
+    /// Gives the place for the next result.
+    pub fn out(mut self, place: impl Into<Output<'a>>) -> Self {
+        self.outputs.push(place.into());
+        self
+    }
+
+    fn bind(&mut self) -> Result<Bindings> {
+        self.error.take().map_or(Ok(()), Err)?;
+        let program = &self.compiled.program.0;
+        for (number, input) in self.inputs.iter().enumerate() {
+            let name = program.param_name(number);
+            let Some(input) = input else {
+                bail!("no argument is given for `{name}`: {}", type_text(&program.graph, program.params[number]))
+            };
+            if byte_count(input.dtype, &input.shape)? != input.bytes().len() {
+                bail!(
+                    "`{name}` is given {} elements, which do not fill the shape {:?}",
+                    input.bytes().len() / input.dtype.bytes(),
+                    input.shape
+                );
+            }
+        }
+        program.bind(self.inputs.iter().flatten().map(|input| (input.dtype, &input.shape[..], input.bytes())))
+    }
+
+    fn execute(&self, bindings: &Bindings, outputs: &mut [&mut [u8]]) -> Result<()> {
+        let inputs: SmallVec<[&[u8]; 8]> = self.inputs.iter().flatten().map(Input::bytes).collect();
+        self.compiled.built.executable.run(bindings, &inputs, outputs)
+    }
+
+    /// Runs the program, and writes each result to its [`Call::out`].
+    pub fn run(mut self) -> Result<()> {
+        let (bindings, program) = (self.bind()?, &self.compiled.program.0);
+        if self.outputs.len() != program.results().len() {
+            bail!(
+                "`{}` has {} result(s), but `out` is given {} time(s); `results` allocates them",
+                program.name,
+                program.results().len(),
+                self.outputs.len()
+            );
+        }
+        for (number, (output, result)) in self.outputs.iter().zip(program.results()).enumerate() {
+            let (dtype, shape) = (stored(program.graph.dtype(*result)), bindings.shape(&program.graph, *result)?);
+            if (dtype, &shape[..], byte_count(dtype, &shape)?) != (output.dtype, &output.shape[..], output.bytes.len())
+            {
+                let count = output.bytes.len() / output.dtype.bytes();
+                bail!(
+                    "result {number} is {dtype}{shape:?}, but its place is {}{:?} with {count} elements",
+                    output.dtype,
+                    output.shape
+                );
+            }
+        }
+        let mut outputs: SmallVec<[&mut [u8]; 4]> = self.outputs.drain(..).map(|output| output.bytes).collect();
+        self.execute(&bindings, &mut outputs)
+    }
+
+    /// Runs the program, and gives its results in new buffers.
+    pub fn results(mut self) -> Result<Vec<Buffer>> {
+        let (bindings, program) = (self.bind()?, &self.compiled.program.0);
+        if !self.outputs.is_empty() {
+            bail!("`results` allocates the results; to write to the places that `out` gives, call `run`");
+        }
+        let allocate =
+            |result: &_| Buffer::zeros(program.graph.dtype(*result), &bindings.shape(&program.graph, *result)?);
+        let mut buffers = program.results().iter().map(allocate).collect::<Result<Vec<_>>>()?;
+        self.execute(&bindings, &mut buffers.iter_mut().map(|buffer| &mut buffer.memory[..]).collect::<Vec<_>>())?;
+        Ok(buffers)
+    }
+}

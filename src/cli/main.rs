@@ -1,0 +1,131 @@
+//! The `upat` command.
+
+mod files;
+mod inputs;
+mod npy;
+mod run;
+
+use clap::{Args, Parser};
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use upat::{Compiler, Device, Error, Math, Program, Result, Source, Stage};
+
+/// Compiles and runs tensor programs, by rewrite rules.
+#[derive(Parser)]
+#[command(version)]
+enum Command {
+    /// Compile a program and run it once
+    Run(run::Run),
+    /// Time a program's calls and its compilation
+    Bench {
+        #[command(flatten)]
+        run: run::Run,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print a program's source code for a target, or an earlier stage
+    Emit {
+        #[command(flatten)]
+        file: File,
+        /// cpu, or cpu:LEVEL with avx512, avx2, sse2, neon or portable
+        #[arg(long, default_value = "cpu")]
+        target: String,
+        /// tensor, fuse, simplify, schedule, lower or source
+        #[arg(long, default_value = "source")]
+        stage: Stage,
+        /// Write to this file
+        #[arg(short, long, value_name = "PATH")]
+        output: Option<PathBuf>,
+    },
+    /// Print each function of a file, simplified
+    Simplify(File),
+    /// List the devices, and what each one is or lacks
+    Devices,
+}
+
+/// A program, and how to compile it.
+#[derive(Args)]
+struct File {
+    /// A .uop file
+    file: PathBuf,
+    /// The function to use, instead of `main` or the last one
+    #[arg(long, value_name = "NAME")]
+    entry: Option<String>,
+    /// strict, default or fast
+    #[arg(long, default_value = "default")]
+    math: Math,
+    /// Rewrite greedily only, with no saturation
+    #[arg(long)]
+    greedy: bool,
+    /// Switch off the rule with this name
+    #[arg(long, value_name = "RULE")]
+    without: Vec<String>,
+}
+
+impl File {
+    fn read<T>(&self, parse: impl FnOnce(Source) -> Result<T>) -> Result<T> {
+        let (text, name) = (files::read_text(&self.file)?, self.file.to_string_lossy());
+        let source = Source::new(&text).file(&name);
+        parse(if let Some(entry) = &self.entry { source.entry(entry) } else { source })
+    }
+
+    fn program(&self) -> Result<Program> {
+        self.read(|source| source.parse())
+    }
+
+    fn configure(&self, compiler: Compiler) -> Compiler {
+        self.without.iter().fold(compiler.math(self.math).greedy(self.greedy), |compiler, name| compiler.without(name))
+    }
+}
+
+/// A reader that has gone away is no error.
+fn print(text: &str) -> Result<()> {
+    let mut out = std::io::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(Error::new(format_args!("cannot write the output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn execute(command: Command) -> Result<()> {
+    match command {
+        Command::Run(run) => run.once(),
+        Command::Bench { run, json } => run.bench(json),
+        Command::Emit { file, target, stage, output } => {
+            let text = file.configure(Compiler::for_target(&target)?).emit(&file.program()?, stage)?;
+            output.map_or_else(
+                || print(&text),
+                |path| files::write_all(&[path], |_, file| file.write_all(text.as_bytes())),
+            )
+        }
+        Command::Simplify(file) => {
+            let compiler = file.configure(Compiler::for_target("cpu:portable")?);
+            let programs =
+                file.read(
+                    |source| {
+                        if file.entry.is_some() { source.parse().map(|one| vec![one]) } else { source.parse_all() }
+                    },
+                )?;
+            let texts = programs.into_iter().map(|program| Ok(compiler.simplify(program)?.to_string()));
+            print(&texts.collect::<Result<Vec<_>>>()?.join("\n"))
+        }
+        Command::Devices => Device::names().try_for_each(|name| {
+            let line = Device::open(name).and_then(|device| device.describe());
+            print(&format!("{name:8}{}\n", line.unwrap_or_else(|error| format!("unavailable: {error}"))))
+        }),
+    }
+}
+
+fn main() -> ExitCode {
+    match execute(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            _ = writeln!(std::io::stderr(), "error: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

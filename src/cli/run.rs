@@ -1,0 +1,114 @@
+//! `upat run` and `upat bench`.
+
+use crate::inputs::Inputs;
+use crate::{File, files, npy, print};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use upat::{Buffer, Compiled, Compiler, Device, Error, Result};
+use upat_engine::bail;
+
+/// How long and how often, at least, a benchmark calls its program.
+const BENCH_TIME: Duration = Duration::from_millis(600);
+const BENCH_RUNS: usize = 7;
+const WARM_UP_RUNS: usize = 5;
+
+#[derive(clap::Args)]
+pub struct Run {
+    #[command(flatten)]
+    file: File,
+    /// cpu, cpu:LEVEL or interp
+    #[arg(long, default_value = "cpu")]
+    device: String,
+    #[command(flatten)]
+    inputs: Inputs,
+    /// Write a result to this .npy file; give it once for each result
+    #[arg(long, short, value_name = "y.npy")]
+    output: Vec<PathBuf>,
+    /// Compare the results with the interpreter's
+    #[arg(long)]
+    check: bool,
+}
+
+/// A program after its first call.
+struct Session {
+    compiled: Compiled,
+    parse_time: Duration,
+    inputs: Vec<Buffer>,
+    results: Vec<Buffer>,
+    /// What `--check` found.
+    verdict: String,
+}
+
+impl Run {
+    fn start(&self, uses_cache: bool) -> Result<Session> {
+        let (device, start) = (Device::open(&self.device)?, Instant::now());
+        let (program, parse_time) = (self.file.program()?, start.elapsed());
+        if !self.output.is_empty() && self.output.len() != program.result_count() {
+            bail!(
+                "--output is given {} time(s), but `{}` has {} result(s)",
+                self.output.len(),
+                program.name(),
+                program.result_count()
+            );
+        }
+        if let Some((_, path)) =
+            self.output.iter().enumerate().find(|(place, path)| self.output[..*place].contains(path))
+        {
+            bail!("--output {} is given twice, and one result would be lost", path.display());
+        }
+        let inputs = self.inputs.buffers(&device, &program)?;
+        let compiled = self.file.configure(Compiler::new(&device)).cache(uses_cache).compile(&program)?;
+        let (results, mut verdict) = (compiled.run(&inputs)?, String::new());
+        if self.check {
+            let references = Compiler::new(&Device::open("interp")?).compile(&program)?.run(&inputs)?;
+            let check = |(number, (result, reference)): (usize, (&Buffer, &Buffer))| {
+                result.check_against(reference).map_err(|error| {
+                    Error::new(format_args!("result {number} does not agree with the interpreter: {error}"))
+                })
+            };
+            let errors = results.iter().zip(&references).enumerate().map(check).collect::<Result<Vec<_>>>()?;
+            verdict = format!(
+                "check: agrees with the interpreter (relative error {:.1e})\n",
+                errors.into_iter().fold(0.0, f64::max)
+            );
+        }
+        files::write_all(&self.output, |number, file| npy::write(&results[number], file))?;
+        Ok(Session { compiled, parse_time, inputs, results, verdict })
+    }
+
+    pub fn once(&self) -> Result<()> {
+        let Session { results, verdict, .. } = self.start(true)?;
+        let shown = results.iter().filter(|_| self.output.is_empty()).map(|result| format!("{result}\n"));
+        print(&(shown.collect::<String>() + &verdict))
+    }
+
+    pub fn bench(&self, json: bool) -> Result<()> {
+        let Session { compiled, parse_time, inputs, mut results, verdict } = self.start(false)?;
+        eprint!("{verdict}");
+        let params = compiled.program().params();
+        let mut time = || {
+            let start = Instant::now();
+            let call =
+                params.iter().zip(&inputs).fold(compiled.call(), |call, (param, input)| call.arg(&param.name, input));
+            results.iter_mut().fold(call, |call, result| call.out(result)).run().map(|()| start.elapsed())
+        };
+        (0..WARM_UP_RUNS).try_for_each(|_| time().map(drop))?;
+        let (mut times, start) = (Vec::new(), Instant::now());
+        while times.len() < BENCH_RUNS || start.elapsed() < BENCH_TIME {
+            times.push(time()?);
+        }
+        times.sort();
+        let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
+        let (median, runs, kernels) = (milliseconds(times[times.len() / 2]) * 1e3, times.len(), compiled.kernels());
+        let (lower, toolchain) =
+            (milliseconds(parse_time + compiled.lower_time()), milliseconds(compiled.toolchain_time()));
+        print(&match json {
+            true => format!(
+                "{{\"median_us\": {median:.3}, \"lower_ms\": {lower:.2}, \"toolchain_ms\": {toolchain:.1}, \"kernels\": {kernels}, \"runs\": {runs}}}\n"
+            ),
+            false => format!(
+                "{median:.1} us a call (median of {runs}); {kernels} kernel(s), lowered in {lower:.1} ms, built in {toolchain:.0} ms\n"
+            ),
+        })
+    }
+}

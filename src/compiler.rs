@@ -1,0 +1,140 @@
+//! Compiles programs, and shows the stages on the way.
+
+use crate::{Call, Device, Math, Program, Result, RuleSet, Stage};
+use std::sync::Arc;
+use std::time::Duration;
+use upat_backends::{Backend, Built, Settings};
+use upat_engine::bail;
+use upat_rules::Options;
+
+/// The pipeline for one target, with its options.
+#[derive(Clone)]
+#[must_use]
+pub struct Compiler {
+    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) options: Options,
+    has_device: bool,
+    uses_cache: bool,
+}
+
+/// A program that is ready to run. It is `Send + Sync`, and calls from several threads at once are safe.
+pub struct Compiled {
+    pub(crate) program: Program,
+    pub(crate) built: Built,
+}
+
+impl Compiler {
+    /// A compiler for this device.
+    pub fn new(device: &Device) -> Compiler {
+        Compiler { backend: device.backend.clone(), options: Options::default(), has_device: true, uses_cache: true }
+    }
+
+    /// A compiler that only emits, for a target such as `cpu:neon` that this machine need not have.
+    pub fn for_target(name: &str) -> Result<Compiler> {
+        let backend = upat_backends::open(name, &Settings::from_environment()?, false)?;
+        Ok(Compiler { backend, options: Options::default(), has_device: false, uses_cache: true })
+    }
+
+    /// Adds rules to a stage. They come before the shipped ones, and after those that were added earlier.
+    pub fn rules(mut self, stage: Stage, rules: RuleSet) -> Self {
+        self.options.rules.push((stage, rules));
+        self
+    }
+
+    /// Switches off the rule called `name`, or `set::name`. It is an error when compiling if there is none.
+    pub fn without(mut self, name: &str) -> Self {
+        self.options.off.push(name.into());
+        self
+    }
+
+    /// What the op called `name` costs when saturation chooses between equal terms. An addition costs 1.
+    pub fn cost(mut self, name: &'static str, cost: u32) -> Self {
+        self.options.costs.push((name, cost));
+        self
+    }
+
+    /// How far float results may stray from the program as written.
+    pub fn math(mut self, math: Math) -> Self {
+        self.options.math = math;
+        self
+    }
+
+    /// Whether to leave out saturation, and only rewrite greedily.
+    pub fn greedy(mut self, greedy: bool) -> Self {
+        self.options.greedy = greedy;
+        self
+    }
+
+    /// Whether to look in the disk cache and add to it. It is used unless this says otherwise.
+    pub fn cache(self, uses_cache: bool) -> Self {
+        Compiler { uses_cache, ..self }
+    }
+
+    /// Takes `program` through all stages, and loads it on the device.
+    pub fn compile(&self, program: &Program) -> Result<Compiled> {
+        if !self.has_device {
+            bail!("this compiler has a target but no device; make it with `Compiler::new`");
+        }
+        Ok(Compiled {
+            program: program.clone(),
+            built: self.backend.build(&program.0, &self.options, self.uses_cache)?,
+        })
+    }
+
+    /// The text of `program` after `stage`. For a target with a named level it is the same on every machine.
+    pub fn emit(&self, program: &Program, stage: Stage) -> Result<String> {
+        let mut lowered = upat_rules::lower(&program.0, self.backend.target(), &self.options, stage, false)?;
+        match stage {
+            Stage::Source => {
+                self.backend.source(&mut lowered, &self.options).map_err(|error| error.at(&program.0.place))
+            }
+            _ => Ok(lowered.text(&program.0, stage, lowered.root())),
+        }
+    }
+
+    /// `program` in its simplest form that holds only ops of the notation. The target plays no part.
+    pub fn simplify(&self, program: Program) -> Result<Program> {
+        upat_rules::simplify(Arc::unwrap_or_clone(program.0), &self.options).map(|program| Program(Arc::new(program)))
+    }
+}
+
+impl Compiled {
+    /// Starts a call, which takes each argument by name.
+    pub fn call(&self) -> Call<'_> {
+        Call::new(self)
+    }
+
+    /// Runs on these arguments, in the parameters' order, and gives the results in new buffers.
+    pub fn run<'a>(
+        &'a self,
+        args: impl IntoIterator<Item = impl Into<crate::Input<'a>>>,
+    ) -> Result<Vec<crate::Buffer>> {
+        args.into_iter().enumerate().fold(self.call(), |call, (number, arg)| call.arg_at(number, arg.into())).results()
+    }
+
+    /// The program that was compiled.
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    /// How many kernels one call runs.
+    pub fn kernels(&self) -> usize {
+        self.built.kernels
+    }
+
+    /// How long it took from the program to its source code.
+    pub fn lower_time(&self) -> Duration {
+        self.built.lower_time
+    }
+
+    /// How long it took from the source code to loaded code.
+    pub fn toolchain_time(&self) -> Duration {
+        self.built.toolchain_time
+    }
+}
+
+impl std::fmt::Debug for Compiled {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Compiled").field(&self.program.name()).finish()
+    }
+}

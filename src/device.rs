@@ -1,0 +1,115 @@
+//! Devices: where programs run and buffers lie.
+
+use crate::buffer::{byte_count, bytes_of};
+use crate::{Buffer, DType, Element, Error, Result};
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use upat_backends::{Backend, Settings};
+use upat_engine::bail;
+
+/// Something that runs programs. A clone is the same device.
+#[derive(Clone)]
+pub struct Device {
+    pub(crate) backend: Arc<dyn Backend>,
+    name: Arc<str>,
+}
+
+/// How to open a [`Device`]. What is not set comes from the environment: `CC`, `UPAT_CACHE` and `UPAT_THREADS`.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceOptions(Settings);
+
+impl DeviceOptions {
+    /// The C compiler for `cpu`, gcc or clang, with any arguments of its own.
+    pub fn c_compiler(mut self, command: impl Into<OsString>) -> Self {
+        self.0.c_compiler = Some(command.into());
+        self
+    }
+
+    /// The folder that keeps compiled code.
+    pub fn cache(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.0.cache = Some(folder.into());
+        self
+    }
+
+    /// The most threads that a call on `cpu` uses.
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.0.threads = Some(threads.max(1));
+        self
+    }
+
+    /// Opens the device called `name`.
+    pub fn open(self, name: &str) -> Result<Device> {
+        let (Settings { c_compiler, cache, threads }, usual) = (self.0, Settings::from_environment()?);
+        let settings = Settings {
+            c_compiler: c_compiler.or(usual.c_compiler),
+            cache: cache.or(usual.cache),
+            threads: threads.or(usual.threads),
+        };
+        Ok(Device { backend: upat_backends::open(name, &settings, true)?, name: name.into() })
+    }
+}
+
+impl Device {
+    /// Opens `cpu`, `cpu:LEVEL` or `interp`.
+    pub fn open(name: &str) -> Result<Device> {
+        Device::options().open(name)
+    }
+
+    /// Options for opening a device.
+    pub fn options() -> DeviceOptions {
+        DeviceOptions::default()
+    }
+
+    /// The names of the devices that this build knows.
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        upat_backends::DEVICES.into_iter()
+    }
+
+    /// The name by which it was opened.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// A line on what it is, or an error that says why it cannot run programs.
+    pub fn describe(&self) -> Result<String> {
+        self.backend.describe()
+    }
+
+    /// A buffer of zeros.
+    pub fn zeros<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Buffer> {
+        Buffer::zeros(T::DTYPE, shape.as_ref())
+    }
+
+    /// A buffer with a copy of `elements`, in row-major order.
+    pub fn upload<T: Element>(&self, elements: &[T], shape: impl AsRef<[usize]>) -> Result<Buffer> {
+        if byte_count(T::DTYPE, shape.as_ref())? != size_of_val(elements) {
+            bail!("{} elements do not fill the shape {:?}", elements.len(), shape.as_ref());
+        }
+        self.read_bytes(T::DTYPE, shape, &mut bytes_of(elements))
+    }
+
+    /// A buffer whose elements are read as bytes, in this machine's order.
+    pub fn read_bytes(
+        &self,
+        dtype: DType,
+        shape: impl AsRef<[usize]>,
+        reader: &mut impl std::io::Read,
+    ) -> Result<Buffer> {
+        let mut buffer = Buffer::zeros(dtype, shape.as_ref())?;
+        reader
+            .read_exact(&mut buffer.memory)
+            .map_err(|error| Error::new(format_args!("cannot read {dtype}{:?}: {error}", shape.as_ref())))?;
+        if dtype == DType::Bool {
+            buffer.memory.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+        }
+        Ok(buffer)
+    }
+}
+
+impl std::fmt::Debug for Device {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Device").field(&self.name).finish()
+    }
+}

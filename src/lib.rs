@@ -1,0 +1,38 @@
+//! Rewrite rules as plain identities, and a tensor compiler that is made of them.
+//!
+//! ```
+//! upat::upat! {
+//!     pub rules mine {
+//!         double: (x: float) * 2.0 => x + x;
+//!     }
+//! }
+//!
+//! let program = upat::Program::parse("fn main(x: f32[rows, 2], scale: f32) { reduce_add(x * 2.0, [1]) * scale }")?;
+//! let device = upat::Device::open("cpu")?;
+//! let compiled = upat::Compiler::new(&device).rules(upat::Stage::Simplify, mine()).compile(&program)?;
+//!
+//! let x = device.upload(&[1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+//! let mut y = device.zeros::<f32>([2, 1])?;
+//! compiled.call().arg("x", &x).arg("scale", 0.5f32).out(&mut y).run()?;
+//! assert_eq!(y.to_vec::<f32>()?, [3.0, 7.0]);
+//! # Ok::<(), upat::Error>(())
+//! ```
+
+#![warn(missing_docs)]
+
+mod buffer;
+mod builder;
+mod call;
+mod compiler;
+mod device;
+mod program;
+
+pub use buffer::{Buffer, Element};
+pub use builder::{Builder, Operand, Results, Tensor};
+pub use call::{Call, Input, Output};
+pub use compiler::{Compiled, Compiler};
+pub use device::{Device, DeviceOptions};
+pub use half::{bf16, f16};
+pub use program::{Dim, Param, Program, Source};
+pub use upat_engine::{DType, Error, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet, upat};
+pub use upat_rules::Stage;

@@ -1,0 +1,127 @@
+//! Programs, and reading them from text.
+
+use crate::{DType, OwnOp, Result};
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use upat_engine::notation::{self, Module};
+
+/// A typed tensor program. It prints in the notation, and reads back as the same program.
+#[derive(Clone)]
+pub struct Program(pub(crate) Arc<upat_engine::Program>);
+
+/// A parameter of a [`Program`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Param {
+    /// The name by which a call gives it.
+    pub name: String,
+    /// The type of its elements.
+    pub dtype: DType,
+    /// Its sizes; none for a scalar.
+    pub dims: Vec<Dim>,
+    /// The values that an integer may take.
+    pub range: Option<RangeInclusive<i128>>,
+}
+
+/// A size of a [`Param`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Dim {
+    /// The same in each call.
+    Fixed(usize),
+    /// Bound at each call.
+    Named(String),
+}
+
+impl Program {
+    /// Reads the entry of `text`: the function `main`, else the last one. [`Source`] has more options.
+    pub fn parse(text: &str) -> Result<Program> {
+        Source::new(text).parse()
+    }
+
+    /// The name of its function.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its parameters, in order.
+    pub fn params(&self) -> Vec<Param> {
+        let graph = &self.0.graph;
+        let dim = |id: &_| {
+            graph
+                .int(*id)
+                .map_or_else(|| Dim::Named(graph.variable(*id).name.clone()), |size| Dim::Fixed(size as usize))
+        };
+        let param = |&id| Param {
+            name: graph.variable(id).name.clone(),
+            dtype: graph.dtype(id),
+            dims: graph.dims(id).iter().map(dim).collect(),
+            range: graph.dtype(id).is_int().then(|| graph.facts(id).lo..=graph.facts(id).hi),
+        };
+        self.0.params.iter().map(param).collect()
+    }
+
+    /// How many results it has.
+    pub fn result_count(&self) -> usize {
+        self.0.results().len()
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&notation::function(&self.0, &self.0.graph, self.0.root))
+    }
+}
+
+impl fmt::Debug for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// A text in the notation, and how to read it.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Source<'a> {
+    text: &'a str,
+    file: &'a str,
+    entry: Option<&'a str>,
+    ops: Vec<&'static OwnOp>,
+}
+
+impl<'a> Source<'a> {
+    /// Starts from this text.
+    pub fn new(text: &'a str) -> Self {
+        Source { text, file: "<source>", entry: None, ops: Vec::new() }
+    }
+
+    /// The name by which errors call the text.
+    pub fn file(self, file: &'a str) -> Self {
+        Source { file, ..self }
+    }
+
+    /// The function that [`Source::parse`] reads.
+    pub fn entry(self, name: &'a str) -> Self {
+        Source { entry: Some(name), ..self }
+    }
+
+    /// Lets the text call an op that `upat!` declared.
+    pub fn op(mut self, op: &'static OwnOp) -> Self {
+        self.ops.push(op);
+        self
+    }
+
+    /// The entry, with the functions that it calls inlined.
+    pub fn parse(&self) -> Result<Program> {
+        Module::parse(self.file, self.text, &self.ops)?.entry(self.entry).map(|program| Program(Arc::new(program)))
+    }
+
+    /// Each function that is not a template.
+    pub fn parse_all(&self) -> Result<Vec<Program>> {
+        Module::parse(self.file, self.text, &self.ops)?
+            .programs()
+            .map(|program| Ok(Program(Arc::new(program?))))
+            .collect()
+    }
+}

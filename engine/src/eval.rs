@@ -146,6 +146,7 @@ pub fn scalar(op: Op, to: DType, from: DType, operands: &[u64]) -> Option<u64> {
         Op::Lt | Op::Le | Op::Eq | Op::Ne => Some(compare(op, to_int(from, a), to_int(from, b)).into()),
         Op::Neg if to.is_float() => Some(a ^ 1 << (to.bits() - 1)),
         Op::Abs if to.is_float() => Some(a & !(1 << (to.bits() - 1))),
+        Op::Scale if to_f64(to, b).abs() > 250.0 || to_f64(to, b).fract().abs() > 0.0 => None,
         Op::Fma if to == DType::F32 => {
             let [a, b, c] = [a, b, operands[2]].map(|bits| f32::from_bits(bits as u32));
             Some(a.mul_add(b, c).to_bits().into())

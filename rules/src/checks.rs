@@ -27,7 +27,7 @@ pub fn indices_fit(graph: &Graph, root: Id) -> Result<()> {
     let mut roots = vec![root];
     roots.extend(graph.find(root, Op::Load).into_iter().map(|load| graph.operands(load)[2]));
     for id in graph.postorder_within(&roots, |id| !is_position(id)) {
-        if graph.dtype(id) == DType::Index && !graph.facts(id).fits(DType::I64) {
+        if graph.dtype(id) == DType::Index && graph.op(id) != Op::Var && !graph.facts(id).fits(DType::I64) {
             let advice =
                 "state a range for its parameters, as in `i: index in 0..=1000`, or compute in `i64`, which wraps";
             bail!("the index `{}` may not fit 64 bits; {advice}", excerpt(graph, id));

@@ -23,13 +23,13 @@ upat! {
         least: C: T @ i32 or i64<1> => "INT{bits(T)}_MIN" if C == min(T);
         word: C: u32<1> => "{C}u";
         long_word: C: u64<1> => "{C}ull";
-        integer: C: int<1> => unary "{C}";
+        integer: C: signed or u8 or u16<1> => unary "{C}";
         half: C: f16 or bf16<1> => "{bitcast(C, u16)}";
-        not_a_number: nan: T<1> => unary "({T})__builtin_nan(\"\")";
-        infinity: inf: T<1> => unary "({T})__builtin_inf()";
-        minus_infinity: -inf: T<1> => unary "({T})-__builtin_inf()";
-        float: C: f32<1> => unary "{C}f";
-        double: C: f64<1> => unary "{C}";
+        not_a_number: nan: T @ f32 or f64<1> => unary "({T})__builtin_nan(\"\")";
+        infinity: inf: T @ f32 or f64<1> => unary "({T})__builtin_inf()";
+        minus_infinity: -inf: T @ f32 or f64<1> => unary "({T})-__builtin_inf()";
+        float: C: f32<1> => unary "{C}f" if abs(C) < inf;
+        double: C: f64<1> => unary "{C}" if abs(C) < inf;
 
         add_float: (a: float or u32 or u64) + b => sum "{a} + {b}";
         sub_float: (a: float or u32 or u64) - b => sum "{a} - {b}";
@@ -40,10 +40,11 @@ upat! {
         mul_exact: (a: T @ signed) * b => product "{a} * {b}" if product_fits(a, b);
         neg_exact: -(a: T) => unary "-{a}" if fits(-hi(a), -lo(a));
         mul_narrow: (a: T @ i8 or u8 or i16 or u16<1>) * b => unary "({T})((unsigned){a:unary} * {b:unary})";
-        add_wrapping: (a: T) + b => unary "({T})(({unsigned(T)}){a:unary} + ({unsigned(T)}){b:unary})";
-        sub_wrapping: (a: T) - b => unary "({T})(({unsigned(T)}){a:unary} - ({unsigned(T)}){b:unary})";
-        mul_wrapping: (a: T) * b => unary "({T})(({unsigned(T)}){a:unary} * ({unsigned(T)}){b:unary})";
-        neg_wrapping: -(a: T) => unary "({T})-({unsigned(T)}){a}";
+        add_wrapping: (a: T @ signed or u8 or u16) + b => unary "({T})(({unsigned(T)}){a:unary} + ({unsigned(T)}){b:unary})";
+        sub_wrapping: (a: T @ signed or u8 or u16) - b => unary "({T})(({unsigned(T)}){a:unary} - ({unsigned(T)}){b:unary})";
+        mul_wrapping: (a: T @ signed or u8 or u16<N>) * b => unary "({T})(({unsigned(T)}){a:unary} * ({unsigned(T)}){b:unary})"
+            if N > 1 || bits(T) >= 32;
+        neg_wrapping: -(a: T @ signed or u8 or u16) => unary "({T})-({unsigned(T)}){a}";
         divide: (a: float) / b or raw_div(a, b) => product "{a} / {b}";
         remainder: raw_rem(a, b) => product "{a} % {b}";
         shift_left: raw_shl(a: T, n) => unary "({T})(({unsigned(T)}){a:unary} << {n:unary})";
@@ -53,38 +54,38 @@ upat! {
 
         not_truth: !(a: bool<1>) => unary "!{a}";
         not_narrow: !(a: T @ u8 or u16<1>) => unary "({T})~{a}";
-        not: !a => unary "~{a}";
+        not: !(a: T<N>) => unary "~{a}" if N > 1 || min(T) < 0 || bits(T) >= 32;
         and: a & b => bit_and "{a} & {b}";
         or: a | b => bit_or "{a} | {b}";
         xor: a ^ b => bit_xor "{a} ^ {b}";
-        less: a < b => relation "{a} < {b}";
-        at_most: a <= b => relation "{a} <= {b}";
-        equal: a == b => relation "{a} == {b}";
-        unequal: a != b => relation "{a} != {b}";
+        less: (a: T<N>) < b => relation "{a} < {b}" if N == 1 || bits(T) == 32;
+        at_most: (a: T<N>) <= b => relation "{a} <= {b}" if N == 1 || bits(T) == 32;
+        equal: (a: T<N>) == b => relation "{a} == {b}" if N == 1 || bits(T) == 32;
+        unequal: (a: T<N>) != b => relation "{a} != {b}" if N == 1 || bits(T) == 32;
         pick_literal: select(c, A: i64<1>, B) => choice "{c} ? (int64_t){A} : {i64(B)}";
-        pick: select(c, a, b) => choice "{c} ? {a} : {b}";
-        greater: (max or raw_max)(a: T, b) => "max_{T}({a}, {b})"
+        pick: select(c: bool<1>, a, b) => choice "{c} ? {a} : {b}";
+        greater: (max or raw_max)(a: T<1>, b) => "max_{T}({a}, {b})"
             needs "static inline {T} max_{T}({T} a, {T} b) {{ return b < a ? a : b; }}";
-        lesser: (min or raw_min)(a: T, b) => "min_{T}({a}, {b})"
+        lesser: (min or raw_min)(a: T<1>, b) => "min_{T}({a}, {b})"
             needs "static inline {T} min_{T}({T} a, {T} b) {{ return a < b ? a : b; }}";
 
-        float_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f32
+        float_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f32<1>
             => "__builtin_{f:name}f({xs..})";
-        double_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f64
+        double_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f64<1>
             => "__builtin_{f:name}({xs..})";
-        float_abs: abs(x: f32) => "__builtin_fabsf({x})";
-        double_abs: abs(x: f64) => "__builtin_fabs({x})";
-        float_rem: (a: f32) % b => "__builtin_fmodf({a}, {b})";
-        double_rem: (a: f64) % b => "__builtin_fmod({a}, {b})";
+        float_abs: abs(x: f32<1>) => "__builtin_fabsf({x})";
+        double_abs: abs(x: f64<1>) => "__builtin_fabs({x})";
+        float_rem: (a: f32<1>) % b => "__builtin_fmodf({a}, {b})";
+        double_rem: (a: f64<1>) % b => "__builtin_fmod({a}, {b})";
 
-        convert: (cast or raw_cast)(x): T => unary "({T}){x}";
-        reinterpret: bitcast(x: U, T) => "{T}_from_{U}({x})"
+        convert: (cast or raw_cast)(x): T<1> => unary "({T}){x}";
+        reinterpret: bitcast(x: U<1>, T) => "{T}_from_{U}({x})"
             needs "static inline {T} {T}_from_{U}({U} x) {{ {T} y; __builtin_memcpy(&y, &x, sizeof y); return y; }}";
 
-        read: load(p, i, true, _) => "{p}[{i}]";
-        read_if: load(p, i, m, fill) => choice "{m} ? {p}[{i}] : {fill}";
-        write: store(p, i, v, true) => statement "{p}[{i}] = {v};";
-        write_if: store(p, i, v, m) => statement "if ({m}) {p}[{i}] = {v};";
+        read: load(p, i: int<1>, true, _) => "{p}[{i}]";
+        read_if: load(p, i: int<1>, m, fill) => choice "{m} ? {p}[{i}] : {fill}";
+        write: store(p, i: int<1>, v, true) => statement "{p}[{i}] = {v};";
+        write_if: store(p, i: int<1>, v, m) => statement "if ({m}) {p}[{i}] = {v};";
         declare: declare(name: T, v) => statement "{T} {name} = {v};";
         assign: assign(name, v) => statement "{name} = {v};";
         sequence: seq(statements..) => statement "{statements..}";

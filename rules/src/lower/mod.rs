@@ -40,8 +40,8 @@ upat! {
     /// For a target whose library has some functions only on scalars.
     pub lower lane_by_lane {
         each_lane: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf)(x: float<N>)
-            => vector(f(lane(x, I)) for I in 0..N) if N > 1;
-        each_pair: f @ (pow or %)(x: float<N>, y) => vector(f(lane(x, I), lane(y, I)) for I in 0..N) if N > 1;
+            => vector(f(lane(x, i32(I))) for I in 0..N) if N > 1;
+        each_pair: f @ (pow or %)(x: float<N>, y) => vector(f(lane(x, i32(I)), lane(y, i32(I))) for I in 0..N) if N > 1;
         lane_of_vector: lane(vector(xs..), I) => rust { xs[I.as_int()? as usize] };
         lane_of_splat: lane(splat(x), _) => x;
         lane_of_constant: lane(C, _) => C;

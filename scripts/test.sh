@@ -1,0 +1,38 @@
+#!/usr/bin/env bash
+# Installs what the tests need, then runs the linters and the tests. With --all it runs the slow tests at full size too.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# Each program, and the Debian package that has it.
+declare -A packages=(
+    [gcc]=gcc [clang-19]=clang-19 [z3]=z3 [chromium]=chromium [shellcheck]=shellcheck
+    [qemu-aarch64]=qemu-user [aarch64-linux-gnu-gcc]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
+)
+missing=()
+for program in "${!packages[@]}"; do
+    read -ra names <<<"${packages[$program]}"
+    command -v "$program" >/dev/null || missing+=("${names[@]}")
+done
+if ((${#missing[@]})); then
+    if command -v apt-get >/dev/null && ((EUID == 0)); then
+        apt-get update -qq
+        DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+    else
+        echo "Not installed, so the checks that need them are skipped: ${missing[*]}" >&2
+    fi
+fi
+
+tools=target/python
+if [[ ! -x $tools/bin/mypy ]]; then
+    python3 -m venv "$tools"
+    "$tools/bin/pip" install --quiet --disable-pip-version-check ruff mypy numpy
+fi
+
+cargo fmt --all --check
+cargo clippy --workspace --all-targets --locked -- -D warnings
+if command -v shellcheck >/dev/null; then shellcheck .ci/run scripts/*.sh; fi
+"$tools/bin/ruff" check --no-cache --line-length 120 scripts
+"$tools/bin/mypy" --strict --cache-dir target/mypy --ignore-missing-imports scripts
+
+if [[ ${1:-} == --all ]]; then export UPAT_THOROUGH=1; fi
+cargo test --workspace --locked -- --nocapture

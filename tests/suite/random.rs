@@ -1,0 +1,54 @@
+//! Seeded random programs, against the interpreter.
+
+use crate::devices::{self, agrees, is_thorough, small_inputs};
+use crate::generator::{self, DIMS};
+use upat::{Compiler, Device, Math, Program};
+
+fn check(device: &Device, seeds: std::ops::Range<u64>) {
+    let mut failures = Vec::new();
+    for seed in seeds {
+        let text = generator::program(seed);
+        let compiler = Compiler::new(device).math(if seed % 5 == 0 { Math::Strict } else { Math::Default });
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            let program = Program::parse(&text)?;
+            agrees(&compiler, &program, &small_inputs(&program, seed, |name| DIMS[name[1..].parse::<usize>().unwrap()]))
+        }));
+        if !matches!(outcome, Ok(Ok(()))) {
+            failures.push(format!("seed {seed} on {}: {outcome:?}\n{text}", device.name()));
+        }
+    }
+    failures.sort_by_key(String::len);
+    assert!(
+        failures.is_empty(),
+        "{} failed; the shortest:\n{}",
+        failures.len(),
+        failures[..failures.len().min(5)].join("\n")
+    );
+}
+
+#[test]
+fn on_each_cpu() {
+    let each = if is_thorough() { 300 } else { 25 };
+    for (number, device) in (0..).zip(devices::all_cpus()) {
+        check(&device, 10_000 + number * each..10_000 + (number + 1) * each);
+    }
+}
+
+#[test]
+fn after_scheduling() {
+    check(&Device::open("interp:schedule").unwrap(), 0..if is_thorough() { 4000 } else { 600 });
+}
+
+#[test]
+fn after_lowering() {
+    check(&Device::open("interp:lower").unwrap(), 5000..if is_thorough() { 7000 } else { 5300 });
+}
+
+#[test]
+fn printing_round_trips() {
+    for seed in 0..1000 {
+        let program = Program::parse(&generator::program(seed)).unwrap();
+        let text = program.to_string();
+        assert_eq!(Program::parse(&text).expect(&text).to_string(), text, "seed {seed}");
+    }
+}

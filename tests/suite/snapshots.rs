@@ -1,0 +1,55 @@
+//! Pins each stage and the emitted code. Each program here also runs against the interpreter.
+
+use crate::devices::{agrees, cpu, small_inputs};
+use upat::{Compiler, Program, Stage};
+
+fn emit(text: &str, target: &str, stage: Stage) -> String {
+    let program = Program::parse(text).unwrap();
+    agrees(&Compiler::new(&cpu()), &program, &small_inputs(&program, 0, |_| 37)).unwrap();
+    Compiler::for_target(target).unwrap().emit(&program, stage).unwrap()
+}
+
+#[test]
+fn each_stage() {
+    let text = "fn centre(x: f32[64, 20], gain: f32) { (x - reduce_add(x, [1]) / 20.0) * gain + 1.0 }";
+    for &stage in Stage::ALL {
+        insta::assert_snapshot!(format!("centre_{}", stage.name()), emit(text, "cpu:avx2", stage));
+    }
+}
+
+#[test]
+fn views_become_indices() {
+    let text = "fn views(x: i32[6, 4]) { pad(reshape(permute(flip(x, [0]), [1, 0]), [8, 3]), [[1, 0], [0, 0]], 7) }";
+    insta::assert_snapshot!(emit(text, "cpu:avx2", Stage::Fuse) + &emit(text, "cpu:avx2", Stage::Simplify));
+}
+
+#[test]
+fn contraction() {
+    insta::assert_snapshot!(emit(
+        "fn product(a: f32[12, 40], b: f32[40, 16]) { matmul(a, b) }",
+        "cpu:avx2",
+        Stage::Schedule
+    ));
+}
+
+#[test]
+fn each_level() {
+    for level in ["avx512", "avx2", "sse2", "neon"] {
+        let text = "fn relu(a: f32, x: f32[n], y: f32[n]) { max(a * x + y, 0.0) }";
+        insta::assert_snapshot!(format!("relu_{level}"), emit(text, &format!("cpu:{level}"), Stage::Source));
+    }
+}
+
+#[test]
+fn integers_never_overflow_in_c() {
+    let text = "fn ints(a: i32, b: i32, int: u16, c: i8) { (a * b + a / b, int * int, -c << c, i8(f32(a))) }";
+    insta::assert_snapshot!(emit(text, "cpu:portable", Stage::Source));
+}
+
+#[test]
+fn a_missing_spelling_names_the_op_and_the_target() {
+    let program = Program::parse("fn main(x: f32) { x + 1.0 }").unwrap();
+    let compiler = Compiler::for_target("cpu:sse2").unwrap().without("add_float");
+    let error = compiler.emit(&program, Stage::Source).unwrap_err().to_string();
+    assert!(error.contains("the target `cpu:sse2` has no rule that spells the op `add` on f32"), "{error}");
+}

@@ -133,6 +133,9 @@ impl<'a> Call<'a> {
     }
 
     fn execute(&self, bindings: &Bindings, outputs: &mut [&mut [u8]]) -> Result<()> {
+        if outputs.iter().all(|output| output.is_empty()) {
+            return Ok(());
+        }
         let inputs: SmallVec<[&[u8]; 8]> = self.inputs.iter().flatten().map(Input::bytes).collect();
         self.compiled.built.executable.run(bindings, &inputs, outputs)
     }

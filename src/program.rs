@@ -62,6 +62,11 @@ impl Program {
         self.0.params.iter().map(param).collect()
     }
 
+    /// What its ops cost on a usual machine, each shared value counted once: an addition 1, a product 2, a division 8.
+    pub fn cost(&self) -> u64 {
+        upat_engine::rewrite::cost(&self.0.graph, self.0.root, &upat_rules::usual_costs)
+    }
+
     /// How many results it has.
     pub fn result_count(&self) -> usize {
         self.0.results().len()

@@ -1,6 +1,6 @@
 //! The interpreter as a device: of the program as written, or of the kernels that a stage has made of it.
 
-use crate::runtime::{Backend, Built, Executable};
+use crate::runtime::{Backend, Built, Executable, Settings};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_engine::{Bindings, Graph, Id, Program, Result, bail, interp, order};
@@ -12,14 +12,17 @@ pub struct Interp {
 }
 
 impl Interp {
-    pub fn open(variant: Option<&str>) -> Result<Interp> {
+    pub fn open(variant: Option<&str>, settings: &Settings) -> Result<Interp> {
+        let (variant, level) = variant
+            .and_then(|variant| variant.split_once(':'))
+            .map_or((variant, None), |(stage, level)| (Some(stage), Some(level)));
         let stage = match variant {
             None => None,
             Some("schedule") => Some(Stage::Schedule),
             Some("lower") => Some(Stage::Lower),
             Some(other) => bail!("unknown device `interp:{other}`; choose interp, interp:schedule or interp:lower"),
         };
-        Ok(Interp { stage, target: crate::cpu::host_target() })
+        Ok(Interp { stage, target: crate::cpu::Cpu::open(level, settings, false)?.target().clone() })
     }
 }
 

@@ -6,6 +6,7 @@ mod c;
 mod cpu;
 mod interp;
 mod runtime;
+pub mod samples;
 
 pub use runtime::{Backend, Built, Executable, Memory, Settings};
 use std::sync::Arc;
@@ -19,7 +20,7 @@ pub fn open(name: &str, settings: &Settings, runs: bool) -> Result<Arc<dyn Backe
     let (family, variant) = name.split_once(':').map_or((name, None), |(family, variant)| (family, Some(variant)));
     match family {
         "cpu" => Ok(Arc::new(cpu::Cpu::open(variant, settings, runs)?)),
-        "interp" => Ok(Arc::new(interp::Interp::open(variant)?)),
+        "interp" => Ok(Arc::new(interp::Interp::open(variant, settings)?)),
         _ => bail!("unknown device `{name}`; choose {}", DEVICES.join(" or ")),
     }
 }

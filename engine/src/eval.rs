@@ -152,6 +152,10 @@ pub fn scalar(op: Op, to: DType, from: DType, operands: &[u64]) -> Option<u64> {
             Some(a.mul_add(b, c).to_bits().into())
         }
         Op::Fma => Some(from_f64(to, to_f64(to, a).mul_add(to_f64(to, b), to_f64(to, operands[2])))),
+        // A 16-bit op is the `f32` op, rounded.
+        _ if to.is_float() && to.bits() < 32 => {
+            Some(from_f64(to, f64::from(float(op, to_f64(to, a), to_f64(to, b)) as f32)))
+        }
         // An f64 holds more than twice the digits of the narrower types, so rounding twice changes nothing.
         _ if to.is_float() => Some(from_f64(to, float(op, to_f64(to, a), to_f64(to, b)))),
         _ => integer(op, to, to_int(to, a), to_int(to, b)),
@@ -200,6 +204,9 @@ fn float(op: Op, a: f64, b: f64) -> f64 {
         Op::Erf => libm::erf(a),
         Op::Sqrt => a.sqrt(),
         Op::Pow => libm::pow(a, b),
+        Op::FarSin if b.abs() > 5e5 => libm::sin(b),
+        Op::FarCos if b.abs() > 5e5 => libm::cos(b),
+        Op::FarSin | Op::FarCos => a,
         Op::Scale => a * libm::exp2(b),
         Op::Floor => a.floor(),
         Op::Trunc => a.trunc(),

@@ -16,6 +16,7 @@ mod program;
 pub mod render;
 pub mod rewrite;
 mod shape;
+pub mod verify;
 mod walk;
 
 pub use error::{Error, Place, Result};

@@ -68,6 +68,27 @@ pub fn merge(graph: &Graph, dtype: DType, terms: &mut Vec<Term>) -> Option<()> {
     fits.then_some(())
 }
 
+/// The least and the greatest value of a sum of `index` terms.
+pub fn bounds(graph: &Graph, terms: impl IntoIterator<Item = Term>) -> Option<(i128, i128)> {
+    terms.into_iter().try_fold((0i128, 0i128), |(lo, hi), Term { atom, coefficient }| {
+        let (least, most) = if atom == Id::NONE {
+            (1, 1)
+        } else {
+            Some(graph.facts(atom)).filter(|facts| facts.is_bounded()).map(|facts| (facts.lo, facts.hi))?
+        };
+        let (a, b) = (least.checked_mul(coefficient.into())?, most.checked_mul(coefficient.into())?);
+        Some((lo.checked_add(a.min(b))?, hi.checked_add(a.max(b))?))
+    })
+}
+
+/// The merged terms of `a - b`, which are `index`.
+pub fn difference(graph: &Graph, a: Id, b: Id) -> Option<Vec<Term>> {
+    let mut terms = Vec::new();
+    (graph.dtype(a) == DType::Index).then_some(())?;
+    flatten(graph, a, 1, &mut terms).and(flatten(graph, b, -1, &mut terms))?;
+    merge(graph, DType::Index, &mut terms).map(|()| terms)
+}
+
 /// The sum of `terms`, in their order.
 pub fn join(graph: &mut Graph, ty: Type, terms: &[Term]) -> Id {
     let mut total = None;

@@ -60,6 +60,18 @@ impl Graph {
         if dims.is_empty() { Id::NONE } else { self.list(dims) }
     }
 
+    /// Whether this is made of dimensions alone and its bounds do not fit 64 bits, so that each call must check it.
+    pub fn is_large_count(&self, id: Id) -> bool {
+        let is_count = |part: &Id| {
+            self.op(*part).is_elementwise()
+                || self.op(*part) == Op::Const
+                || self.op(*part) == Op::Var && self.variable(*part).role == crate::Role::Dim
+        };
+        self.ty(id) == crate::DType::Index.into()
+            && !self.facts(id).fits(crate::DType::I64)
+            && self.postorder(&[id]).iter().all(is_count)
+    }
+
     /// The items of a list of axes.
     pub fn axes(&self, list: Id) -> Option<Vec<usize>> {
         self.operands(list).iter().map(|axis| self.int(*axis)?.try_into().ok()).collect()

@@ -56,6 +56,14 @@ impl Graph {
         done[&root]
     }
 
+    /// `root` with the operands of each commutative op in one order.
+    pub fn sorted(&mut self, root: Id) -> Id {
+        self.transform(root, |graph, id, operands| {
+            let swaps = graph.op(id).commutes() && operands[0] > operands[1];
+            swaps.then(|| graph.again(id, &[&[operands[1], operands[0]], &operands[2..]].concat()))?
+        })
+    }
+
     pub fn substitute(&mut self, root: Id, pairs: &[(Id, Id)]) -> Id {
         self.transform(root, |_, id, _| pairs.iter().find(|pair| pair.0 == id).map(|pair| pair.1))
     }

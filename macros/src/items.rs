@@ -173,7 +173,7 @@ impl File {
         let pattern = limited(Term::new(self.terms.own(quote!(#name)), operands, at), limit.clone());
         expansion.rules.push(Rule {
             name,
-            text: input.since(start).to_string(),
+            text: input.source_since(start),
             math: 0,
             cfg: Vec::new(),
             overrides: false,
@@ -232,7 +232,7 @@ impl File {
             _ => (self.terms.term(input)?, None),
         };
         let guard = if input.eat("if") { Some(self.terms.term(input)?) } else { None };
-        let text = input.since(start).to_string();
+        let text = input.source_since(start);
         input.expect(";")?;
         set.rules.push(Rule { name, text, math, cfg, overrides, two_way, pattern, result, guard, spelling });
         Ok(())

@@ -160,6 +160,27 @@ impl Cursor {
         self.tokens[start..self.place].iter().flat_map(Token::trees).collect()
     }
 
+    /// The text from `start` up to the cursor, spaced as its author wrote it.
+    pub fn source_since(&self, start: usize) -> String {
+        let (mut text, mut end) = (String::new(), None);
+        for tree in self.since(start) {
+            let span = tree.span().unwrap();
+            if end
+                .replace((span.end().line(), span.end().column()))
+                .is_some_and(|end| end != (span.line(), span.column()))
+            {
+                text.push(' ');
+            }
+            let written = if let TokenTree::Group(_) = tree {
+                span.source_text().filter(|text| text.starts_with(['(', '[', '{']))
+            } else {
+                None
+            };
+            text += &written.unwrap_or_else(|| tree.to_string());
+        }
+        text
+    }
+
     /// Reads items that commas separate, to the end.
     pub fn separated<T>(&mut self, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
         let mut items = Vec::new();

@@ -83,7 +83,7 @@ impl Emitter<'_> {
     fn tree(&mut self, tree: &Tree) -> Code {
         let mut parts = Vec::new();
         // The branches that ask for an op in one register share a loop and a `match`.
-        let mut switches: Vec<(usize, Vec<(upat_ops::Op, Vec<Code>)>)> = Vec::new();
+        let mut switches = Vec::new();
         for (test, below) in &tree.branches {
             let (body, size) = self.tree(below);
             let code = (self.test(test, body), size + 1);
@@ -91,7 +91,7 @@ impl Emitter<'_> {
                 parts.push(code);
                 continue;
             };
-            entry(entry(&mut switches, *of), *op).push(code);
+            entry::<_, Vec<Code>>(entry(&mut switches, *of), *op).push(code);
         }
         for (of, arms) in switches {
             let (ops, mut bodies): (Vec<_>, Vec<_>) = arms.into_iter().map(|(op, codes)| (op_path(op), codes)).unzip();

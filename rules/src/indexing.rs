@@ -46,7 +46,7 @@ pub fn axis(graph: &mut Graph, size: Id, owner: usize, depth: usize) -> Id {
 /// A size or a flat position, with bounds that say that it fits.
 pub fn bounded(graph: &mut Graph, value: Id) -> Id {
     let facts = graph.facts(value);
-    if facts.lo.abs().max(facts.hi.abs()) <= MOST_ELEMENTS.into() {
+    if facts.lo.abs().max(facts.hi.abs()) <= 1 << 62 {
         return value;
     }
     let (lo, hi) = (graph.index(0), graph.index(MOST_ELEMENTS));
@@ -84,7 +84,8 @@ fn flat_load(graph: &mut Graph, view: Id, buffer: Id, coordinates: &[Id], mask: 
     if long_axes(graph, view).1 == long_axes(graph, buffer).1 || graph.dims(buffer).is_empty() {
         return None;
     }
-    let position = flat(graph, coordinates, &graph.dims(view).to_vec());
+    let sizes = graph.dims(view).to_vec();
+    let position = flat(graph, coordinates, &sizes);
     let fill = graph.bits(graph.dtype(buffer).into(), 0);
     graph.apply(Op::Load, &[buffer, position, mask, fill])
 }

@@ -10,9 +10,11 @@ pub mod lower;
 mod narrow;
 mod pipeline;
 mod schedule;
+mod simplify;
 mod target;
 mod tensors;
 mod vectors;
 
-pub use pipeline::{Lowered, Options, Stage, lower, shipped, simplify};
+pub use pipeline::{Lowered, Options, Stage, lower, shipped};
+pub use simplify::simplify;
 pub use target::{Machine, Target, usual_costs};

@@ -1,8 +1,8 @@
 //! The stages that take a tensor program to ordered kernels for one target.
 
-use crate::{Target, algebra, checks, fuse, indexing, narrow, schedule, tensors, usual_costs, vectors};
+use crate::{Target, algebra, checks, fuse, indexing, narrow, schedule, simplify, tensors, vectors};
 use std::sync::Arc;
-use upat_engine::rewrite::{Costs, Fuel, Kind, Log, Rewriter, saturate};
+use upat_engine::rewrite::{Costs, Kind, Log, Rewriter};
 use upat_engine::{Graph, Id, Math, Op, Program, Result, RuleSet, bail, notation, order};
 
 /// A step of the pipeline, and the form that a program has after it.
@@ -58,13 +58,20 @@ pub struct Options {
     pub rules: Vec<(Stage, RuleSet)>,
     /// The names of rules that are switched off.
     pub off: Vec<String>,
+    /// The lines of a schedule that takes the place of the heuristic's.
+    pub schedule: Option<Vec<String>>,
     /// Costs that take the place of the target's.
     pub costs: Vec<(&'static str, u32)>,
 }
 
 /// All rule sets of no particular hardware.
 pub fn shipped() -> RuleSet {
-    let early = algebra::all() + algebra::tidy() + tensors::reductions() + tensors::contract() + indexing::elements();
+    let early = algebra::all()
+        + algebra::cases()
+        + algebra::tidy()
+        + tensors::reductions()
+        + tensors::contract()
+        + indexing::elements();
     early + vectors::vectors() + crate::lower::all() + checks::indexed() + checks::scheduled() + checks::lowered()
 }
 
@@ -77,7 +84,11 @@ impl Options {
         rules.validate().map(|()| rules)
     }
 
-    fn check_names(&self, target: Option<&Target>) -> Result<()> {
+    pub(crate) fn is_on(&self, step: &str) -> bool {
+        self.off.iter().all(|name| name != step)
+    }
+
+    pub(crate) fn check_names(&self, target: Option<&Target>) -> Result<()> {
         if !self.off.is_empty() {
             let own = self
                 .rules
@@ -85,12 +96,15 @@ impl Options {
                 .map(|own| own.1.clone())
                 .chain(target.map(|target| target.lower.clone() + target.spell.clone()));
             let all = own.fold(shipped(), |all, own| all + own);
-            self.off.iter().try_for_each(|name| all.clone().without(name).map(drop))?;
+            self.off
+                .iter()
+                .filter(|name| !simplify::STEPS.contains(&name.as_str()))
+                .try_for_each(|name| all.clone().without(name).map(drop))?;
         }
         Ok(())
     }
 
-    fn costs(&self, target: Arc<Costs>) -> Arc<Costs> {
+    pub(crate) fn costs(&self, target: Arc<Costs>) -> Arc<Costs> {
         let own = self.costs.clone();
         let find = move |graph: &Graph, node: &upat_engine::Node| {
             let name = if node.op == Op::Own { graph.own_ops()[node.arg as usize].name() } else { node.op.name() };
@@ -106,9 +120,9 @@ pub struct Lowered {
     /// The root after each stage so far. From [`Stage::Schedule`] on it is a list of commands.
     pub stages: Vec<(Stage, Id)>,
     /// The schedule of each kernel, as text.
-    pub schedules: Vec<String>,
+    pub schedules: Vec<Vec<String>>,
     /// With a log, each stage and what its rules did.
-    pub logs: Vec<(Stage, Id, Log)>,
+    pub logs: Vec<(Stage, Log)>,
 }
 
 impl Lowered {
@@ -123,7 +137,7 @@ impl Lowered {
             Stage::Fuse | Stage::Simplify => notation::statements(&self.graph, root),
             _ => {
                 let ordered = order(&mut self.graph, root);
-                let schedules = self.schedules.iter().map(|schedule| format!("// {schedule}\n"));
+                let schedules = self.schedules.iter().flatten().map(|schedule| format!("// {schedule}\n"));
                 schedules.collect::<String>() + &notation::statements(&self.graph, ordered)
             }
         }
@@ -144,7 +158,7 @@ impl Pipeline<'_> {
         rewriter.log = self.logs.then_some(&mut log);
         let new = rewriter.rewrite(graph, root)?;
         rewriter.check(graph, new)?;
-        self.lowered.logs.extend(self.logs.then_some((stage, root, log)));
+        self.lowered.logs.extend(self.logs.then_some((stage, log)));
         Ok(new)
     }
 
@@ -157,7 +171,7 @@ impl Pipeline<'_> {
         match stage {
             Stage::Tensor => self.rewrite(stage, &with(tensors::reductions() + algebra)?, root),
             Stage::Fuse => {
-                let mut root = root;
+                let mut root = tensors::bound_counts(&mut self.lowered.graph, root);
                 if target.machine.has_fma && options.math > Math::Strict {
                     root = tensors::mark_shared_products(&mut self.lowered.graph, root);
                     root = self.rewrite(Stage::Tensor, &options.rules_for(None, tensors::contract())?, root)?;
@@ -168,17 +182,24 @@ impl Pipeline<'_> {
             Stage::Simplify => {
                 let simple = self.rewrite(stage, &(checks + options.rules_for(None, checks::indexed())?), root)?;
                 let (graph, costs) = (&mut self.lowered.graph, options.costs(target.costs.clone()));
-                checks::indices_fit(graph, simple)?;
-                let mut defines = graph.operands(simple).to_vec();
-                for define in defines.iter_mut().filter(|_| !options.greedy) {
-                    *define = saturate(graph, *define, &algebra, options.math, &*costs, Fuel::default())?;
+                let (mut defines, mut log) = (graph.operands(simple).to_vec(), Log::default());
+                let simplifier = simplify::Simplifier::new(options, &algebra, &*costs)?;
+                for define in &mut defines {
+                    *define = simplifier.improve(graph, *define, self.logs.then_some(&mut log))?;
                 }
-                Ok(graph.make(Op::Seq, &defines))
+                let root = graph.make(Op::Seq, &defines);
+                checks::indices_fit(graph, root)?;
+                self.lowered.logs.push((stage, log));
+                Ok(root)
             }
             Stage::Schedule => {
                 let rules = options.rules_for(None, vectors::vectors())? + algebra;
-                let Lowered { graph, schedules, .. } = &mut self.lowered;
-                let commands = schedule::schedule(graph, root, &target.machine, options.math, &rules, schedules)?;
+                let (Lowered { graph, schedules, logs, .. }, mut log) = (&mut self.lowered, Log::default());
+                let mut rewriter = Rewriter::new(&rules, options.math);
+                rewriter.log = self.logs.then_some(&mut log);
+                let commands;
+                (commands, *schedules) = schedule::schedule(graph, root, &target.machine, options, rewriter)?;
+                logs.push((stage, log));
                 self.rewrite(stage, &with(rules + checks::scheduled())?, commands)
             }
             _ => {
@@ -202,21 +223,4 @@ pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage,
         pipeline.lowered.stages.push((stage, root));
     }
     Ok(pipeline.lowered)
-}
-
-/// The program in its simplest form that holds only ops of the notation, for no target.
-pub fn simplify(mut program: Program, options: &Options) -> Result<Program> {
-    options.check_names(None)?;
-    let (rules, tidy) =
-        (options.rules_for(Some(Stage::Simplify), algebra::all())?, options.rules_for(None, algebra::tidy())?);
-    let (graph, costs) = (&mut program.graph, options.costs(Arc::new(usual_costs)));
-    let run = |graph: &mut Graph| {
-        let mut root = Rewriter::new(&rules, options.math).rewrite(graph, program.root)?;
-        if !options.greedy {
-            root = saturate(graph, root, &rules, options.math, &*costs, Fuel::default())?;
-        }
-        Rewriter::new(&tidy, options.math).rewrite(graph, root)
-    };
-    program.root = run(graph).map_err(|error| error.at(&program.place))?;
-    Ok(program)
 }

@@ -23,6 +23,30 @@ upat! {
     }
 }
 
+/// Tells the later stages that each product of dimensions fits, which each call checks.
+pub fn bound_counts(graph: &mut Graph, root: Id) -> Id {
+    let order = graph.postorder_within(&[root], |id| id == root || graph.op(id) != Op::List);
+    let read = order.iter().filter(|id| {
+        graph.op(**id).is_elementwise() || matches!(graph.op(**id), Op::Expand | Op::Reshape) || **id == root
+    });
+    let large: FxHashSet<Id> = read
+        .filter(|id| !graph.is_large_count(**id))
+        .filter(|id| graph.operands(**id).iter().any(|src| graph.is_large_count(*src)))
+        .copied()
+        .collect();
+    if large.is_empty() {
+        return root;
+    }
+    let [lo, hi] = [-1 << 60, 1 << 60].map(|bound| graph.index(bound));
+    graph.transform(root, |graph, id, operands| {
+        let bound = |graph: &mut Graph, src: Id| {
+            if graph.is_large_count(src) { graph.make(Op::Within, &[src, lo, hi]) } else { src }
+        };
+        let operands: Vec<Id> = large.contains(&id).then(|| operands.iter().map(|src| bound(graph, *src)).collect())?;
+        graph.again(id, &operands)
+    })
+}
+
 /// Wraps in `rounded` each float product that has several uses, so that all of them see one value.
 pub fn mark_shared_products(graph: &mut Graph, root: Id) -> Id {
     let order = graph.postorder(&[root]);

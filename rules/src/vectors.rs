@@ -5,7 +5,6 @@ use upat_engine::{Graph, Id, Op, upat};
 upat! {
     pub rules vectors {
         uniform: f @ elementwise(xs..) => splat(rust { on_scalars(graph, f, &xs) }) if lanes(f) > 1;
-        flat_ramp: ramp(a, 0) => splat(a);
         ramp_add: ramp(a, s) + ramp(b, t) => ramp(a + b, s + t);
         ramp_shift: ramp(a, s) + splat(b) => ramp(a + b, s);
         ramp_offset: ramp(a, s) + C => ramp(a + C, s);
@@ -37,8 +36,6 @@ upat! {
         same_lanes: s @ shuffle(C, C, ..) => C if lanes(s) > 1;
 
         never_store: store(_, _, _, false) => seq();
-        always: when(true, body) => body;
-        never: when(false, _) => seq();
     }
 }
 

@@ -96,6 +96,11 @@ impl Inputs {
 fn load(device: &Device, param: &Param, text: &str) -> Result<Buffer> {
     let is_literal = text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c)) && !text.ends_with(".npy");
     if param.dims.is_empty() && is_literal && !Path::new(text).is_file() {
+        let text = match text.strip_prefix('+').unwrap_or(text).replacen("-.", "-0.", 1) {
+            text if text.is_empty() => bail!("expected a value or a .npy file"),
+            text if text.starts_with('.') => format!("0{text}"),
+            text => text,
+        };
         let program = Program::parse(&format!("fn main() {{ {}({text}) }}", param.dtype))
             .map_err(|error| Error::new(error.message()))?;
         return Ok(Compiler::new(&Device::open("interp")?).compile(&program)?.call().results()?.remove(0));

@@ -9,7 +9,7 @@ use clap::{Args, Parser};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use upat::{Compiler, Device, Error, Math, Program, Result, Source, Stage};
+use upat::{Compiler, Device, Error, Math, Program, Result, Source, Stage, Verifier};
 
 /// Compiles and runs tensor programs, by rewrite rules.
 #[derive(Parser)]
@@ -39,8 +39,27 @@ enum Command {
         #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
     },
+    /// Print the schedule that `run` would use
+    Schedule(run::Run),
     /// Print each function of a file, simplified
     Simplify(File),
+    /// Prove or test each shipped rule
+    Verify {
+        /// The z3 to run
+        #[arg(long, value_name = "PATH", default_value = "z3")]
+        solver: PathBuf,
+    },
+    /// Print what each rule did to a program, and write a page that steps through it
+    Trace {
+        #[command(flatten)]
+        file: File,
+        /// As for `emit`
+        #[arg(long, default_value = "cpu")]
+        target: String,
+        /// Write the page to this file
+        #[arg(short, long, value_name = "trace.html")]
+        output: Option<PathBuf>,
+    },
     /// List the devices, and what each one is or lacks
     Devices,
 }
@@ -62,6 +81,9 @@ struct File {
     /// Switch off the rule with this name
     #[arg(long, value_name = "RULE")]
     without: Vec<String>,
+    /// Use the schedule in this file, as `upat schedule` prints it
+    #[arg(long, value_name = "PATH")]
+    schedule: Option<PathBuf>,
 }
 
 impl File {
@@ -75,8 +97,18 @@ impl File {
         self.read(|source| source.parse())
     }
 
-    fn configure(&self, compiler: Compiler) -> Compiler {
-        self.without.iter().fold(compiler.math(self.math).greedy(self.greedy), |compiler, name| compiler.without(name))
+    fn configure(&self, mut compiler: Compiler) -> Result<Compiler> {
+        if let Some(path) = &self.schedule {
+            compiler = compiler.schedule(
+                files::read_text(path)?
+                    .parse()
+                    .map_err(|error| Error::new(format_args!("{}: {error}", path.display())))?,
+            );
+        }
+        Ok(self
+            .without
+            .iter()
+            .fold(compiler.math(self.math).greedy(self.greedy), |compiler, name| compiler.without(name)))
     }
 }
 
@@ -95,15 +127,16 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(run) => run.once(),
         Command::Bench { run, json } => run.bench(json),
+        Command::Schedule(run) => run.schedule(),
         Command::Emit { file, target, stage, output } => {
-            let text = file.configure(Compiler::for_target(&target)?).emit(&file.program()?, stage)?;
+            let text = file.configure(Compiler::for_target(&target)?)?.emit(&file.program()?, stage)?;
             output.map_or_else(
                 || print(&text),
                 |path| files::write_all(&[path], |_, file| file.write_all(text.as_bytes())),
             )
         }
         Command::Simplify(file) => {
-            let compiler = file.configure(Compiler::for_target("cpu:portable")?);
+            let compiler = file.configure(Compiler::for_target("cpu:portable")?)?;
             let programs =
                 file.read(
                     |source| {
@@ -112,6 +145,17 @@ fn execute(command: Command) -> Result<()> {
                 )?;
             let texts = programs.into_iter().map(|program| Ok(compiler.simplify(program)?.to_string()));
             print(&texts.collect::<Result<Vec<_>>>()?.join("\n"))
+        }
+        Command::Verify { solver } => {
+            let report = Verifier::new().solver(Some(solver)).verify(&upat::shipped_rules());
+            print(&format!("{report}\n"))?;
+            if report.is_ok() { Ok(()) } else { Err(Error::new("some rules are refuted or untested")) }
+        }
+        Command::Trace { file, target, output } => {
+            let trace = file.configure(Compiler::for_target(&target)?)?.trace(&file.program()?)?;
+            trace.error().cloned().map_or(Ok(()), Err)?;
+            files::write_all(output.as_slice(), |_, file| file.write_all(trace.html().as_bytes()))?;
+            print(&trace.statistics().to_string())
         }
         Command::Devices => Device::names().try_for_each(|name| {
             let line = Device::open(name).and_then(|device| device.describe());

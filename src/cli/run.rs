@@ -2,9 +2,11 @@
 
 use crate::inputs::Inputs;
 use crate::{File, files, npy, print};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use upat::{Buffer, Compiled, Compiler, Device, Error, Result};
+use upat::{Buffer, Compiled, Compiler, Device, Error, Program, Result};
 use upat_engine::bail;
 
 /// How long and how often, at least, a benchmark calls its program.
@@ -27,6 +29,12 @@ pub struct Run {
     /// Compare the results with the interpreter's
     #[arg(long)]
     check: bool,
+    /// Search for a faster schedule, or use the one that an earlier search kept
+    #[arg(long)]
+    tune: bool,
+    /// How long that search may take
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, requires = "tune")]
+    budget: u32,
 }
 
 /// A program after its first call.
@@ -40,6 +48,30 @@ struct Session {
 }
 
 impl Run {
+    fn compiler(&self, device: &Device, program: &Program, inputs: &[Buffer]) -> Result<Compiler> {
+        let compiler = self.file.configure(Compiler::new(device))?;
+        if !self.tune {
+            return Ok(compiler);
+        }
+        let style = ProgressStyle::with_template("tuning {wide_bar} {pos}/{len} s").map_err(Error::new)?;
+        let bar = ProgressBar::new(self.budget.into()).with_style(style).with_finish(ProgressFinish::AndClear);
+        let schedule = compiler.tune(program, inputs, Duration::from_secs(self.budget.into()), |spent| {
+            bar.set_position(spent.as_secs())
+        })?;
+        Ok(compiler.schedule(schedule))
+    }
+
+    pub fn schedule(&self) -> Result<()> {
+        let (device, program) = (Device::open(&self.device)?, self.file.program()?);
+        let inputs = if self.tune { self.inputs.buffers(&device, &program)? } else { Vec::new() };
+        let text = self.compiler(&device, &program, &inputs)?.schedule_of(&program)?.to_string();
+        if self.output.is_empty() {
+            print(&text)
+        } else {
+            files::write_all(&self.output, |_, file| file.write_all(text.as_bytes()))
+        }
+    }
+
     fn start(&self, uses_cache: bool) -> Result<Session> {
         let (device, start) = (Device::open(&self.device)?, Instant::now());
         let (program, parse_time) = (self.file.program()?, start.elapsed());
@@ -51,16 +83,13 @@ impl Run {
                 program.result_count()
             );
         }
-        if let Some((_, path)) =
-            self.output.iter().enumerate().find(|(place, path)| self.output[..*place].contains(path))
-        {
-            bail!("--output {} is given twice, and one result would be lost", path.display());
-        }
         let inputs = self.inputs.buffers(&device, &program)?;
-        let compiled = self.file.configure(Compiler::new(&device)).cache(uses_cache).compile(&program)?;
+        let compiled = self.compiler(&device, &program, &inputs)?.cache(uses_cache).compile(&program)?;
         let (results, mut verdict) = (compiled.run(&inputs)?, String::new());
         if self.check {
-            let references = Compiler::new(&Device::open("interp")?).compile(&program)?.run(&inputs)?;
+            let references = Compiler::new(&Device::open("interp")?).compile(&program)?.run(&inputs);
+            let references =
+                references.map_err(|error| Error::new(format_args!("the interpreter cannot check this: {error}")))?;
             let check = |(number, (result, reference)): (usize, (&Buffer, &Buffer))| {
                 result.check_against(reference).map_err(|error| {
                     Error::new(format_args!("result {number} does not agree with the interpreter: {error}"))

@@ -67,6 +67,7 @@ fn npy_files_go_in_and_out() {
         folder.run("run a.uop --entry show --input x=y.npy").unwrap(),
         "i16[2, 3] = [-2, -4, -6, -8, -10, -12]\n"
     );
+    assert!(folder.run("run a.uop --dim n=1 -o same.npy -o ./same.npy").unwrap_err().contains("given twice"));
     assert_eq!(folder.run("run a.uop --entry show --input x=z.npy").unwrap(), "i16[1, 1] = [21]\n");
     assert_eq!(std::fs::read(folder.path().join("z.npy")).unwrap().len(), 130);
 }

@@ -82,6 +82,33 @@ fn one_compilation_serves_any_size() {
 }
 
 #[test]
+fn long_sums_stay_accurate_with_symbolic_sizes() {
+    let (compiled, rows) = (compile("fn main(x: f32[n, a, b]) { reduce_add(x, [0]) }"), 1 << 24);
+    let sums = compiled.run([(&vec![1.03125f32; rows * 2][..], [rows, 1, 2])]).unwrap();
+    assert_eq!(sums[0].to_vec::<f32>().unwrap(), [17301504.0; 2]);
+}
+
+#[test]
+fn an_empty_tensor_takes_no_time_however_long_its_other_axes() {
+    let (nothing, long) = (&[0.0f32; 0][..], 2_000_000_000);
+    let sum = compile("fn main(x: f32[a, b, c]) { reduce_add(flip(x, [1]), [0, 1, 2]) }")
+        .run([(nothing, [long, 100_000, 0])]);
+    assert_eq!(sum.unwrap()[0].to_vec::<f32>().unwrap(), [0.0]);
+    assert_eq!(
+        compile("fn main(x: f32[a, b]) { x - reduce_max(x, [1]) }").run([(nothing, [long, 0])]).unwrap()[0].shape(),
+        [long, 0]
+    );
+}
+
+#[test]
+fn a_product_of_dimensions_is_checked_at_the_call() {
+    let compiled = compile("fn main(x: f32[a, b, c]) { reduce_add(x, [0, 1, 2]) / f32(a * b * c) + f32(a * a * a) }");
+    assert_eq!(compiled.run([(&[3.0f32; 8][..], [2, 2, 2])]).unwrap()[0].to_vec::<f32>().unwrap(), [11.0]);
+    let error = compiled.run([(&[0.0f32; 0][..], [2_000_000_000, 0, 0])]).unwrap_err();
+    assert!(error.message().starts_with("`a * a * a` is larger than 2^60"), "{error}");
+}
+
+#[test]
 fn threads_may_call_at_once() {
     let compiled = compile("fn main(x: f32[n, 500]) { x - reduce_max(x, [1]) }");
     let work = |rows: usize| {

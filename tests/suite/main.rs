@@ -3,10 +3,13 @@
 mod command;
 mod devices;
 mod errors;
-mod generator;
 mod hazards;
+mod language;
 mod library;
 mod notation;
 mod ops;
+mod page;
+mod proofs;
 mod random;
+mod simplifier;
 mod snapshots;

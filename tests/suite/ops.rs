@@ -171,7 +171,7 @@ fn functions_are_within_four_ulp_for_any_argument() {
     let count = if is_thorough() { 1 << 23 } else { 1 << 17 };
     let mut rng = fastrand::Rng::with_seed(1);
     let mut sample = |at: u64| {
-        if at % 2 == 0 {
+        if at.is_multiple_of(2) {
             u64::from(rng.u32(..))
         } else {
             u64::from(((rng.f32() - 0.5) * [4.0, 30.0, 220.0][at as usize % 3]).to_bits())

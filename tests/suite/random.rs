@@ -1,17 +1,17 @@
 //! Seeded random programs, against the interpreter.
 
 use crate::devices::{self, agrees, is_thorough, small_inputs};
-use crate::generator::{self, DIMS};
 use upat::{Compiler, Device, Math, Program};
+use upat_backends::samples;
 
 fn check(device: &Device, seeds: std::ops::Range<u64>) {
     let mut failures = Vec::new();
     for seed in seeds {
-        let text = generator::program(seed);
+        let text = samples::program(seed);
         let compiler = Compiler::new(device).math(if seed % 5 == 0 { Math::Strict } else { Math::Default });
         let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             let program = Program::parse(&text)?;
-            agrees(&compiler, &program, &small_inputs(&program, seed, |name| DIMS[name[1..].parse::<usize>().unwrap()]))
+            agrees(&compiler, &program, &small_inputs(&program, seed, samples::dim))
         }));
         if !matches!(outcome, Ok(Ok(()))) {
             failures.push(format!("seed {seed} on {}: {outcome:?}\n{text}", device.name()));
@@ -47,7 +47,7 @@ fn after_lowering() {
 #[test]
 fn printing_round_trips() {
     for seed in 0..1000 {
-        let program = Program::parse(&generator::program(seed)).unwrap();
+        let program = Program::parse(&samples::program(seed)).unwrap();
         let text = program.to_string();
         assert_eq!(Program::parse(&text).expect(&text).to_string(), text, "seed {seed}");
     }

@@ -50,6 +50,16 @@ upat! {
                 for (int i = 0; i < {N}; i++) x[i] = __builtin_{f:name}(x[i]);
                 return x;
             }}" if N > 1;
+        far_lanes: f @ (far_sin or far_cos)(near: f32<N>, x) => "{f:name}_{f32}({near}, {x})"
+            needs "static float far_sin(float x) {{ return __builtin_sinf(x); }}"
+            needs "static float far_cos(float x) {{ return __builtin_cosf(x); }}" needs "
+            static inline {f32} {f:name}_{f32}({f32} near, {f32} x) {{
+                {i32} far = (x > 5e5f) | (x < -5e5f);
+                int any = 0;
+                for (int i = 0; i < {N}; i++) any |= far[i];
+                if (__builtin_expect(any, 0)) for (int i = 0; i < {N}; i++) if (far[i]) near[i] = {f:name}(x[i]);
+                return near;
+            }}" if N > 1;
         fma_lanes: fma(a: T<N>, b, c) => "fma_{T}({a}, {b}, {c})" needs "
             static inline {T} fma_{T}({T} a, {T} b, {T} c) {{
                 for (int i = 0; i < {N}; i++) c[i] = _Generic(c[i], float: __builtin_fmaf(a[i], b[i], c[i]), default: __builtin_fma(a[i], b[i], c[i]));

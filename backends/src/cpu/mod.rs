@@ -7,7 +7,7 @@ mod rules;
 mod source;
 mod toolchain;
 
-use crate::runtime::{Backend, Built, Settings};
+use crate::runtime::{Backend, Built, Cache, Settings};
 use level::Level;
 use std::sync::Arc;
 use std::time::Instant;
@@ -19,10 +19,6 @@ pub struct Cpu {
     level: Level,
     target: Target,
     settings: Settings,
-}
-
-pub fn host_target() -> Target {
-    Level::host().target(pool::cores(), level::host_cache())
 }
 
 impl Cpu {
@@ -54,6 +50,10 @@ impl Backend for Cpu {
         &self.target
     }
 
+    fn cache(&self) -> Option<Cache> {
+        self.settings.cache.as_deref().map(Cache::new)
+    }
+
     fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String> {
         source::render(lowered, &self.target, options).map(|source| source.text)
     }
@@ -63,8 +63,8 @@ impl Backend for Cpu {
         let mut lowered = upat_rules::lower(program, &self.target, options, Stage::Lower, false)?;
         let source = source::render(&mut lowered, &self.target, options).map_err(|error| error.at(&program.place))?;
         let (lower_time, kernels) = (start.elapsed(), source.commands.execs.len());
-        let library = Toolchain::find(&self.settings, self.level)?
-            .load(&source.text, self.settings.cache.as_deref().filter(|_| uses_cache))?;
+        let library =
+            Toolchain::find(&self.settings, self.level)?.load(&source.text, self.cache().filter(|_| uses_cache))?;
         let executable = Box::new(program::Loaded::new(lowered.graph, source, library, self.target.machine.threads)?);
         Ok(Built { executable, kernels, lower_time, toolchain_time: start.elapsed() - lower_time })
     }

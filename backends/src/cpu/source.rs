@@ -40,7 +40,7 @@ pub fn render(lowered: &mut Lowered, target: &Target, options: &Options) -> Resu
         let (function, next) = (renderer.name(&function, c::legal), numbers.len());
         let number = *numbers.entry(function).or_insert_with_key(|function| {
             let values = values.join(", ");
-            text += &format!("\n// {schedule}\nstatic void kernel{next}{function}\n\n");
+            text += &format!("\n// {}\nstatic void kernel{next}{function}\n\n", schedule.join("\n// "));
             text += &format!("void run{next}(void *const *args, int64_t first, int64_t last) {{\n");
             text += &format!("    for (int64_t task = first; task < last; task++) kernel{next}({values});\n}}\n");
             next

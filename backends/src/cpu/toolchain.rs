@@ -55,8 +55,8 @@ impl Toolchain {
         ])
     }
 
-    pub fn load(&self, source: &str, cache: Option<&Path>) -> Result<Library> {
-        let (cache, key) = (cache.map(Cache::new), self.key(source));
+    pub fn load(&self, source: &str, cache: Option<Cache>) -> Result<Library> {
+        let key = self.key(source);
         if let Some(Ok(library)) = cache.as_ref().and_then(|cache| cache.find(&key)).map(|path| open(&path)) {
             return Ok(library);
         }

@@ -35,6 +35,17 @@ impl Cache {
         (Sha256::digest(content)[..] == *digest).then_some(path)
     }
 
+    /// The content that was written for a description.
+    pub fn read(&self, what: &str) -> Option<Vec<u8>> {
+        let mut bytes = std::fs::read(self.find(&Cache::key(&[what.as_bytes()]))?).ok()?;
+        bytes.truncate(bytes.len().checked_sub(DIGEST_BYTES)?);
+        Some(bytes)
+    }
+
+    pub fn write(&self, what: &str, content: &[u8]) -> std::io::Result<()> {
+        self.insert(&Cache::key(&[what.as_bytes()]), content)
+    }
+
     /// Other processes see all of the entry or none of it.
     pub fn insert(&self, key: &str, content: &[u8]) -> std::io::Result<()> {
         let mut builder = std::fs::DirBuilder::new();

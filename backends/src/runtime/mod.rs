@@ -22,6 +22,10 @@ pub trait Backend: Send + Sync {
 
     fn target(&self) -> &Target;
 
+    fn cache(&self) -> Option<Cache> {
+        None
+    }
+
     /// The source code of a program that is fully lowered.
     fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String>;
 

@@ -23,6 +23,7 @@ pub fn infer(case: &mut Case, changes_type: bool) -> Result<()> {
     let mut types = Inference { in_pattern: true, lenient, ..Inference::default() };
     let root = types.term(&mut case.pattern)?;
     types.in_pattern = false;
+    [&mut case.result].into_iter().chain(&mut case.guard).for_each(|term| give_class(term, root));
     if let Some(guard) = &mut case.guard {
         types.exact(guard)?;
     }
@@ -48,6 +49,12 @@ pub fn infer(case: &mut Case, changes_type: bool) -> Result<()> {
         case.classes.push(class);
     }
     Ok(())
+}
+
+/// Terms inside exact arithmetic have no type, and must not bring a class of their own.
+fn give_class(term: &mut Term, class: usize) {
+    term.class = class;
+    term.args.iter_mut().for_each(|arg| give_class(arg, class));
 }
 
 #[derive(Default)]
@@ -271,7 +278,8 @@ impl Inference {
                     }
                 }
                 args.try_for_each(|arg| self.exact(arg).map(drop))?;
-                let is_test = matches!(function, Func::Both | Func::OneOf | Func::MultipleOf | Func::IsPow2);
+                let is_test =
+                    matches!(function, Func::Both | Func::OneOf | Func::MultipleOf | Func::Splits | Func::IsPow2);
                 Ok(if is_test { DTypes::BOOL } else { DTypes::VALUE })
             }
             Kind::Op(op) if crate::rule::is_exact(*op) => {

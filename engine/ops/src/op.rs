@@ -140,6 +140,10 @@ ops! {
         RawMin "raw_min" FLOAT (T, T) -> T;
         /// `scale(x, n)`: `x * 2^n`, where `n` is NaN or a whole number in `-250..=250`.
         Scale "scale" FLOAT (T, T) -> T;
+        /// `far_sin(near, x)`: `sin(x)` where `x` is over 500,000 in size, which is rare, and else `near`.
+        FarSin "far_sin" FLOAT (T, T) -> T;
+        /// As `far_sin`, for `cos`.
+        FarCos "far_cos" FLOAT (T, T) -> T;
         /// An op that another crate declares.
         Own "own" VALUE (; Any) -> U;
     }

@@ -105,6 +105,7 @@ pub enum Func {
     Lo,
     Hi,
     MultipleOf,
+    Splits,
     Lanes,
     Depth,
     IsPow2,
@@ -117,10 +118,11 @@ pub enum Func {
 
 impl Func {
     /// Those that are called by name, with their number of arguments.
-    pub const NAMED: [(&str, Func, usize); 9] = [
+    pub const NAMED: [(&str, Func, usize); 10] = [
         ("lo", Func::Lo, 1),
         ("hi", Func::Hi, 1),
         ("multiple_of", Func::MultipleOf, 2),
+        ("splits", Func::Splits, 3),
         ("lanes", Func::Lanes, 1),
         ("depth", Func::Depth, 1),
         ("is_pow2", Func::IsPow2, 1),
@@ -131,7 +133,7 @@ impl Func {
 
     /// Whether the first argument is a matched value, not a number.
     pub fn reads_value(self) -> bool {
-        matches!(self, Func::Lo | Func::Hi | Func::MultipleOf | Func::Lanes | Func::Depth)
+        matches!(self, Func::Lo | Func::Hi | Func::MultipleOf | Func::Splits | Func::Lanes | Func::Depth)
     }
 }
 

@@ -9,6 +9,6 @@ mod tensor_ops;
 mod typer;
 
 pub use elaborate::Module;
-pub use print::{excerpt, function, term, type_text};
+pub use print::{excerpt, function, label, term, type_text};
 pub use statements::statements;
 pub use typer::{Size, Typer, Value};

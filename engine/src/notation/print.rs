@@ -32,6 +32,17 @@ pub fn type_text(graph: &Graph, id: Id) -> String {
     }
 }
 
+/// The text of one node, without its operands.
+pub fn label(graph: &Graph, id: Id) -> String {
+    match (graph.op(id), graph.number(id)) {
+        (_, Some(number)) => number.text(graph.dtype(id)),
+        (Op::Var, _) => graph.variable(id).name.clone(),
+        (Op::Axis, _) => format!("axis{}", graph.facts(id).depth),
+        (Op::Cast, _) => graph.dtype(id).to_string(),
+        (op, _) => op.symbol().map_or(graph.op_name(id), |symbol| symbol.0).into(),
+    }
+}
+
 /// A value on one line, for a message. Its deeper parts are left out if it is large.
 pub fn excerpt(graph: &Graph, id: Id) -> String {
     let (mut printer, mut shown, mut frontier) = (Printer::new(graph), FxHashSet::<Id>::default(), vec![id]);

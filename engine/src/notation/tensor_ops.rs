@@ -76,6 +76,16 @@ impl Typer {
         Ok(id)
     }
 
+    /// A product of dimensions is as large as a tensor may be, and no larger, whatever its bounds say.
+    pub(super) fn limit_count(&mut self, id: Id) -> Result<()> {
+        if self.graph.is_large_count(id) {
+            let failure = |this: &Self| format!("`{}` is larger than 2^60", excerpt(&this.graph, id));
+            let (size, most) = (self.graph.make(Op::Abs, &[id]), self.graph.index(MOST_ELEMENTS));
+            self.require(size, Op::Le, most, failure)?;
+        }
+        Ok(())
+    }
+
     /// An `index` expression of literals, dimensions and scalar parameters.
     fn size(&mut self, value: &Value) -> Result<Id> {
         let id = self.typed(value, Some(DType::Index))?;

@@ -294,7 +294,8 @@ impl Typer {
             bail!("an `index` shifts by 0..=62, not by {}", super::excerpt(&self.graph, last));
         }
         let operands = self.broadcast(label, operands)?;
-        Ok(self.graph.make(op, &operands))
+        let id = self.graph.make(op, &operands);
+        self.limit_count(id).map(|()| id)
     }
 
     pub fn cast(&mut self, value: &Value, dtype: DType) -> Result<Value> {

@@ -161,6 +161,28 @@ impl Apply<'_> {
         }
     }
 
+    /// Whether `floordiv(value + offset, divisor)` is a sum with no division: without the multiples of the divisor, or
+    /// with each coefficient less the nearest one, it stays between two multiples. It tells a rule when a step pays, and says nothing that a proof can use.
+    pub fn splits(&self, value: Id, offset: Number, divisor: Number) -> Number {
+        let splits = || {
+            let (divisor, offset) = (divisor.as_int().filter(|divisor| *divisor > 0)?, offset.as_int()?);
+            let terms = linear::terms(self.graph, value)?;
+            let nearest = |value: i64| (divisor / 2 - (divisor / 2 - i128::from(value)).rem_euclid(divisor)) as i64;
+            let stays = |reduces: bool| {
+                let small = terms.iter().filter(|term| nearest(term.coefficient) != 0);
+                let (lo, hi) = linear::bounds(
+                    self.graph,
+                    small.map(|term| {
+                        if reduces { linear::Term { coefficient: nearest(term.coefficient), ..*term } } else { *term }
+                    }),
+                )?;
+                Some(lo.checked_add(offset)?.div_euclid(divisor) == hi.checked_add(offset)?.div_euclid(divisor))
+            };
+            Some(stays(false)? || stays(true)?)
+        };
+        Number::Bool(splits() == Some(true))
+    }
+
     pub fn lanes(&self, value: Id) -> Number {
         self.graph.lanes(value).into()
     }

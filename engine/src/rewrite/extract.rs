@@ -1,5 +1,7 @@
 //! Prices terms as DAGs, and picks the cheapest one out of an e-graph.
 
+use super::Log;
+use crate::notation::{excerpt, label};
 use crate::{Graph, Id, Node, Op};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -9,6 +11,8 @@ pub type Costs = dyn Fn(&Graph, &Node) -> u32 + Send + Sync;
 
 /// How much dearer a value is for each loop that it lies in.
 const LOOP_WEIGHT: u64 = 4;
+/// Of two trees with one cost the smaller wins: each node adds 1 to its cost times this.
+const TIE_BREAK: u64 = 64;
 /// How many nodes the search for shared values may visit.
 const SEARCH_FUEL: usize = 200_000;
 
@@ -34,6 +38,15 @@ pub fn cost(graph: &Graph, root: Id, costs: &Costs) -> u64 {
     graph.postorder(&[root]).into_iter().fold(0, |total, id| total.saturating_add(weighted(graph, id, costs)))
 }
 
+/// An e-class, for a trace.
+pub struct Class {
+    pub name: String,
+    /// The text of each node, and the cost of its cheapest tree.
+    pub members: Vec<(String, u64)>,
+    /// The member that was extracted, if the result uses this class.
+    pub chosen: Option<usize>,
+}
+
 struct Extractor<'a> {
     view: &'a Graph,
     roots: &'a [Id],
@@ -47,12 +60,12 @@ struct Extractor<'a> {
 }
 
 impl Extractor<'_> {
-    /// Chooses the cheapest tree for each class.
-    fn choose_trees(&mut self) {
+    /// Chooses the cheapest tree for each class, and gives their costs in units of 1/`TIE_BREAK`.
+    fn choose_trees(&mut self) -> Vec<u64> {
         let (mut best, mut improved) = (vec![u64::MAX; self.view.size()], true);
         while std::mem::take(&mut improved) {
             for (id, node) in self.view.nodes.iter().enumerate() {
-                let own = self.prices[id].saturating_mul(16).saturating_add(u64::from(node.op != Op::Const));
+                let own = self.prices[id].saturating_mul(TIE_BREAK).saturating_add(u64::from(node.op != Op::Const));
                 let add = |total: u64, src: &Id| {
                     (best[src.index()] < u64::MAX).then(|| total.saturating_add(best[src.index()]))
                 };
@@ -64,6 +77,7 @@ impl Extractor<'_> {
                 }
             }
         }
+        best
     }
 
     /// The cost of the present choice and its classes, operands first; none if it has a cycle.
@@ -110,11 +124,11 @@ impl Extractor<'_> {
 }
 
 /// Builds in `graph` a cheap term for each of the `roots` of a view.
-pub(super) fn extract(view: &Graph, roots: &[Id], costs: &Costs, graph: &mut Graph) -> Vec<Id> {
+pub(super) fn extract(view: &Graph, roots: &[Id], costs: &Costs, graph: &mut Graph, log: Option<&mut Log>) -> Vec<Id> {
     let ids = || (0..view.size() as u32).map(Id);
     let (prices, visits) = (ids().map(|id| weighted(view, id, costs)).collect(), vec![(0, 0); view.size()]);
     let mut extractor = Extractor { view, roots, prices, choice: ids().collect(), visits, clock: 0, fuel: SEARCH_FUEL };
-    extractor.choose_trees();
+    let trees = extractor.choose_trees();
     let mut built: FxHashMap<Id, Id> = FxHashMap::default();
     for class in extractor.share() {
         let node = view.node(extractor.choice[class.index()]);
@@ -123,6 +137,34 @@ pub(super) fn extract(view: &Graph, roots: &[Id], costs: &Costs, graph: &mut Gra
             _ => graph.intern(Node { srcs: node.srcs.iter().map(|src| built[src]).collect(), ..*node }),
         };
         built.insert(class, id);
+    }
+    if let Some(log) = log {
+        let first = log.classes.len();
+        let heads: Vec<Id> = ids().filter(|id| view.class(*id) == *id).collect();
+        let leaf = |id: Id| {
+            if view.op(id) == Op::Var { excerpt(graph, Id(view.node(id).arg as u32)) } else { label(view, id) }
+        };
+        let name = |id: &Id| match view.operands(*id).is_empty() && view.members(*id).count() == 1 {
+            true => leaf(*id),
+            false => format!("#{}", first + heads.partition_point(|head| head < id)),
+        };
+        let member = |(id, node): (Id, &Node)| {
+            let cost = node
+                .srcs
+                .iter()
+                .fold(extractor.prices[id.index()], |cost, src| cost.saturating_add(trees[src.index()] / TIE_BREAK));
+            let text = match (node.op.symbol(), &node.srcs.iter().map(name).collect::<Vec<_>>()[..]) {
+                (_, []) => leaf(id),
+                (Some((symbol, _)), [a, b]) => format!("{a} {symbol} {b}"),
+                (_, operands) => format!("{}({})", label(view, id), operands.join(", ")),
+            };
+            (text, cost)
+        };
+        log.classes.extend(heads.iter().enumerate().map(|(number, head)| Class {
+            name: format!("#{}", first + number),
+            members: view.members(*head).map(member).collect(),
+            chosen: built.contains_key(head).then(|| extractor.choice[head.index()].index() - head.index()),
+        }));
     }
     roots.iter().map(|root| built[root]).collect()
 }

@@ -29,6 +29,22 @@ pub struct Log {
     pub steps: Vec<Step>,
     /// Each time that a pattern matched: the rule, and the time that its guard and result took.
     pub tries: Vec<(RuleRef, Duration)>,
+    /// The rule of each union that saturation made.
+    pub unions: Vec<RuleRef>,
+    /// The e-classes that saturation ended with.
+    pub classes: Vec<super::Class>,
+}
+
+impl Step {
+    pub fn name(&self) -> &'static str {
+        self.rule.map_or("fold", |rule| rule.set.rules[rule.number].name)
+    }
+}
+
+impl Log {
+    pub fn fired(&self) -> impl Iterator<Item = RuleRef> {
+        self.steps.iter().filter_map(|step| step.rule).chain(self.unions.iter().copied())
+    }
 }
 
 enum Frame {
@@ -50,6 +66,8 @@ pub struct Rewriter<'a> {
     math: Math,
     pub context: Option<&'a mut dyn Any>,
     pub log: Option<&'a mut Log>,
+    /// How many more rules may fire.
+    pub fuel: usize,
     pub(super) matcher: Matcher,
     /// The text that the last `spell` or `check` rule gave.
     pub pieces: Vec<Piece>,
@@ -66,12 +84,23 @@ impl<'a> Rewriter<'a> {
         let whole_sums = any(|part| part.set.whole_sums) && !any(|part| part.set.kind == Kind::Lower);
         let (context, log, matcher, pieces, state) = Default::default();
         let top_down = any(|part| part.set.top_down);
-        Rewriter { parts: &rules.parts, math, context, log, matcher, pieces, state, whole_sums, top_down }
+        Rewriter {
+            parts: &rules.parts,
+            math,
+            context,
+            log,
+            fuel: usize::MAX,
+            matcher,
+            pieces,
+            state,
+            whole_sums,
+            top_down,
+        }
     }
 
     /// Offers `visit` the result of each match at `root`, of the sets that `takes`, until it gives a value.
     #[inline]
-    pub(super) fn each<T>(
+    pub fn each<T>(
         &mut self,
         graph: &mut Graph,
         root: Id,
@@ -140,6 +169,12 @@ impl<'a> Rewriter<'a> {
         self.state[id.index()] = state;
     }
 
+    /// Takes the first `count` nodes as rewritten already, and forgets all else.
+    pub(super) fn restart(&mut self, count: usize) {
+        self.state.clear();
+        self.state.extend(2..count as u32 + 2);
+    }
+
     fn result(&self, id: Id) -> Id {
         Id(self.state(id) - 2)
     }
@@ -183,7 +218,8 @@ impl<'a> Rewriter<'a> {
             self.set(before, ACTIVE);
             stack.extend([Frame::Finish { original, step }, Frame::Enter(after)]);
             waiting += 1;
-            if waiting > limit {
+            self.fuel = self.fuel.saturating_sub(1);
+            if waiting > limit || self.fuel == 0 {
                 return Err(self.cycle(graph, &stack, Id::NONE));
             }
         }

@@ -77,6 +77,16 @@ impl Default for Matcher {
 }
 
 impl Matcher {
+    /// A matcher that does not look for terms within longer sums.
+    pub fn as_written() -> Self {
+        Matcher { fuel: 0, ..Matcher::default() }
+    }
+
+    /// The cases that the last search found.
+    pub fn cases(&self) -> impl Iterator<Item = usize> {
+        self.found.iter().map(|found| found.case)
+    }
+
     /// Finds all matches of `set` at `root`, in the order of its rules, and gives their number.
     #[inline]
     pub fn search(&mut self, graph: &Graph, set: &Set, root: Id) -> usize {

@@ -4,7 +4,7 @@
 //! the nodes of a class stand together, so the matcher that rewrites greedily also searches here.
 
 use super::extract::{self, Costs};
-use super::{Kind, Math, Rewriter, RuleRef, RuleSet};
+use super::{Kind, Log, Math, Rewriter, RuleRef, RuleSet};
 use crate::{Facts, Graph, Id, Node, Op, Result, Type, bail};
 use egg::{Analysis, DidMerge, EGraph, Language};
 use rustc_hash::FxHashMap;
@@ -108,9 +108,8 @@ pub struct View {
 
 impl Saturation {
     /// An e-graph of `roots`, down to the first values that are not elementwise.
-    pub fn new(graph: &Graph, roots: &[Id], explains: bool) -> Self {
+    pub fn new(graph: &Graph, roots: &[Id]) -> Self {
         let egraph = EGraph::default();
-        let egraph = if explains { egraph.with_explanations_enabled() } else { egraph };
         let mut this = Saturation { egraph, classes: FxHashMap::default(), own_ops: graph.own_ops.clone() };
         for id in graph.postorder_within(roots, |id| graph.op(id).is_elementwise()) {
             let Node { op, ty, arg, srcs } = graph.node(id);
@@ -120,7 +119,7 @@ impl Saturation {
                 this.egraph.analysis.leaves.insert(id.0.into(), *graph.facts(id));
                 ENode { op: Op::Var, ty: *ty, arg: id.0.into(), srcs: SmallVec::new() }
             };
-            this.classes.insert(id, this.egraph.add_uncanonical(node));
+            this.classes.insert(id, this.egraph.add(node));
         }
         this.egraph.rebuild();
         this
@@ -171,22 +170,23 @@ impl Saturation {
             let Node { op, ty, arg, srcs } = view.graph.node(id);
             if view.classes[id.index()].is_none() {
                 let srcs = srcs.iter().filter_map(|src| view.classes[src.index()]).collect();
-                view.classes[id.index()] =
-                    Some(self.egraph.add_uncanonical(ENode { op: *op, ty: *ty, arg: *arg, srcs }));
+                view.classes[id.index()] = Some(self.egraph.add(ENode { op: *op, ty: *ty, arg: *arg, srcs }));
             }
         }
         view.classes[root.index()].expect("it was just added")
     }
 
     /// Applies `rules` until nothing changes or the fuel runs out.
-    pub fn run(&mut self, rules: &RuleSet, math: Math, fuel: Fuel) -> Result<()> {
+    pub fn run(&mut self, rules: &RuleSet, math: Math, fuel: Fuel, log: Option<&mut Log>) -> Result<()> {
         // One inexact union would spread to all that equals either side.
         let mut rewriter = Rewriter::new(rules, if math == Math::Fast { math } else { Math::Strict });
+        let mut greedy = Rewriter::new(rules, if math == Math::Fast { math } else { Math::Strict });
         let most_nodes = self.egraph.total_size() + fuel.nodes;
-        rewriter.matcher.fuel = fuel.terms;
+        (rewriter.matcher.fuel, rewriter.log) = (fuel.terms, log);
         for _ in 0..fuel.rounds {
             let (mut view, mut equal) = (self.view(), Vec::<(Option<RuleRef>, Id, Id)>::new());
             let known = view.graph.size();
+            greedy.restart(known);
             for head in view.roots(self.classes.values().map(|class| self.egraph.find(*class))) {
                 if view.graph.size() > known + fuel.nodes * 4 {
                     break;
@@ -199,17 +199,22 @@ impl Saturation {
                     None::<()>
                 });
             }
-            self.own_ops.clone_from(&view.graph.own_ops);
             let (mut changed, mut names) = (false, Vec::new());
             for (rule, old, new) in equal {
+                // Only a result's simplest form is added, so that the steps on the way cost no fuel.
+                greedy.fuel = fuel.nodes;
+                let new = greedy.rewrite(&mut view.graph, new).inspect_err(|_| greedy.restart(known)).unwrap_or(new);
                 if self.egraph.total_size() < most_nodes && view.is_elementwise(new) {
                     let name = rule.map_or("fold", |rule| rule.set.rules[rule.number].name);
                     let (old, new) = (self.import(&mut view, old), self.import(&mut view, new));
-                    changed |= self.egraph.union_trusted(old, new, name);
+                    let is_new = self.egraph.union(old, new);
+                    rewriter.log.iter_mut().for_each(|log| log.unions.extend(rule.filter(|_| is_new)));
+                    changed |= is_new;
                     self.check(&[name])?;
                     names.extend((!names.contains(&name)).then_some(name));
                 }
             }
+            self.own_ops.clone_from(&view.graph.own_ops);
             self.egraph.rebuild();
             self.check(&names)?;
             if !changed || self.egraph.total_size() >= most_nodes {
@@ -253,7 +258,15 @@ impl View {
 /// The cheapest form of `root` that saturation finds, and never a dearer one than it has.
 ///
 /// Only elementwise values on scalars enter the e-graph. Loads, reductions and statements keep their places.
-pub fn saturate(graph: &mut Graph, root: Id, rules: &RuleSet, math: Math, costs: &Costs, fuel: Fuel) -> Result<Id> {
+pub fn saturate(
+    graph: &mut Graph,
+    root: Id,
+    rules: &RuleSet,
+    math: Math,
+    costs: &Costs,
+    fuel: Fuel,
+    mut log: Option<&mut Log>,
+) -> Result<Id> {
     let is_open = |graph: &Graph, id: Id| graph.op(id).is_elementwise() && graph.ty(id).shape == Id::NONE;
     let order = graph.postorder(&[root]);
     let operands = order.iter().filter(|id| !is_open(graph, **id)).flat_map(|id| graph.operands(*id));
@@ -261,12 +274,12 @@ pub fn saturate(graph: &mut Graph, root: Id, rules: &RuleSet, math: Math, costs:
     if roots.is_empty() {
         return Ok(root);
     }
-    let mut saturation = Saturation::new(graph, &roots, false);
-    saturation.run(rules, math, fuel)?;
+    let mut saturation = Saturation::new(graph, &roots);
+    saturation.run(rules, math, fuel, log.as_deref_mut())?;
     let view = saturation.view();
     graph.own_ops.clone_from(&view.graph.own_ops);
     let heads: Vec<Id> = roots.iter().map(|id| view.head(saturation.egraph.find(saturation.class(*id)))).collect();
-    let chosen = extract::extract(&view.graph, &heads, costs, graph);
+    let chosen = extract::extract(&view.graph, &heads, costs, graph, log);
     // A class can hold a term that reads more than its root did, such as a counter from outside its loop.
     let leaves = |graph: &Graph, id| graph.postorder_within(&[id], |id| graph.op(id).is_elementwise());
     let stays_in_scope = |(old, new): &(Id, Id)| {

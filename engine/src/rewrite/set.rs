@@ -85,6 +85,12 @@ pub struct RuleRef {
     pub number: usize,
 }
 
+impl PartialEq for RuleRef {
+    fn eq(&self, other: &RuleRef) -> bool {
+        std::ptr::eq(self.set, other.set) && self.number == other.number
+    }
+}
+
 impl std::ops::Deref for RuleRef {
     type Target = Rule;
 
@@ -175,7 +181,14 @@ impl<C> RuleSet<C> {
         self.mistakes.first().map_or(Ok(()), |mistake| Err(crate::Error::new(mistake)))
     }
 
-    pub(crate) fn retyped<D>(self) -> RuleSet<D> {
+    /// The own ops that its rules name.
+    #[doc(hidden)]
+    pub fn own_ops(&self) -> Vec<&'static OwnOp> {
+        self.parts.iter().flat_map(|part| (part.set.own_ops)()).collect()
+    }
+
+    #[doc(hidden)]
+    pub fn retyped<D>(self) -> RuleSet<D> {
         RuleSet { parts: self.parts, mistakes: self.mistakes, context: PhantomData }
     }
 }

@@ -6,7 +6,18 @@ upat! {
     /// A divisor that the machine can take: 1 in place of 0 and -1.
     fn safe(y) { select((y == 0) | (y == -1), 1, y) }
 
+    /// Enough binary places for a reciprocal to be exact on all of `x`, and that reciprocal.
+    fn places(x, divisor) { ilog2(hi(x)) + ilog2(divisor) + 2 }
+
+    fn reciprocal(x, divisor) { (1 << places(x, divisor)) / divisor + 1 }
+
+    fn has_reciprocal(x, divisor) {
+        lo(x) >= 0 && divisor > 2 && hi(x) * reciprocal(x, divisor) <= max(T) && places(x, divisor) < bits(T)
+    }
+
     pub lower integers {
+        div_by_product: (x: T @ i32 or u32 or i64 or u64) / C => raw_shr(x * reciprocal(x, C), places(x, C)) if has_reciprocal(x, C);
+        rem_by_product: (x: T @ i32 or u32 or i64 or u64) % C => x - x / C * C if has_reciprocal(x, C);
         plain_div: (x: signed or unsigned) / y => raw_div(x, y) if lo(y) > 0 || hi(y) < -1;
         plain_rem: (x: signed or unsigned) % y => raw_rem(x, y) if lo(y) > 0 || hi(y) < -1;
         unsigned_div: (x: unsigned) / y => select(y == 0, 0, raw_div(x, max(y, 1)));

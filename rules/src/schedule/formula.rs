@@ -59,9 +59,18 @@ pub fn parts(graph: &Graph, root: Id) -> Vec<Id> {
 /// The arithmetic in one evaluation of `root`, without that on positions.
 pub fn effort(graph: &Graph, root: Id) -> i64 {
     let parts = graph.postorder_within(&[root], |id| graph.op(id).is_elementwise());
+    // No processor divides the integers of a vector at once.
+    let divides_lanes = |id: Id| {
+        graph.dtype(id).is_int()
+            && matches!(graph.op(id), Op::Div | Op::Rem | Op::FloorDiv | Op::FloorMod)
+            && graph.int(graph.operands(id)[1]).is_none()
+    };
     parts
         .into_iter()
-        .map(|id| i64::from(crate::usual_costs(graph, graph.node(id)).min(16)) + i64::from(graph.op(id) == Op::Load))
+        .map(|id| {
+            i64::from(crate::usual_costs(graph, graph.node(id)).min(16) * if divides_lanes(id) { 8 } else { 1 })
+                + i64::from(graph.op(id) == Op::Load)
+        })
         .sum()
 }
 
@@ -159,7 +168,8 @@ impl Scheduler<'_> {
             coordinates.drain(..shared - 1);
             coordinates[0] = self.graph.make(Op::Sub, &[coordinates[0], first]);
         }
-        let position = flat(self.graph, &coordinates, &self.graph.dims(buffer).to_vec());
+        let sizes = self.graph.dims(buffer).to_vec();
+        let position = flat(self.graph, &coordinates, &sizes);
         (
             home.and_then(|home| home.version).map_or(buffer, |version| self.graph.make(Op::After, &[buffer, version])),
             position,
@@ -187,6 +197,7 @@ impl Scheduler<'_> {
         let mut formula = self.flatten(define, shared, homes);
         self.split_axes(&mut formula);
         self.merge_axes(&mut formula);
+        self.skip_empty(&mut formula);
         formula
     }
 

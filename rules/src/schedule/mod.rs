@@ -5,17 +5,19 @@ mod group;
 mod nest;
 mod plan;
 mod reshape;
+mod skip;
 mod sweep;
+mod text;
 mod tile;
 
-use crate::Machine;
-use formula::{Formula, estimate};
+use crate::{Machine, Options};
+use formula::Formula;
 use group::Group;
 use plan::{Schedule, WHOLE};
 use rustc_hash::FxHashSet;
 use sweep::Span;
 use upat_engine::rewrite::Rewriter;
-use upat_engine::{DType, Error, Facts, Graph, Id, Math, Op, Result, Role, RuleSet, Space, Type};
+use upat_engine::{DType, Error, Facts, Graph, Id, Math, Op, Result, Role, Space, Type, bail};
 
 /// A kernel that does less runs as one task, since waking a thread would cost more.
 const PARALLEL_WORK: i64 = 1 << 17;
@@ -31,32 +33,39 @@ struct Scheduler<'a> {
     blocks: Vec<Vec<Id>>,
     /// Buffers with room for whole vectors, which need no mask at a tail.
     padded: FxHashSet<Id>,
+    /// The lines of the user's schedule.
+    given: Option<&'a [String]>,
+    /// The lines of each kernel's schedule so far.
+    lines: Vec<Vec<String>>,
 }
 
-/// The commands that compute `defines`. Each kernel's schedule is added to `texts`.
-pub fn schedule(
-    graph: &mut Graph,
+/// The commands that compute `defines`, and the lines of each one's schedule.
+pub fn schedule<'a>(
+    graph: &'a mut Graph,
     defines: Id,
-    machine: &Machine,
-    math: Math,
-    rules: &RuleSet,
-    texts: &mut Vec<String>,
-) -> Result<Id> {
-    let (rewriter, defines) = (Rewriter::new(rules, math), graph.operands(defines).to_vec());
-    let mut scheduler =
-        Scheduler { graph, machine, math, rewriter, error: None, blocks: Vec::new(), padded: FxHashSet::default() };
+    machine: &'a Machine,
+    options: &'a Options,
+    rewriter: Rewriter<'a>,
+) -> Result<(Id, Vec<Vec<String>>)> {
+    let (defines, given, (error, blocks, padded, lines)) =
+        (graph.operands(defines).to_vec(), options.schedule.as_deref(), Default::default());
+    let mut scheduler = Scheduler { graph, machine, math: options.math, rewriter, error, blocks, padded, given, lines };
     let mut commands = Vec::new();
     for group in scheduler.groups(&defines) {
         if group.shared > 0 {
-            commands.push(scheduler.shared_kernel(&group, texts));
+            commands.push(scheduler.shared_kernel(&group));
             continue;
         }
         let formula = scheduler.formula(group.defines[0], 0, &[]);
         for formula in scheduler.split_reduction(formula) {
-            commands.push(scheduler.kernel(&formula, texts));
+            commands.push(scheduler.kernel(&formula));
         }
     }
-    scheduler.error.map_or_else(|| Ok(scheduler.graph.make(Op::Seq, &commands)), Err)
+    scheduler.error.map_or(Ok(()), Err)?;
+    if let Some(extra) = given.and_then(|given| given.get(scheduler.lines.concat().len())) {
+        bail!("the schedule's line `{extra}` is left over; the schedule is of another program");
+    }
+    Ok((scheduler.graph.make(Op::Seq, &commands), scheduler.lines))
 }
 
 impl Scheduler<'_> {
@@ -143,22 +152,23 @@ impl Scheduler<'_> {
         self.graph.make(Op::Exec, &[task, count, body])
     }
 
-    fn kernel(&mut self, formula: &Formula, texts: &mut Vec<String>) -> Id {
-        let schedule = Schedule::choose(self.graph, self.machine, formula);
-        texts.push(schedule.describe(self.graph, formula));
+    fn kernel(&mut self, formula: &Formula) -> Id {
+        self.lines.push(Vec::new());
+        let schedule = self.plan(formula);
         let axes: Vec<(Id, i64)> =
             formula.axes.iter().zip(&schedule.block).map(|(axis, block)| (self.size(*axis), *block)).collect();
         self.exec(&axes, formula.work(self.graph), |this, spans| this.nest(formula, &schedule, &spans))
     }
 
     /// A kernel of several formulas, which each task computes in turn on one block of their shared axes.
-    fn shared_kernel(&mut self, group: &Group, texts: &mut Vec<String>) -> Id {
+    fn shared_kernel(&mut self, group: &Group) -> Id {
+        self.lines.push(Vec::new());
         let sizes: Vec<Id> = self.axes(group.defines[0])[..group.shared].iter().map(|axis| self.size(*axis)).collect();
         let mut axes: Vec<(Id, i64)> = sizes.iter().map(|size| (*size, 1)).collect();
-        axes[group.shared - 1].1 = group.block;
+        axes[group.shared - 1].1 = self.plan_rows(group.shared - 1, group.block);
         self.exec(&axes, group.work, |this, shared| {
-            let (mut written, mut parts) = (Vec::new(), Vec::new());
-            for &define in &group.defines {
+            let mut written = Vec::new();
+            for define in this.shortened(group, &shared).unwrap_or_else(|| group.defines.clone()) {
                 let buffer = this.graph.operands(define)[0];
                 let rows = shared[group.shared - 1];
                 let mut home = formula::Home { tensor: buffer, buffer, rows: None, version: None };
@@ -168,13 +178,10 @@ impl Scheduler<'_> {
                 }
                 written.push(home);
                 let formula = this.formula(define, group.shared, &written);
-                let schedule = Schedule::choose(this.graph, this.machine, &formula);
-                parts.push(schedule.describe(this.graph, &formula));
+                let schedule = this.plan(&formula);
                 this.blocks_of(&formula, &schedule, shared.clone());
                 written.last_mut().expect("it was just added").version = Some(this.fence());
             }
-            let rows = estimate(this.graph, shared[group.shared - 1].size).min(group.block);
-            texts.push(format!("share i{} by {rows}: {}", group.shared - 1, parts.join("; ")));
         })
     }
 

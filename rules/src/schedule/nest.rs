@@ -45,9 +45,12 @@ impl Scheduler<'_> {
     /// Packs the operands, and hands `finish` the total at each point.
     fn reduce_block(&mut self, block: &Block, reduction: &Reduction, mut finish: impl FnMut(&mut Self, &Point, Id)) {
         let (Block { formula, schedule, spans, .. }, own) = (block, block.formula.axes.len());
-        let reduction = Reduction { term: self.pack_operands(block, reduction.term), ..reduction.clone() };
+        let mut reduction = Reduction { term: self.pack_operands(block, reduction.term), ..reduction.clone() };
         let mut outer: Vec<Level> = self.levels(schedule, 0, &formula.axes, &spans[..own], formula.value);
-        let inner = self.levels(schedule, own, &reduction.axes, &spans[own..], reduction.term);
+        let mut inner = self.levels(schedule, own, &reduction.axes, &spans[own..], reduction.term);
+        if schedule.rows.is_some() {
+            self.merge_packed(&mut reduction, &mut inner);
+        }
         if schedule.rows.is_some() {
             // One packed panel serves all the rows before the next is touched.
             outer.rotate_right(1);
@@ -57,6 +60,33 @@ impl Scheduler<'_> {
             let totals = this.reduce(&reduction, &inner, points, schedule.lanes);
             points.iter().zip(totals).for_each(|(point, total)| finish(this, point, total));
         });
+    }
+
+    /// Packing makes the terms of a window run on, so that one loop can take them all.
+    fn merge_packed(&mut self, reduction: &mut Reduction, levels: &mut Vec<Level>) {
+        while let [.., outer, inner] = &levels[..] {
+            let (Some(size), 1) =
+                (self.graph.int(inner.span.size).map(|size| size as i64), outer.tiling.unroll * inner.tiling.unroll)
+            else {
+                return;
+            };
+            let (zero, joint) =
+                (self.graph.index(0), flat(self.graph, &[outer.axis, inner.axis], &[inner.span.size; 2]));
+            let joined = self.replace(reduction.term, &[(outer.axis, zero), (inner.axis, joint)]);
+            if self.simple(joined) != self.simple(reduction.term) {
+                return;
+            }
+            let [start, end, whole] =
+                [outer.span.start, outer.span.end, outer.span.size].map(|bound| self.with(Op::Mul, bound, size));
+            let axis = self.axis_like(inner.axis, whole);
+            reduction.term = self.replace(reduction.term, &[(outer.axis, zero), (inner.axis, axis)]);
+            let merged = Level {
+                axis,
+                span: Span { start, end, size: whole, block: outer.span.block.saturating_mul(size) },
+                ..inner.clone()
+            };
+            levels.splice(levels.len() - 2.., [merged]);
+        }
     }
 
     fn reduce_in_memory(&mut self, mut block: Block, reduction: &Reduction) {

@@ -2,7 +2,7 @@
 
 use super::formula::{Dependence, Formula, Reduction, effort, length, parts, volume};
 use crate::Machine;
-use upat_engine::{DType, Graph, Id, Op};
+use upat_engine::{DType, Graph, Id, Op, Result, bail};
 
 /// The size of a block that covers its axis.
 pub const WHOLE: i64 = i64::MAX;
@@ -12,6 +12,8 @@ const TASK_WORK: i64 = 1 << 16;
 const FEWEST_ROWS: i64 = 5;
 /// The longest reduction that a contraction packs at once.
 const PACKED_TERMS: i64 = 1024;
+/// Totals in memory are one chain of additions, so only this many rows may go to them.
+const MOST_SWEPT_ROWS: i128 = 4096;
 /// A reduction of no more terms is written out in full.
 const UNROLLED_TERMS: i64 = 16;
 
@@ -60,23 +62,45 @@ impl Schedule {
         Planner::new(graph, machine, formula, &formula.axes, Some(lanes)).complete(Some(vector))
     }
 
-    pub fn describe(&self, graph: &Graph, formula: &Formula) -> String {
-        let name = |axis: usize| format!("i{axis}");
-        let blocks = self.block.iter().enumerate().filter(|block| *block.1 != WHOLE && block.0 >= formula.shared);
-        let mut actions: Vec<String> = blocks.map(|(axis, block)| format!("split {} by {block}", name(axis))).collect();
-        actions.extend(self.vector.map(|axis| format!("vectorise {} by {}", name(axis), self.lanes)));
-        actions.extend(
-            self.unroll
-                .iter()
-                .enumerate()
-                .filter(|unroll| *unroll.1 > 1)
-                .map(|(axis, by)| format!("unroll {} by {by}", name(axis))),
-        );
-        actions.extend(self.turned.map(|axis| format!("transpose {}", name(axis))));
-        actions.extend(self.rows.map(|axis| format!("pack for {}", name(axis))));
-        actions.extend(self.in_memory.then(|| "accumulate in memory".into()));
-        let actions = if actions.is_empty() { "as written".into() } else { actions.join(", ") };
-        format!("{}: {actions}", graph.variable(formula.buffer).name)
+    /// Scalar loops, as one task.
+    pub fn plain(axes: usize) -> Schedule {
+        Schedule {
+            lanes: 1,
+            vector: None,
+            unroll: vec![1; axes],
+            block: vec![WHOLE; axes],
+            turned: None,
+            rows: None,
+            in_memory: false,
+        }
+    }
+
+    /// An error unless the loops can be built this way.
+    pub fn validate(&self, graph: &Graph, machine: &Machine, formula: &Formula) -> Result<()> {
+        let axes = formula.all_axes(graph);
+        let (planner, own) = (Planner::new(graph, machine, formula, &axes, None), formula.axes.len());
+        let is_cut = |axis: &usize| self.tile(*axis) > 1 || self.block[*axis] > 1 && *axis >= formula.shared;
+        if let Some(axis) = (0..axes.len()).filter(is_cut).find(|axis| !planner.is_free(*axis)) {
+            bail!("a task has only one point of i{axis}, so it can only be split by 1");
+        }
+        if self.vector.is_some() && !(self.lanes.is_power_of_two() && (2..=planner.lanes).contains(&self.lanes.into()))
+        {
+            bail!("the lanes must be a power of two from 2 to {}", planner.lanes);
+        }
+        let across = self.vector.filter(|vector| *vector < own);
+        if (self.in_memory || self.rows.is_some()) && (across.is_none() || axes.len() == own) {
+            bail!("`pack` and `accumulate` need a reduction, and vectors along an axis that is not reduced");
+        }
+        if self.rows.is_some_and(|rows| rows >= own || Some(rows) == across) {
+            bail!("`pack` needs an axis that is neither reduced nor vectorised");
+        }
+        if self.turned.is_some() && (across.is_none() || self.turned == across || planner.reduction.is_some()) {
+            bail!("`transpose` needs vectors along another axis, and no reduction");
+        }
+        if (own + usize::from(self.in_memory)..axes.len()).any(|axis| self.block[axis] != WHOLE) {
+            bail!("of the reduced axes only the first can be split, and only with `accumulate in memory`");
+        }
+        Ok(())
     }
 
     /// How many points of an axis a register tile covers.
@@ -200,15 +224,7 @@ impl<'a> Planner<'a> {
 
     fn complete(&self, vector: Option<usize>) -> Schedule {
         let (count, lanes) = (self.axes.len(), if vector.is_some() { self.lanes as u16 } else { 1 });
-        let mut schedule = Schedule {
-            lanes,
-            vector,
-            unroll: vec![1; count],
-            block: vec![WHOLE; count],
-            turned: None,
-            rows: None,
-            in_memory: false,
-        };
+        let mut schedule = Schedule { lanes, vector, ..Schedule::plain(count) };
         let vectors = vector.map_or(1, |axis| ceil_div(self.lengths[axis], self.lanes));
         let weight = effort(self.graph, self.reduction.as_ref().map_or(self.formula.value, |reduction| reduction.term));
         let copies = (96 / weight.max(1)).clamp(1, 4).min(vectors);
@@ -270,6 +286,7 @@ impl<'a> Planner<'a> {
         // A tile that ran down the whole column would touch a few lines of each page. Sweep a few rows at a time.
         if self.axes.len() == first + 1
             && self.lengths[first] >= 32
+            && self.graph.facts(self.graph.operands(self.axes[first])[0]).hi <= MOST_SWEPT_ROWS
             && self.lengths[vector] > 2 * schedule.tile(vector)
             && self.inner.iter().any(is_far)
         {
@@ -313,7 +330,7 @@ impl<'a> Planner<'a> {
         schedule.unroll[rows] = ((registers - spare) / wide).min(if wide == 4 { 6 } else { 8 }).min(self.lengths[rows]);
 
         let deepest = (PACKED_TERMS / volume(self.graph, &self.axes[first + 1..])).max(1);
-        if !self.is_fixed(first) || self.lengths[first] > deepest {
+        if self.graph.facts(self.graph.operands(self.axes[first])[0]).hi > deepest.into() {
             schedule.block[first] = if self.is_fixed(first) {
                 even_block(self.lengths[first], deepest, self.lanes.min(deepest))
             } else {

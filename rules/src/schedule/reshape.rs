@@ -13,7 +13,7 @@ const COLUMN_CHUNK: i64 = 1024;
 
 impl Scheduler<'_> {
     /// A new axis that differs from all of the graph's others, at the depth of `like`.
-    fn axis_like(&mut self, like: Id, size: Id) -> Id {
+    pub fn axis_like(&mut self, like: Id, size: Id) -> Id {
         let (owner, depth) = (self.graph.size(), self.graph.facts(like).depth);
         axis(self.graph, size, owner, depth.into())
     }
@@ -85,6 +85,22 @@ impl Scheduler<'_> {
         }
     }
 
+    /// Gives the outer loop of a reduction no turns where an inner one has none.
+    pub fn skip_empty(&mut self, formula: &mut Formula) {
+        let Some(reduction) = formula.reduction(self.graph) else { return };
+        let Some((&old, inner)) = reduction.axes.split_first() else { return };
+        let (mut size, zero) = (self.size(old), self.graph.index(0));
+        for inner in inner.iter().filter(|_| self.graph.facts(size).hi > CHUNK.into()).collect::<Vec<_>>() {
+            let has_terms = self.op(Op::Lt, zero, self.size(*inner));
+            size = self.graph.make(Op::Select, &[has_terms, size, zero]);
+        }
+        let size = self.simple(size);
+        if size != self.size(old) {
+            let new = self.axis_like(old, size);
+            *formula = self.reindex(formula, &[old], &[new], &[(old, new)]);
+        }
+    }
+
     /// A long reduction to few results becomes two: of chunks, which can run at once, and of their results.
     ///
     /// The chunks follow from the sizes alone, so the result does not depend on the number of threads.
@@ -104,7 +120,7 @@ impl Scheduler<'_> {
             None if results < 16 => (CHUNK / inner).max(1),
             _ => most,
         };
-        if most < 2 * chunk || graph.int(size).is_none() && results > 1 << 14 {
+        if most < 2 * chunk {
             return vec![formula];
         }
         if graph.int(size).is_some() {

@@ -3,7 +3,7 @@
 use super::Scheduler;
 use super::formula::parts;
 use super::plan::WHOLE;
-use upat_engine::{DType, Facts, Graph, Id, Op, linear};
+use upat_engine::{DType, Facts, Graph, Id, Op, Role, linear};
 
 /// A wider border is not worth loops of its own.
 const WIDEST_BORDER: i128 = 16;
@@ -23,8 +23,13 @@ pub struct Span {
 impl Span {
     /// The most points that it can have.
     pub fn extent(&self, graph: &mut Graph) -> Id {
+        let varies = |graph: &Graph, id: Id| {
+            graph.op(id) == Op::Axis || graph.op(id) == Op::Var && graph.variable(id).role == Role::Local
+        };
         match self.block {
-            WHOLE if !graph.find(self.size, Op::Axis).is_empty() => graph.index(graph.facts(self.size).hi as i64),
+            WHOLE if graph.postorder(&[self.size]).into_iter().any(|id| varies(graph, id)) => {
+                graph.index(graph.facts(self.size).hi as i64)
+            }
             WHOLE => self.size,
             block => graph.index(block),
         }
@@ -127,18 +132,11 @@ impl<'a> Scheduler<'a> {
         let graph = &*self.graph;
         let comparisons = parts(graph, root).into_iter().filter(|id| matches!(graph.op(*id), Op::Lt | Op::Le));
         let border = |id: Id| {
-            let ([a, b], mut terms) = (graph.srcs(id), Vec::new());
-            (graph.dtype(a) == DType::Index).then_some(())?;
-            linear::flatten(graph, a, 1, &mut terms).and(linear::flatten(graph, b, -1, &mut terms))?;
-            linear::merge(graph, DType::Index, &mut terms)?;
+            let terms = linear::difference(graph, graph.operands(id)[0], graph.operands(id)[1])?;
             let scale = i128::from(terms.iter().find(|term| term.atom == axis)?.coefficient);
             // The comparison is `scale * axis + rest < 0`.
-            let (mut lo, mut hi) = if graph.op(id) == Op::Le { (-1, -1) } else { (0, 0) };
-            for term in terms.iter().filter(|term| term.atom != axis) {
-                let facts = if term.atom == Id::NONE { Facts::between(1, 1) } else { *graph.facts(term.atom) };
-                let ends = [facts.lo, facts.hi].map(|end| end.clamp(-1 << 62, 1 << 62) * i128::from(term.coefficient));
-                (lo, hi) = (ends[0].min(ends[1]).saturating_add(lo), ends[0].max(ends[1]).saturating_add(hi));
-            }
+            let (lo, hi) = linear::bounds(graph, terms.into_iter().filter(|term| term.atom != axis))?;
+            let [lo, hi] = [lo, hi].map(|bound| bound - i128::from(graph.op(id) == Op::Le));
             let turn =
                 |rest: i128| if scale > 0 { (-rest - 1).div_euclid(scale) + 1 } else { rest.div_euclid(-scale) + 1 };
             let (first, last) = (turn(lo).min(turn(hi)), turn(lo).max(turn(hi)));

@@ -135,11 +135,11 @@ impl<'a> Scheduler<'a> {
             };
             loads = parts(graph, value).into_iter().filter(turns).collect();
         }
-        let mut squares: FxHashMap<(Id, Vec<(Id, Id)>), Vec<Id>> = FxHashMap::default();
+        let mut squares = FxHashMap::default();
         for point in points {
             let mut known = Vec::new();
             for (&load, (axis, _, offset)) in loads.iter().zip(point.turned.into_iter().cycle()) {
-                let others = point.values.iter().copied().filter(|pair| pair.0 != axis).collect();
+                let others: Vec<(Id, Id)> = point.values.iter().copied().filter(|pair| pair.0 != axis).collect();
                 known.push((load, squares.entry((load, others)).or_insert_with(|| self.turned(load, point))[offset]));
             }
             let value = self.at(value, point, &known);

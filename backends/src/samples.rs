@@ -1,15 +1,29 @@
-//! Writes seeded random programs.
+//! Programs that test rules and backends: seeded random ones, and some for what those seldom reach.
 //!
 //! Their floats are whole numbers that stay small, so that any order of a sum gives the same result.
 
 use fastrand::Rng;
 
-/// The size that the named dimension `dK` is given, at index `K`.
-pub const DIMS: [usize; 4] = [1, 5, 19, 70];
+pub const CHOSEN: [&str; 6] = [
+    "fn f(x: f32[n, m], e: f32[0]) { (reshape(reshape(x + 1.0, [n * m]) * 2.0, [n, m]) + x, pad(e, [[1, 1]]), iota(40) * n + iota(40)) }",
+    "fn f(x: f64[40], y: f64[40]) { (sin(x), pow(abs(x), y), pow(2.0, x), sin(cos(x)), pow(abs(x), reshape(reduce_max(y, [0]), []))) }",
+    "fn f(x: f32[3, 130]) { (reduce_max(unfold(x, 1, 2, 2), [2]), reduce_add(unfold(pad(x, [[0, 0], [1, 1]]), 1, 3, 2), [2])) }",
+    "fn f(x: f32[3], y: f32[n]) { (take(x, floordiv(iota(100), 32), 0), take(y, floormod(iota(100), 32), 0), iota(40) * n + iota(40) * iota(40)) }",
+    "fn f(x: i32[40]) { reduce_add(iota(40) * index(x & 7), [0]) + reduce_max(iota(9), [0]) }",
+    "fn f(x: f32[n, m], y: f32[m, 40]) { (reshape(permute(x, [1, 0]), [n * m]) + 1.0, flip(matmul(x, y), [1])) }",
+];
+
+/// The sizes of the named dimensions `d0` to `d3`.
+const DIMS: [usize; 4] = [1, 5, 19, 70];
 const SIZES: [usize; 16] = [1, 1, 2, 3, 4, 5, 6, 7, 8, 12, 16, 17, 32, 33, 50, 67];
 const DTYPES: [&str; 14] =
     ["f32", "f32", "f32", "f32", "f32", "i32", "i32", "f64", "i8", "u8", "u16", "i64", "f16", "bf16"];
 const MOST_ELEMENTS: usize = 60_000;
+
+/// The size to give a named dimension of a sample.
+pub fn dim(name: &str) -> usize {
+    name.strip_prefix('d').and_then(|number| DIMS.get(number.parse::<usize>().ok()?)).copied().unwrap_or(37)
+}
 
 #[derive(Clone, PartialEq)]
 struct Size {

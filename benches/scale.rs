@@ -1,0 +1,69 @@
+//! How rewriting scales, and what a call costs.
+
+use std::time::{Duration, Instant};
+use upat::{Compiler, Device, Program};
+use upat_engine::rewrite::Rewriter;
+use upat_engine::{DType, Facts, Graph, Math, Op, Role};
+
+fn best(runs: usize, mut run: impl FnMut() -> Duration) -> Duration {
+    (0..runs).map(|_| run()).min().unwrap()
+}
+
+/// A chain in which each link has something to simplify, and reads an earlier link at random.
+fn greedy(nodes: usize) -> Duration {
+    let (mut graph, mut rng) = (Graph::default(), fastrand::Rng::with_seed(0));
+    let mut values: Vec<_> =
+        (0..8).map(|_| graph.declare("v", DType::Index.into(), Role::Local, Facts::between(0, 1 << 20))).collect();
+    while graph.size() < nodes {
+        let (last, other, leaf) = (values[values.len() - 1], values[rng.usize(..values.len())], values[rng.usize(..8)]);
+        let [zero, scale] = [0, rng.i64(2..9)].map(|value| graph.index(value));
+        let steps = [(Op::Mul, scale), (Op::Add, zero), (Op::FloorDiv, scale), (Op::Xor, other), (Op::Min, leaf)];
+        values.push(steps.into_iter().fold(last, |value, (op, operand)| graph.make(op, &[value, operand])));
+    }
+    let (rules, start) = (upat_rules::algebra::all(), Instant::now());
+    Rewriter::new(&rules, Math::Default).rewrite(&mut graph, values[values.len() - 1]).unwrap();
+    start.elapsed()
+}
+
+fn main() {
+    let [small, large] = [100_000, 1_000_000].map(|nodes| best(5, || greedy(nodes)));
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown").trim();
+    println!(
+        "greedy: 100,000 nodes in {small:.0?}, 1,000,000 in {large:.0?} ({:.1}x); peak memory {peak}",
+        large.as_secs_f64() / small.as_secs_f64()
+    );
+
+    let params: Vec<String> = (0..200).map(|number| format!("v{number}: index in 0..=99")).collect();
+    let term = |number: usize| {
+        [
+            format!("v{number} * {}", number + 2),
+            format!("floormod(v{number}, 7) * 3"),
+            format!("floordiv(v{}, 7) * 5", number.max(1) - 1),
+        ][number % 3]
+            .clone()
+    };
+    let sum = Program::parse(&format!(
+        "fn f({}) {{ {} }}",
+        params.join(", "),
+        (0..200).map(term).collect::<Vec<_>>().join(" + ")
+    ))
+    .unwrap();
+    let compiler = Compiler::for_target("cpu").unwrap();
+    let time = best(5, || {
+        Some(Instant::now()).map(|start| (compiler.simplify(sum.clone()).unwrap(), start.elapsed()).1).unwrap()
+    });
+    println!("a sum of 200 terms saturates in {time:.1?}");
+
+    let device = Device::open("cpu").unwrap();
+    let compiled = Compiler::new(&device)
+        .compile(&Program::parse("fn f(x: f32[16], y: f32[16]) { x * y + 1.0 }").unwrap())
+        .unwrap();
+    let (x, mut out) = (device.zeros::<f32>([16]).unwrap(), device.zeros::<f32>([16]).unwrap());
+    let calls = best(5, || {
+        let start = Instant::now();
+        (0..100_000).for_each(|_| compiled.call().arg("x", &x).arg("y", &x).out(&mut out).run().unwrap());
+        start.elapsed()
+    });
+    println!("a call on 16 elements takes {:?}", calls / 100_000);
+}

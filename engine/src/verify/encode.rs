@@ -1,0 +1,607 @@
+//! Translates a rule to SMT-LIB. This is a second statement of each op's meaning, which a test holds to the first.
+
+use super::arithmetic::{Int, Script, Theory, Unsupported};
+use super::instance::{Instance, literal};
+use crate::{DType, Number, Op};
+use std::collections::HashMap;
+use upat_ops::rule::{Func, Kind, Term};
+
+type Result<T> = std::result::Result<T, Unsupported>;
+
+pub struct Query {
+    /// Declarations, and all that holds when the rule fires.
+    pub conditions: String,
+    /// What the products in the conditions stand for. A proof without these is one with them.
+    pub products: String,
+    /// If any one of these follows from the conditions, the rule is right.
+    pub goals: Vec<String>,
+    /// The symbol of each name and each bound.
+    pub symbols: Vec<(String, String)>,
+}
+
+#[derive(Clone)]
+enum Value {
+    Truth(String),
+    Int(Int),
+    /// Equal to the value modulo its type's size. Sums and products need no more, so it is wrapped only when read.
+    Unwrapped(Int, DType),
+    Float(String, DType),
+}
+
+/// A number of the guards' language, and the condition under which it is defined.
+struct Exact(Value, String);
+
+struct Encoder<'a> {
+    script: Script,
+    dtypes: &'a [DType],
+    fixed: &'a [(String, i128)],
+    names: HashMap<String, Value>,
+    /// The op that each bound name matched.
+    ops: HashMap<String, Op>,
+    symbols: Vec<(String, String)>,
+    /// The preconditions of the machine ops so far.
+    preconditions: Vec<String>,
+}
+
+fn format(dtype: DType) -> &'static str {
+    [(DType::F16, "5 11"), (DType::BF16, "8 8"), (DType::F32, "8 24")]
+        .iter()
+        .find(|row| row.0 == dtype)
+        .map_or("11 53", |row| row.1)
+}
+
+fn all(conditions: &[String]) -> String {
+    format!("(and true {})", conditions.join(" "))
+}
+
+impl Query {
+    /// The query for one instance, with a constant at the one value in `fixed`, or at none of several.
+    pub fn new(instance: &Instance, theory: Theory, fixed: &[(String, i128)]) -> Result<Query> {
+        let (case, mut encoder) =
+            (&instance.case, Encoder::new(theory, &instance.dtypes, if fixed.len() == 1 { fixed } else { &[] }));
+        if let Some(guard) = &case.guard {
+            encoder.assume(guard)?;
+        }
+        let before = encoder.term(&case.pattern)?;
+        let given = all(&std::mem::take(&mut encoder.preconditions));
+        encoder.script.assert(&given);
+        if let [(name, _), _, ..] = fixed {
+            let value = encoder.names[name].clone();
+            let value = encoder.int(&value)?;
+            fixed.iter().for_each(|other| encoder.script.assert(&encoder.script.is(&value, Op::Ne, other.1)));
+        }
+        let after = encoder.term(&case.result)?;
+        let (mut goals, mut differences) = (Vec::new(), Vec::new());
+        if let (Value::Int(a) | Value::Unwrapped(a, _), Value::Int(b) | Value::Unwrapped(b, _)) = (&before, &after) {
+            differences.extend(
+                a.polynomial.minus(&b.polynomial).and_then(|difference| encoder.script.products.reduce(&difference)),
+            );
+        }
+        if let (Theory::Integers, Value::Unwrapped(a, from), Value::Unwrapped(b, to)) = (theory, &before, &after)
+            && from == to
+        {
+            goals.push(encoder.script.compare(Op::Eq, a, b));
+        }
+        goals.push(match (encoder.read(before), encoder.read(after)) {
+            // Which zero `max` and `min` give is open.
+            (Value::Float(a, _), Value::Float(b, _))
+                if matches!(case.pattern.core().kind, Kind::Op(Op::Max | Op::Min)) =>
+            {
+                format!("(or (= {a} {b}) (fp.eq {a} {b}))")
+            }
+            (a, b) => encoder.same(&a, &b)?,
+        });
+        let goals = goals.into_iter().map(|goal| format!("(and {goal} {})", all(&encoder.preconditions))).collect();
+        encoder.script.bound_products(&differences);
+        Ok(Query {
+            products: encoder.script.exact_products(),
+            conditions: encoder.script.text,
+            goals,
+            symbols: encoder.symbols,
+        })
+    }
+}
+
+fn truth(value: &Value) -> Result<String> {
+    if let Value::Truth(text) = value { Ok(text.clone()) } else { Err("a number as a truth".into()) }
+}
+
+impl<'a> Encoder<'a> {
+    fn new(theory: Theory, dtypes: &'a [DType], fixed: &'a [(String, i128)]) -> Self {
+        let (names, ops, symbols, preconditions) = Default::default();
+        Encoder { script: Script::new(theory), dtypes, fixed, names, ops, symbols, preconditions }
+    }
+
+    fn assume(&mut self, guard: &Term) -> Result<()> {
+        if guard.kind == Kind::Call(Func::Both) {
+            return guard.args.iter().try_for_each(|part| self.assume(part));
+        }
+        let Exact(holds, defined) = self.exact(guard)?;
+        self.script.assert(&format!("(and {defined} {})", truth(&holds)?));
+        if guard.kind == Kind::Op(Op::Eq)
+            && let (Value::Int(a), Value::Int(b)) = (self.exact(&guard.args[0])?.0, self.exact(&guard.args[1])?.0)
+        {
+            a.polynomial.minus(&b.polynomial).into_iter().for_each(|zero| self.script.products.equate(&zero));
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, value: Value) -> Value {
+        if let Value::Unwrapped(int, dtype) = &value { Value::Int(self.script.wrap(int, *dtype)) } else { value }
+    }
+
+    fn int(&mut self, value: &Value) -> Result<Int> {
+        match self.read(value.clone()) {
+            Value::Int(int) => Ok(int),
+            Value::Truth(text) => Ok(self.script.choose(&text, &self.script.int(1), &self.script.int(0))),
+            _ => Err("a float as an integer".into()),
+        }
+    }
+
+    fn same(&self, a: &Value, b: &Value) -> Result<String> {
+        match (a, b) {
+            (Value::Int(a), Value::Int(b)) => Ok(self.script.compare(Op::Eq, a, b)),
+            (Value::Truth(a), Value::Truth(b)) => Ok(format!("(= {a} {b})")),
+            (Value::Float(a, from), Value::Float(b, to)) if from == to => Ok(format!("(= {a} {b})")),
+            _ => Err("a change from one kind of type to another".into()),
+        }
+    }
+
+    fn float(&mut self, expression: String, dtype: DType) -> Result<Value> {
+        match self.script.theory {
+            Theory::Bits => {
+                Ok(Value::Float(self.script.define(expression, &format!("(_ FloatingPoint {})", format(dtype))), dtype))
+            }
+            Theory::Integers => Err("floats".into()),
+        }
+    }
+
+    fn constant(&mut self, dtype: DType, bits: u64) -> Result<Value> {
+        match Number::from_bits(dtype, bits) {
+            Number::Bool(value) => Ok(Value::Truth(value.to_string())),
+            Number::Int(value) => Ok(Value::Int(self.script.int(value))),
+            _ => self.float(format!("((_ to_fp {}) (_ bv{bits} {}))", format(dtype), dtype.bits()), dtype),
+        }
+    }
+
+    fn unknown(&mut self, name: &str, dtype: DType) -> Result<Value> {
+        if let Some(known) = self.names.get(name) {
+            return Ok(known.clone());
+        }
+        let (value, symbol) = match self.fixed.iter().find(|fixed| fixed.0 == name) {
+            Some((_, value)) => (Value::Int(self.script.int(*value)), format!("(+ 0 {value})")),
+            None if dtype == DType::Bool => {
+                (Value::Truth(self.script.declare(name, "Bool").0), self.script.declare(name, "Bool").0)
+            }
+            None if dtype.is_float() => {
+                let bits = self.script.declare(name, &format!("(_ BitVec {})", dtype.bits())).0;
+                (self.float(format!("((_ to_fp {}) {bits})", format(dtype)), dtype)?, bits)
+            }
+            None => {
+                let (int, symbol) = self.script.unknown(name, dtype);
+                (Value::Int(int), symbol)
+            }
+        };
+        self.symbols.push((name.into(), symbol));
+        self.names.insert(name.into(), value.clone());
+        Ok(value)
+    }
+
+    fn term(&mut self, term: &Term) -> Result<Value> {
+        let dtype = self.dtypes[term.class];
+        let op = match &term.kind {
+            Kind::Name(name) | Kind::Constant(name) => return self.unknown(name, dtype),
+            Kind::Limit(_) => return self.term(&term.args[0]),
+            Kind::Bind(name) | Kind::Let(name) => {
+                let value = self.term(&term.args[0])?;
+                if let Some(earlier) = self.names.insert(name.clone(), value.clone()) {
+                    let (earlier, value) = (self.read(earlier), self.read(value.clone()));
+                    self.preconditions.push(self.same(&earlier, &value)?);
+                }
+                self.ops.extend(if let Kind::Op(op) = term.core().kind { Some((name.clone(), op)) } else { None });
+                return term.args.get(1).map_or(Ok(value), |body| self.term(body));
+            }
+            Kind::Op(op) => *op,
+            Kind::Again(name) => *self.ops.get(name).ok_or("a bound op")?,
+            Kind::Own(_) => return Err("an own op".into()),
+            _ => return self.exact(term).and_then(|exact| self.typed(exact, dtype)),
+        };
+        let operands = term.args.iter().map(|arg| self.term(arg)).collect::<Result<Vec<_>>>()?;
+        self.op(op, dtype, self.dtypes[term.args[0].class], &operands)
+    }
+
+    /// A computed constant as a `dtype`. The rule fires only where it is defined and fits.
+    fn typed(&mut self, Exact(value, defined): Exact, dtype: DType) -> Result<Value> {
+        self.script.assert(&defined);
+        match value {
+            Value::Int(Int { known: Some(known), .. }) if dtype.is_float() => {
+                let bits = Number::Int(known).to_bits(dtype);
+                self.script.assert(&bits.is_some().to_string());
+                self.constant(dtype, bits.unwrap_or(0))
+            }
+            Value::Int(int) if !dtype.is_float() => {
+                self.script.assert(&self.script.fits(&int, dtype));
+                Ok(if dtype == DType::Bool { Value::Truth(self.script.is(&int, Op::Eq, 1)) } else { Value::Int(int) })
+            }
+            Value::Float(ref text, from) if dtype.is_float() => {
+                let Value::Float(rounded, _) = self.cast(dtype, from, &value)? else {
+                    unreachable!("a float was asked for")
+                };
+                self.script.assert(&format!("(= (fp.isInfinite {text}) (fp.isInfinite {rounded}))"));
+                Ok(Value::Float(rounded, dtype))
+            }
+            Value::Truth(_) if dtype == DType::Bool => Ok(value),
+            _ => Err("a constant of another kind of type".into()),
+        }
+    }
+
+    fn op(&mut self, op: Op, to: DType, from: DType, operands: &[Value]) -> Result<Value> {
+        let (first, last) = (&operands[0], &operands[operands.len() - 1]);
+        match (op, first, last) {
+            (Op::Rounded, ..) => Ok(first.clone()),
+            (Op::Select, ..) => self.select(&truth(first)?, &operands[1], last),
+            (Op::Cast, ..) => self.cast(to, from, first),
+            (Op::RawCast, Value::Float(text, _), _) if to.is_int() => {
+                let fits = self.float_fits(text, from, to)?;
+                self.preconditions.push(fits);
+                self.cast(to, from, first)
+            }
+            (Op::RawCast, ..) => self.cast(to, from, first),
+            (Op::Bitcast, ..) => self.bitcast(to, first),
+            (_, Value::Float(..), _) => self.on_floats(op, from, operands),
+            (_, Value::Truth(a), Value::Truth(b)) => Ok(Value::Truth(self.script.define(on_truths(op, a, b)?, "Bool"))),
+            _ => self.on_integers(op, Some(from), operands),
+        }
+    }
+
+    fn select(&mut self, condition: &str, a: &Value, b: &Value) -> Result<Value> {
+        match (a, b) {
+            (Value::Truth(a), Value::Truth(b)) => {
+                Ok(Value::Truth(self.script.define(format!("(ite {condition} {a} {b})"), "Bool")))
+            }
+            (Value::Float(a, dtype), Value::Float(b, _)) => self.float(format!("(ite {condition} {a} {b})"), *dtype),
+            _ => {
+                let (a, b) = (self.int(a)?, self.int(b)?);
+                Ok(Value::Int(self.script.pick(condition, &a, &b)))
+            }
+        }
+    }
+
+    /// Whether the integer part of a float is a value of `to`.
+    fn float_fits(&mut self, text: &str, from: DType, to: DType) -> Result<String> {
+        let whole = format!("((_ to_fp 11 53) RNE (fp.roundToIntegral RTZ ((_ to_fp {}) RNE {text})))", format(from));
+        let [lo, past] = [to.limits().0, to.limits().1 + 1]
+            .map(|limit| format!("((_ to_fp 11 53) (_ bv{} 64))", (limit as f64).to_bits()));
+        Ok(self.script.define(format!("(and (fp.leq {lo} {whole}) (fp.lt {whole} {past}))"), "Bool"))
+    }
+
+    fn cast(&mut self, to: DType, from: DType, value: &Value) -> Result<Value> {
+        match value {
+            Value::Float(..) if from == to => Ok(value.clone()),
+            Value::Float(text, _) if to == DType::Bool => Ok(Value::Truth(format!("(not (fp.isZero {text}))"))),
+            Value::Float(text, _) if to.is_float() => self.float(format!("((_ to_fp {}) RNE {text})", format(to)), to),
+            Value::Float(text, _) => {
+                let (fits, script) = (self.float_fits(text, from, to)?, &mut self.script);
+                let whole = script.named(format!("((_ fp.to_sbv {}) RTZ {text})", to.bits() + 1), to.bits() + 1);
+                let limit = script.choose(
+                    &format!("(fp.isNegative {text})"),
+                    &script.int(to.limits().0),
+                    &script.int(to.limits().1),
+                );
+                let limit = script.choose(&format!("(fp.isNaN {text})"), &script.int(0), &limit);
+                Ok(Value::Int(script.choose(&fits, &whole, &limit)))
+            }
+            Value::Unwrapped(int, _) if to.is_int() && to != DType::Index && to.bits() <= from.bits() => {
+                Ok(Value::Unwrapped(int.clone(), to))
+            }
+            _ => match self.int(value)? {
+                int if to == DType::Bool => Ok(Value::Truth(self.script.is(&int, Op::Ne, 0))),
+                int if to.is_float() => self.float(
+                    format!("((_ to_fp {}) RNE {})", format(to), self.script.at(&int, Script::width(&int) + 1)),
+                    to,
+                ),
+                int if from != DType::Index && from.limits().0 >= to.limits().0 && from.limits().1 <= to.limits().1 => {
+                    Ok(Value::Int(int))
+                }
+                int if to == DType::Index => Ok(Value::Int(self.script.wrap(&int, DType::I64))),
+                int => Ok(Value::Unwrapped(int, to)),
+            },
+        }
+    }
+
+    fn bitcast(&mut self, to: DType, value: &Value) -> Result<Value> {
+        let bits = match value {
+            Value::Float(text, _) => self.script.named(format!("(fp.to_ieee_bv {text})"), to.bits()),
+            _ => self.int(value)?,
+        };
+        if to.is_float() {
+            self.float(format!("((_ to_fp {}) {})", format(to), self.script.at(&bits, to.bits())), to)
+        } else {
+            Ok(Value::Unwrapped(bits, to))
+        }
+    }
+
+    fn on_floats(&mut self, op: Op, dtype: DType, operands: &[Value]) -> Result<Value> {
+        let texts = operands.iter().map(|operand| {
+            if let Value::Float(text, _) = operand {
+                Ok(text.as_str())
+            } else {
+                Err("floats with integers".to_string())
+            }
+        });
+        let texts = texts.collect::<Result<Vec<_>>>()?;
+        let (a, b, all) = (texts[0], texts[texts.len() - 1], texts.join(" "));
+        let expression = match op {
+            Op::Lt | Op::Le | Op::Eq => {
+                return Ok(Value::Truth(format!("(fp.{} {all})", if op == Op::Le { "leq" } else { op.name() })));
+            }
+            Op::Ne => return Ok(Value::Truth(format!("(not (fp.eq {all}))"))),
+            Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Sqrt | Op::Fma => format!("(fp.{} RNE {all})", op.name()),
+            Op::Neg | Op::Abs => format!("(fp.{} {a})", op.name()),
+            Op::Floor | Op::Trunc => {
+                format!("(fp.roundToIntegral {} {a})", if op == Op::Floor { "RTN" } else { "RTZ" })
+            }
+            Op::Max => format!("(ite (or (fp.isNaN {a}) (fp.gt {all})) {a} {b})"),
+            Op::Min => format!("(ite (or (fp.isNaN {a}) (fp.lt {all})) {a} {b})"),
+            Op::RawMax => format!("(ite (fp.gt {all}) {a} {b})"),
+            Op::RawMin => format!("(ite (fp.lt {all}) {a} {b})"),
+            _ => return Err(format!("`{}` on floats", op.label())),
+        };
+        self.float(expression, dtype)
+    }
+
+    /// An op on integers of `dtype`, or with none on those of the guards' language.
+    fn on_integers(&mut self, op: Op, dtype: Option<DType>, operands: &[Value]) -> Result<Value> {
+        let sized = dtype.filter(|dtype| *dtype != DType::Index);
+        let (low, wrapped) = (sized.map(DType::bits), |int: Int| {
+            sized.map_or(Value::Int(int.clone()), |dtype| Value::Unwrapped(int, dtype))
+        });
+        let is_ring = matches!(op, Op::Add | Op::Sub | Op::Mul | Op::Neg | Op::Not);
+        let mut operand = |value: &Value| match value {
+            Value::Unwrapped(int, _) if is_ring => Ok(int.clone()),
+            _ => self.int(value),
+        };
+        let ints = operands.iter().map(&mut operand).collect::<Result<Vec<_>>>()?;
+        let (a, b, script) = (&ints[0], &ints[ints.len() - 1], &mut self.script);
+        Ok(match op {
+            Op::Add | Op::Sub | Op::Mul => wrapped(script.ring(op, a, b, low)),
+            Op::Neg | Op::Not => wrapped(script.ring(Op::Sub, &script.int(-i128::from(op == Op::Not)), a, low)),
+            Op::Lt | Op::Le | Op::Eq | Op::Ne => {
+                script.products.gaps.extend(a.polynomial.minus(&b.polynomial));
+                Value::Truth(script.compare(op, a, b))
+            }
+            Op::Max => Value::Int(script.pick(&script.compare(Op::Lt, a, b), b, a)),
+            Op::Min => Value::Int(script.pick(&script.compare(Op::Lt, a, b), a, b)),
+            Op::Abs => {
+                let negated = script.ring(Op::Sub, &script.int(0), a, None);
+                wrapped(script.choose(&script.is(a, Op::Lt, 0), &negated, a))
+            }
+            Op::And | Op::Or | Op::Xor => Value::Int(script.bitwise(op, a, b)?),
+            Op::Within => {
+                self.preconditions.push(format!(
+                    "(and {} {})",
+                    script.compare(Op::Le, &ints[1], a),
+                    script.compare(Op::Le, a, b)
+                ));
+                Value::Int(a.clone())
+            }
+            Op::Div | Op::Rem | Op::FloorDiv | Op::FloorMod | Op::RawDiv | Op::RawRem => {
+                let (by_zero, (quotient, rest)) =
+                    (script.is(b, Op::Eq, 0), script.divide(a, b, matches!(op, Op::FloorDiv | Op::FloorMod)));
+                let overflows = dtype.map_or("false".into(), |dtype| {
+                    format!("(and {} {})", script.is(a, Op::Eq, dtype.limits().0), script.is(b, Op::Eq, -1))
+                });
+                self.preconditions
+                    .extend(matches!(op, Op::RawDiv | Op::RawRem).then(|| format!("(not (or {by_zero} {overflows}))")));
+                let is_quotient = matches!(op, Op::Div | Op::FloorDiv | Op::RawDiv);
+                // In the theory of integers the two are named so that a divisor of 0 is right already.
+                let value = match (script.theory, is_quotient) {
+                    (Theory::Integers, _) => {
+                        if is_quotient {
+                            quotient
+                        } else {
+                            rest
+                        }
+                    }
+                    (_, true) => script.choose(&by_zero, &script.int(0), &quotient),
+                    (_, false) => script.choose(&by_zero, a, &rest),
+                };
+                if is_quotient && sized.is_some_and(DType::is_signed) { wrapped(value) } else { Value::Int(value) }
+            }
+            Op::Shl | Op::Shr | Op::RawShl | Op::RawShr => {
+                let most = dtype.map_or(126, |dtype| dtype.bits() - 1);
+                self.preconditions
+                    .extend(matches!(op, Op::RawShl | Op::RawShr).then(|| script.between(b, 0, most.into())));
+                let count = match (dtype, b.known) {
+                    (None, _) => b.clone(),
+                    (_, Some(count)) => script.int(count & i128::from(most)),
+                    _ => script.bitwise(Op::And, b, &script.int(most.into()))?,
+                };
+                let is_left = matches!(op, Op::Shl | Op::RawShl);
+                let value = script.shift(is_left, a, &count, most, low);
+                if is_left { wrapped(value) } else { Value::Int(value) }
+            }
+            _ => return Err(format!("`{}` on integers", op.label())),
+        })
+    }
+
+    /// The value of a term of the guards' language that has no unknown in it.
+    fn closed(&self, term: &Term) -> Option<Number> {
+        let args = || term.args.iter().map(|arg| self.closed(arg)).collect::<Option<Vec<_>>>();
+        let dtype = || self.dtypes[term.args[0].class];
+        match &term.kind {
+            Kind::Exact => self.closed(&term.args[0]),
+            Kind::Constant(name) => self.fixed.iter().find(|fixed| fixed.0 == *name).map(|fixed| Number::Int(fixed.1)),
+            Kind::Op(op) => Some(Number::apply(*op, &args()?)),
+            Kind::Call(Func::Bits) => Some(Number::bits(dtype())),
+            Kind::Call(Func::Least) => Some(Number::least(dtype())),
+            Kind::Call(Func::Greatest) => Some(Number::greatest(dtype())),
+            Kind::Call(Func::IsPow2) => Some(args()?[0].is_pow2()),
+            Kind::Call(Func::Ilog2) => Some(args()?[0].ilog2()),
+            _ => literal(term),
+        }
+    }
+
+    fn exact(&mut self, term: &Term) -> Result<Exact> {
+        let always = |value: Value| Ok(Exact(value, "true".into()));
+        match (self.closed(term), &term.kind) {
+            (Some(Number::Int(value)), _) => always(Value::Int(self.script.int(value))),
+            (Some(Number::Float(value)), _) => always(self.constant(DType::F64, value.to_bits())?),
+            (Some(number), _) => {
+                Ok(Exact(Value::Truth(number.holds().to_string()), number.defined().is_some().to_string()))
+            }
+            (_, Kind::Exact) => self.exact(&term.args[0]),
+            (_, Kind::Constant(name)) => always(self.unknown(name, self.dtypes[term.class])?),
+            (_, Kind::Call(function)) if function.reads_value() => self.fact(*function, term),
+            (_, kind) => {
+                let (values, defined): (Vec<Value>, Vec<String>) = term
+                    .args
+                    .iter()
+                    .map(|arg| self.exact(arg).map(|exact| (exact.0, exact.1)))
+                    .collect::<Result<_>>()?;
+                match kind {
+                    Kind::Op(op) => self.exact_op(*op, values, defined),
+                    Kind::Call(function) => self.call(*function, &values, &defined),
+                    _ => Err("this constant".into()),
+                }
+            }
+        }
+    }
+
+    fn exact_op(&mut self, op: Op, values: Vec<Value>, mut defined: Vec<String>) -> Result<Exact> {
+        if op == Op::Select {
+            let condition = truth(&values[0])?;
+            let defined = format!("(and {} (ite {condition} {} {}))", defined[0], defined[1], defined[2]);
+            return Ok(Exact(self.select(&condition, &values[1], &values[2])?, defined));
+        }
+        if values.iter().any(|value| matches!(value, Value::Float(..))) {
+            let widen = |value: &Value| {
+                self.cast(DType::F64, if let Value::Float(_, from) = value { *from } else { DType::Index }, value)
+            };
+            let values = values.iter().map(widen).collect::<Result<Vec<_>>>()?;
+            return Ok(Exact(self.on_floats(op, DType::F64, &values)?, all(&defined)));
+        }
+        let value = match (&values[0], &values[values.len() - 1]) {
+            (Value::Truth(a), Value::Truth(b)) => Value::Truth(on_truths(op, a, b)?),
+            (_, last) => {
+                let last = self.int(last)?;
+                defined.extend(
+                    matches!(op, Op::Div | Op::Rem | Op::FloorDiv | Op::FloorMod)
+                        .then(|| self.script.is(&last, Op::Ne, 0)),
+                );
+                defined.extend(matches!(op, Op::Shl | Op::Shr).then(|| self.script.between(&last, 0, 126)));
+                // A quotient that leaves nothing over is known, and is no new unknown.
+                let (first, products) = (self.int(&values[0])?, &self.script.products);
+                let whole = products
+                    .reduce(&first.polynomial)
+                    .zip(products.reduce(&last.polynomial))
+                    .and_then(|(a, b)| a.over(&b));
+                match whole.filter(|_| self.script.theory == Theory::Integers && matches!(op, Op::Div | Op::FloorDiv)) {
+                    Some(quotient) => Value::Int(self.script.polynomial(quotient)),
+                    None => self.on_integers(op, None, &values)?,
+                }
+            }
+        };
+        Ok(Exact(value, all(&defined)))
+    }
+
+    fn call(&mut self, function: Func, values: &[Value], defined: &[String]) -> Result<Exact> {
+        if matches!(function, Func::Both | Func::OneOf) {
+            // Either side decides by itself, whether or not the other is defined.
+            let sides = values.iter().map(truth).collect::<Result<Vec<_>>>()?;
+            let decides =
+                |side: usize| format!("(and {} (= {} {}))", defined[side], sides[side], function == Func::OneOf);
+            let decided = self.script.define(format!("(or {} {})", decides(0), decides(1)), "Bool");
+            return Ok(Exact(
+                Value::Truth(format!("(= {decided} {})", function == Func::OneOf)),
+                format!("(or {decided} {})", all(defined)),
+            ));
+        }
+        let (a, script) = (self.int(&values[0])?, &mut self.script);
+        match function {
+            Func::IsPow2 => Ok(Exact(
+                Value::Truth(format!(
+                    "(or {})",
+                    (0..127).map(|power| script.is(&a, Op::Eq, 1 << power)).collect::<Vec<_>>().join(" ")
+                )),
+                all(defined),
+            )),
+            Func::Ilog2 => {
+                let log = (1..127).fold(script.int(0), |lower, power| {
+                    script.choose(&script.is(&a, Op::Lt, 1 << power), &lower, &script.int(power))
+                });
+                Ok(Exact(Value::Int(log), format!("(and {} (not {}))", all(defined), script.is(&a, Op::Le, 0))))
+            }
+            // Any common divisor stands for the greatest.
+            Func::Gcd if script.theory == Theory::Integers => {
+                let (b, script) = (self.int(&values[1])?, &mut self.script);
+                let divisor = script.unknown(&format!("gcd {} {}", a.text, b.text), DType::Index).0;
+                script.assert(&format!("(>= {} 0)", divisor.text));
+                for multiple in [&a, &b] {
+                    let times = script.unknown(&format!("{} in {}", divisor.text, multiple.text), DType::Index).0;
+                    let product = script.ring(Op::Mul, &times, &divisor, None);
+                    script.assert(&script.compare(Op::Eq, multiple, &product));
+                    let zero = script.ring(Op::Sub, multiple, &product, None);
+                    script.products.equate(&zero.polynomial);
+                }
+                Ok(Exact(Value::Int(divisor), all(defined)))
+            }
+            _ => Err("`gcd`".into()),
+        }
+    }
+
+    /// In a proof, a fact is anything that could be known of the value.
+    fn fact(&mut self, function: Func, term: &Term) -> Result<Exact> {
+        let (subject, always) = (&term.args[0], "true".to_string());
+        let (Kind::Name(name) | Kind::Constant(name)) = &subject.kind else { return Err("this fact".into()) };
+        let key = format!("{}({name})", format!("{function:?}").to_lowercase());
+        if function == Func::Splits {
+            return Ok(Exact(Value::Truth(self.script.declare(&format!("{key} {term:?}"), "Bool").0), always));
+        }
+        if matches!(function, Func::Lanes | Func::Depth) {
+            return Ok(Exact(self.unknown(&key, DType::U16)?, always));
+        }
+        let dtype = self.dtypes[subject.class];
+        let value = self.unknown(name, dtype).and_then(|value| self.int(&value))?;
+        if function == Func::MultipleOf {
+            let Exact(factor, defined) = self.exact(&term.args[1])?;
+            let factor = self.int(&factor)?;
+            let (rest, is_known) = (
+                self.script.divide(&value, &factor, true).1,
+                self.script.declare(&format!("{key} {}", factor.text), "Bool").0,
+            );
+            let divides = format!("(and {} {})", self.script.is(&factor, Op::Ne, 0), self.script.is(&rest, Op::Eq, 0));
+            return Ok(Exact(Value::Truth(always), format!("(and {defined} {is_known} {divides})")));
+        }
+        if matches!(subject.kind, Kind::Constant(_)) {
+            return Ok(Exact(Value::Int(value), always));
+        }
+        let bound = self
+            .unknown(&key, if dtype == DType::Bool { DType::U8 } else { dtype })
+            .and_then(|bound| self.int(&bound))?;
+        self.script.assert(&if function == Func::Lo {
+            self.script.compare(Op::Le, &bound, &value)
+        } else {
+            self.script.compare(Op::Le, &value, &bound)
+        });
+        self.script.products.gaps.extend(value.polynomial.minus(&bound.polynomial));
+        Ok(Exact(Value::Int(bound), always))
+    }
+}
+
+fn on_truths(op: Op, a: &str, b: &str) -> Result<String> {
+    Ok(match op {
+        Op::Not => format!("(not {a})"),
+        Op::And | Op::Min => format!("(and {a} {b})"),
+        Op::Or | Op::Max => format!("(or {a} {b})"),
+        Op::Xor | Op::Ne => format!("(xor {a} {b})"),
+        Op::Eq => format!("(= {a} {b})"),
+        Op::Lt => format!("(and (not {a}) {b})"),
+        Op::Le => format!("(=> {a} {b})"),
+        _ => return Err(format!("`{}` on truths", op.label())),
+    })
+}
+
+#[cfg(test)]
+#[path = "encode_tests.rs"]
+mod tests;

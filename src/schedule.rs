@@ -1,0 +1,164 @@
+//! Schedules that a user can read, keep and pass in, and the search for a fast one.
+
+use crate::{Buffer, Compiled, Compiler, Error, Program, Result, Stage};
+use std::collections::HashSet;
+use std::fmt;
+use std::time::{Duration, Instant};
+use upat_engine::bail;
+
+const HEADER: &str = "upat schedule";
+const VERSION: u32 = 1;
+/// A candidate must be this much faster in each of several trials, so that noise does not choose.
+const MARGIN: f64 = 0.97;
+const TRIALS: usize = 3;
+const TRIAL_TIME: Duration = Duration::from_millis(25);
+
+/// How each kernel of one program is cut into tasks, tiles and vectors. It prints as text, and parses from it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Schedule(pub(crate) Vec<String>);
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "{HEADER} {VERSION}")?;
+        self.0.iter().try_for_each(|line| writeln!(f, "{line}"))
+    }
+}
+
+impl std::str::FromStr for Schedule {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Schedule> {
+        let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
+        match lines.next().and_then(|line| line.strip_prefix(HEADER)?.trim().parse::<u32>().ok()) {
+            Some(1..=VERSION) => Ok(Schedule(lines.map(Into::into).collect())),
+            Some(version) => bail!("the schedule is in version {version}; this upat reads up to {VERSION}"),
+            None => bail!("a schedule starts with the line `{HEADER} {VERSION}`"),
+        }
+    }
+}
+
+impl Schedule {
+    /// The schedules that differ from this in one number or one action. Some are not legal.
+    #[doc(hidden)]
+    pub fn neighbours(&self) -> Vec<Schedule> {
+        let mut found = Vec::new();
+        for (place, line) in self.0.iter().enumerate() {
+            let Some((label, actions)) = line.split_once(": ") else { continue };
+            let actions: Vec<&str> = actions.split(", ").collect();
+            let mut with = |start: &str, action: Option<String>| {
+                let kept = actions.iter().filter(|own| !own.starts_with(start)).map(ToString::to_string);
+                let mut lines = self.0.clone();
+                lines[place] = format!("{label}: {}", kept.chain(action).collect::<Vec<_>>().join(", "));
+                found.push(Schedule(lines));
+            };
+            let lengths: Vec<i64> = label
+                .split(['[', ']', ',', ';'])
+                .filter_map(|word| if word.trim() == "?" { Some(1024) } else { word.trim().parse().ok() })
+                .collect();
+            let value = |start: &str| actions.iter().find_map(|action| action.strip_prefix(start)?.parse::<i64>().ok());
+            for axis in 0..if label == "shared" { 32 } else { lengths.len() } {
+                let (split, unroll, length) =
+                    (format!("split i{axis} by "), format!("unroll i{axis} by "), lengths.get(axis).copied());
+                let blocks =
+                    value(&split).or(length).into_iter().flat_map(|block| [block * 2, block / 2, block * 4, block / 4]);
+                blocks
+                    .filter(|block| *block > 0 && length.is_none_or(|length| *block < 2 * length))
+                    .for_each(|block| with(&split, Some(format!("{split}{block}"))));
+                let copies = value(&unroll).unwrap_or(1);
+                let choices = [copies * 2, copies / 2, copies + 1, copies - 1]
+                    .into_iter()
+                    .filter(|by| (1..=length.unwrap_or(0).min(16)).contains(by));
+                choices.for_each(|by| with(&unroll, Some(format!("{unroll}{by}"))));
+            }
+            with(
+                "accumulate",
+                (label != "shared" && !line.contains("accumulate")).then(|| "accumulate in memory".into()),
+            );
+        }
+        found
+    }
+}
+
+/// The least time of a call, over a short while.
+fn time(compiled: &Compiled, inputs: &[Buffer], results: &mut [Buffer]) -> Result<Duration> {
+    let (start, mut best, mut runs) = (Instant::now(), Duration::MAX, 0);
+    while runs < 2 || start.elapsed() < TRIAL_TIME {
+        let call =
+            inputs.iter().enumerate().fold(compiled.call(), |call, (number, input)| call.arg_at(number, input.into()));
+        let (call, begin) = (results.iter_mut().fold(call, |call, result| call.out(result)), Instant::now());
+        call.run()?;
+        (best, runs) = (best.min(begin.elapsed()), runs + 1);
+    }
+    Ok(best)
+}
+
+impl Compiler {
+    /// Uses this schedule in place of the heuristic's. It must be one of the program that is then compiled.
+    pub fn schedule(mut self, schedule: Schedule) -> Self {
+        self.options.schedule = Some(schedule.0);
+        self
+    }
+
+    /// The schedule that `program` gets.
+    pub fn schedule_of(&self, program: &Program) -> Result<Schedule> {
+        upat_rules::lower(&program.0, self.backend.target(), &self.options, Stage::Schedule, false)
+            .map(|lowered| Schedule(lowered.schedules.concat()))
+    }
+
+    /// The fastest schedule on these inputs that a search finds within `budget`. `progress` gets the time spent so far.
+    ///
+    /// Each candidate must give the results of the first schedule. The winner is kept in the device's cache, and is
+    /// the answer from then on for this program and these shapes.
+    pub fn tune(
+        &self,
+        program: &Program,
+        inputs: &[Buffer],
+        budget: Duration,
+        mut progress: impl FnMut(Duration),
+    ) -> Result<Schedule> {
+        let (start, compiler) = (Instant::now(), self.clone().cache(false));
+        let shapes: Vec<&[usize]> = inputs.iter().map(Buffer::shape).collect();
+        let what = format!(
+            "{HEADER} {} {shapes:?} {:?}\n{}",
+            self.backend.describe()?,
+            self.options.math,
+            self.emit(program, Stage::Simplify)?
+        );
+        let (cache, mut best) = (self.backend.cache(), self.schedule_of(program)?);
+        let stored =
+            cache.as_ref().and_then(|cache| String::from_utf8(cache.read(&what)?).ok()?.parse::<Schedule>().ok());
+        if let Some(stored) = stored.filter(|stored| self.clone().schedule(stored.clone()).schedule_of(program).is_ok())
+        {
+            return Ok(stored);
+        }
+        let mut leader = compiler.compile(program)?;
+        let (references, mut results) = (leader.run(inputs)?, leader.run(inputs)?);
+        let (mut seen, mut queue) = (HashSet::from([best.clone()]), best.neighbours());
+        fastrand::Rng::with_seed(0).shuffle(&mut queue);
+        while let Some(candidate) = queue.pop().filter(|_| start.elapsed() < budget) {
+            progress(start.elapsed());
+            let compiler = compiler.clone().schedule(candidate);
+            let Some(candidate) = compiler.schedule_of(program).ok().filter(|candidate| seen.insert(candidate.clone()))
+            else {
+                continue;
+            };
+            let rival = compiler.compile(program)?;
+            let mut wins = rival
+                .run(inputs)?
+                .iter()
+                .zip(&references)
+                .all(|(result, reference)| result.check_against(reference).is_ok());
+            for _ in 0..TRIALS {
+                wins =
+                    wins && time(&rival, inputs, &mut results)? < time(&leader, inputs, &mut results)?.mul_f64(MARGIN);
+            }
+            if wins {
+                (queue, best, leader) = (candidate.neighbours(), candidate, rival);
+                fastrand::Rng::with_seed(seen.len() as u64).shuffle(&mut queue);
+            }
+        }
+        // A cache that cannot be written only means that the search runs again.
+        cache.into_iter().for_each(|cache| _ = cache.write(&what, best.to_string().as_bytes()));
+        Ok(best)
+    }
+}

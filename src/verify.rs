@@ -1,0 +1,211 @@
+//! Proves rules, or tests them.
+
+use crate::{Buffer, Compiler, DType, Device, Dim, Param, Program, Result, RuleSet, Stage, Verdict};
+use std::fmt;
+use std::path::PathBuf;
+use upat_backends::samples;
+use upat_engine::rewrite::{Kind, RuleRef};
+use upat_engine::{eval, verify as scalars};
+
+/// The interpreter runs lowered kernels for these levels, which between them use each shipped rule.
+const DEVICES: [&str; 2] = ["interp:lower:avx512", "interp:lower:sse2"];
+const RANDOM_PROGRAMS: u64 = 150;
+
+/// Checks each rule of a set against the meaning of its ops, with the `z3` on the `PATH`. [`Verifier`] has options.
+///
+/// ```
+/// upat::upat! {
+///     rules halving {
+///         wrong: (x: int) / 2 => x >> 1;
+///     }
+/// }
+///
+/// let report = upat::verify(&halving());
+/// assert!(report.to_string().starts_with("wrong: refuted with x: i8 = -1"));
+/// ```
+pub fn verify<C>(rules: &RuleSet<C>) -> Report {
+    Verifier::new().verify(rules)
+}
+
+/// All rules that `upat` ships, but for those that only spell.
+pub fn shipped_rules() -> RuleSet {
+    upat_rules::shipped() + upat_backends::shipped()
+}
+
+/// How to check rules.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Verifier {
+    solver: Option<PathBuf>,
+    programs: Vec<Program>,
+}
+
+/// What is known of each rule of a set. It prints a line for each, and then the counts.
+#[must_use]
+pub struct Report {
+    findings: Vec<scalars::Finding>,
+    has_solver: bool,
+}
+
+impl Default for Verifier {
+    fn default() -> Self {
+        Verifier { solver: Some("z3".into()), programs: Vec::new() }
+    }
+}
+
+impl Verifier {
+    /// With the `z3` on the `PATH`.
+    pub fn new() -> Self {
+        Verifier::default()
+    }
+
+    /// The z3 to run; with none, rules are only tested.
+    pub fn solver(self, program: Option<PathBuf>) -> Self {
+        Verifier { solver: program, ..self }
+    }
+
+    /// Adds a program to those that test the rules on tensors, vectors and memory.
+    pub fn program(mut self, program: Program) -> Self {
+        self.programs.push(program);
+        self
+    }
+
+    /// Checks each rule that rewrites.
+    pub fn verify<C>(&self, rules: &RuleSet<C>) -> Report {
+        let (rules, solver) =
+            (rules.clone().retyped(), self.solver.as_deref().filter(|solver| scalars::has_solver(solver)));
+        let mut findings = scalars::verify(&rules, solver);
+        let mut open: Vec<&mut scalars::Finding> =
+            findings.iter_mut().filter(|finding| finding.verdict == Verdict::Untested).collect();
+        if !open.is_empty() {
+            self.test_in_programs(&rules, &mut open);
+        }
+        Report { findings, has_solver: solver.is_some() }
+    }
+
+    /// Compiles programs with the rules that no sample fired, and holds the kernels to the interpreter.
+    fn test_in_programs(&self, rules: &RuleSet, open: &mut [&mut scalars::Finding]) {
+        let (mut added, shipped) = (rules.clone(), shipped_rules());
+        added.retain(|rule| open.iter().any(|finding| finding.rule == rule) && shipped.rules().all(|own| own != rule));
+        let of_kind = |is_lower: bool| {
+            let mut part = added.clone();
+            part.retain(|rule| (rule.set.kind == Kind::Lower) == is_lower);
+            part
+        };
+        let texts = samples::CHOSEN.iter().map(ToString::to_string).chain((0..RANDOM_PROGRAMS).map(samples::program));
+        let programs = self
+            .programs
+            .iter()
+            .cloned()
+            .chain(texts.map(|text| Program::parse(&text).expect("the samples are well formed")));
+        let mut counts = vec![0; open.len()];
+        for (program, device) in programs.flat_map(|program| DEVICES.map(|device| (program.clone(), device))) {
+            let device = Device::open(device).expect("the interpreter is always there");
+            let compiler = Compiler::new(&device)
+                .math(crate::Math::Fast)
+                .rules(Stage::Simplify, of_kind(false))
+                .rules(Stage::Lower, of_kind(true));
+            let Ok(trace) = compiler.trace(&program) else { continue };
+            let fired: Vec<RuleRef> = trace.fired().collect();
+            let places: Vec<usize> = (0..open.len()).filter(|place| fired.contains(&open[*place].rule)).collect();
+            let Some(Err(error)) = places.first().map(|_| agrees(&compiler, &program)) else {
+                places.into_iter().for_each(|place| counts[place] += 1);
+                continue;
+            };
+            // A rule is to blame if the program is right without it. If that finds none, all that fired may be.
+            let mends = |place: &usize| agrees(&compiler.clone().without(open[*place].rule.name), &program).is_ok();
+            let blamed: Vec<usize> = places.iter().copied().filter(mends).collect();
+            for place in if blamed.is_empty() { places } else { blamed } {
+                if open[place].verdict != Verdict::Refuted {
+                    let text = program.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+                    (open[place].verdict, open[place].detail) =
+                        (Verdict::Refuted, format!("in `{text}`: {}", error.message()));
+                }
+            }
+        }
+        for (finding, count) in open.iter_mut().zip(counts).filter(|(finding, _)| finding.verdict == Verdict::Untested)
+        {
+            if count > 0 {
+                (finding.verdict, finding.has_fired) = (Verdict::Tested, true);
+                finding.detail = format!("in {count} compiled programs that agree with the interpreter");
+            } else {
+                finding.detail += "; give `Verifier::program` a program that does";
+            }
+        }
+    }
+}
+
+fn agrees(compiler: &Compiler, program: &Program) -> Result<()> {
+    let (device, mut rng) = (Device::open("interp")?, fastrand::Rng::with_seed(0));
+    let mut input = |Param { dtype, dims, range, .. }: Param| {
+        let shape: Vec<usize> = dims
+            .iter()
+            .map(|dim| match dim {
+                Dim::Fixed(size) => *size,
+                Dim::Named(name) => samples::dim(name),
+            })
+            .collect();
+        let (lo, hi) = range.map_or((if dtype == DType::Bool { 0 } else { -3 }, 3), |range| {
+            ((*range.start()).max(-3).min(*range.end()), *range.end())
+        });
+        let mut buffer = Buffer::zeros(dtype, &shape)?;
+        for at in 0..shape.iter().product() {
+            let value = crate::Number::Int(rng.i128(lo..=hi.min(lo + 6)));
+            eval::write(dtype, &mut buffer.memory, at, value.to_bits(dtype).unwrap_or(0));
+        }
+        Ok(buffer)
+    };
+    let inputs = program.params().into_iter().map(&mut input).collect::<Result<Vec<_>>>()?;
+    let (results, references) =
+        (compiler.compile(program)?.run(&inputs)?, Compiler::new(&device).compile(program)?.run(&inputs)?);
+    results.iter().zip(&references).try_for_each(|(result, reference)| result.check_against(reference).map(drop))
+}
+
+impl Report {
+    /// Each rule's name and verdict, in order.
+    pub fn verdicts(&self) -> impl Iterator<Item = (&'static str, Verdict)> {
+        self.findings.iter().map(|finding| (finding.rule.set.rules[finding.rule.number].name, finding.verdict))
+    }
+
+    /// How many rules have this verdict.
+    pub fn count(&self, verdict: Verdict) -> usize {
+        self.verdicts().filter(|found| found.1 == verdict).count()
+    }
+
+    /// Whether each rule was proved or tested.
+    pub fn is_ok(&self) -> bool {
+        self.count(Verdict::Refuted) + self.count(Verdict::Untested) == 0
+    }
+
+    #[doc(hidden)]
+    pub fn findings(&self) -> &[scalars::Finding] {
+        &self.findings
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for scalars::Finding { rule, verdict, detail, .. } in &self.findings {
+            let colon = if *verdict == Verdict::Untested || detail.starts_with("it ") { ":" } else { "" };
+            writeln!(f, "{}: {}{colon} {detail}", rule.name, format!("{verdict:?}").to_lowercase())?;
+        }
+        if !self.has_solver {
+            writeln!(
+                f,
+                "z3 was not run, so nothing is proved. Get it with `apt install z3`, `brew install z3` or `pip install z3-solver`."
+            )?;
+        }
+        if self.count(Verdict::Untested) > 0 {
+            writeln!(f, "{} untested", self.count(Verdict::Untested))?;
+        }
+        let [proved, tested, refuted] =
+            [Verdict::Proved, Verdict::Tested, Verdict::Refuted].map(|verdict| self.count(verdict));
+        write!(f, "{proved} proved, {tested} tested, {refuted} refuted")
+    }
+}
+
+impl fmt::Debug for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}

@@ -1,7 +1,7 @@
-//! How rewriting scales, and what a call costs.
+//! How rewriting scales, what it gains on the index corpus, and what a call costs.
 
 use std::time::{Duration, Instant};
-use upat::{Compiler, Device, Program};
+use upat::{Compiler, Device, Program, Source};
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{DType, Facts, Graph, Math, Op, Role};
 
@@ -54,6 +54,23 @@ fn main() {
         Some(Instant::now()).map(|start| (compiler.simplify(sum.clone()).unwrap(), start.elapsed()).1).unwrap()
     });
     println!("a sum of 200 terms saturates in {time:.1?}");
+
+    let [cases, peers] = [include_str!("../tests/data/index.uop"), include_str!("../tests/data/index_peer.uop")]
+        .map(|text| Source::new(text).parse_all().unwrap());
+    let peers: u64 = peers.iter().map(Program::cost).sum();
+    for (name, compiler) in [
+        ("saturated", compiler.clone()),
+        ("greedy", compiler.clone().greedy(true)),
+        ("without under_mask", compiler.without("under_mask")),
+    ] {
+        let start = Instant::now();
+        let cost: u64 = cases.iter().map(|case| compiler.simplify(case.clone()).unwrap().cost()).sum();
+        println!(
+            "the corpus, {name}: {:.3} of tinygrad's cost, in {:.0?} on one thread",
+            cost as f64 / peers as f64,
+            start.elapsed()
+        );
+    }
 
     let device = Device::open("cpu").unwrap();
     let compiled = Compiler::new(&device)

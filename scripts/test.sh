@@ -31,8 +31,8 @@ fi
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
 if command -v shellcheck >/dev/null; then shellcheck .ci/run scripts/*.sh; fi
-"$tools/bin/ruff" check --no-cache --line-length 120 scripts
-"$tools/bin/mypy" --strict --cache-dir target/mypy --ignore-missing-imports scripts
+"$tools/bin/ruff" check --no-cache scripts benches examples
+"$tools/bin/mypy" --cache-dir target/mypy --ignore-missing-imports --disallow-untyped-defs scripts benches/race
 
 if [[ ${1:-} == --all ]]; then export UPAT_THOROUGH=1; fi
 cargo test --workspace --locked -- --nocapture

@@ -20,6 +20,17 @@
 
 #![warn(missing_docs)]
 
+/// The code in the manual is compiled and run by the tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/tutorial.md")]
+    struct Tutorial;
+    #[doc = include_str!("../docs/rules.md")]
+    struct Rules;
+}
+
 mod buffer;
 mod builder;
 mod call;

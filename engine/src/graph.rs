@@ -227,8 +227,20 @@ impl Graph {
         })
     }
 
-    /// The op of `like`, on other operands.
+    /// The op of `like`, on operands that equal its own. A movement op keeps its sizes as they are written, since two
+    /// shapes are equal only if their terms are.
     pub fn again(&mut self, like: Id, operands: &[Id]) -> Option<Id> {
+        let node = self.node(like);
+        if node.op.group() != Group::Movement {
+            return self.with_operands(like, operands);
+        }
+        let is_size = |place: usize| matches!(node.op.info().operand(place), Some(Slot::Void | Slot::Index));
+        let kept: Vec<Id> = (0..operands.len()).map(|place| if is_size(place) { node.srcs[place] } else { operands[place] }).collect();
+        self.with_operands(like, &kept)
+    }
+
+    /// The op of `like`, on other operands.
+    pub fn with_operands(&mut self, like: Id, operands: &[Id]) -> Option<Id> {
         let node = self.node(like);
         match node.srcs[..] == *operands {
             true => Some(self.class(like)),

@@ -85,6 +85,8 @@ fn tables(file: &File, set: &Set, errors: &mut Vec<Error>) -> (TokenStream, Vec<
     let (name, kind) = (set.name.to_string(), format_ident!("{}", format!("{:?}", set.kind)));
     let (Set { whole_sums, top_down, .. }, paths) = (set, &file.terms.paths);
     let levels = set.levels.iter().map(|(name, side)| quote!((#name, p::Side::#side)));
+    let is_shipped =
+        std::env::var("CARGO_CRATE_NAME").is_ok_and(|name| name == "upat_rules" || name == "upat_backends");
     let is_proved = !matches!(set.kind, SetKind::Spell | SetKind::Check);
     let bytes = postcard::to_allocvec(if is_proved { &data[..] } else { &[] }).expect("cases serialise");
     let bytes = Literal::byte_string(&bytes);
@@ -95,6 +97,7 @@ fn tables(file: &File, set: &Set, errors: &mut Vec<Error>) -> (TokenStream, Vec<
             name: #name,
             kind: p::Kind::#kind,
             file: file!(),
+            is_shipped: #is_shipped,
             whole_sums: #whole_sums,
             top_down: #top_down,
             levels: &[#(#levels),*],

@@ -146,12 +146,7 @@ pub fn fuse(graph: &mut Graph, results: Id) -> Id {
     let (stored, mut seen, mut defines) = (fuser.stored, FxHashMap::default(), Vec::new());
     for id in order {
         let data: Vec<Id> = tensors(graph, id).collect();
-        // A size is never read from a buffer, even if its value is also stored.
-        let is_size = |place: usize| {
-            graph.op(id).group() == Group::Movement && graph.op(id).info().operand(place) == Some(Slot::Index)
-        };
-        let seen_as = |(place, src): (usize, &Id)| if data.contains(src) && !is_size(place) { seen[src] } else { *src };
-        let operands: Vec<Id> = graph.operands(id).iter().enumerate().map(seen_as).collect();
+        let operands: Vec<Id> = graph.operands(id).iter().map(|src| if data.contains(src) { seen[src] } else { *src }).collect();
         let mut value = graph.again(id, &operands).expect("a buffer has its tensor's type");
         if stored.contains(&id) {
             let number = owners.iter().copied().find(|number| results[*number] == id);

@@ -184,11 +184,13 @@ impl Pipeline<'_> {
                 let (graph, costs) = (&mut self.lowered.graph, options.costs(target.costs.clone()));
                 let (mut defines, mut log) = (graph.operands(simple).to_vec(), Log::default());
                 let simplifier = simplify::Simplifier::new(options, &algebra, &*costs)?;
-                for define in &mut defines {
-                    *define = simplifier.improve(graph, *define, self.logs.then_some(&mut log))?;
+                for (define, written) in defines.iter_mut().zip(graph.operands(root).to_vec()) {
+                    // An equal form can have wider bounds on the way, so the simplest one that fits is taken.
+                    let forms = [simplifier.improve(graph, *define, self.logs.then_some(&mut log))?, *define, written];
+                    let fitting = forms.into_iter().find(|form| checks::indices_fit(graph, *form).is_ok());
+                    *define = fitting.map_or_else(|| checks::indices_fit(graph, *define).map(|()| written), Ok)?;
                 }
                 let root = graph.make(Op::Seq, &defines);
-                checks::indices_fit(graph, root)?;
                 self.lowered.logs.push((stage, log));
                 Ok(root)
             }

@@ -9,6 +9,7 @@ use clap::{Args, Parser};
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Mutex;
 use upat::{Compiler, Device, Error, Math, Program, Result, Source, Stage, Verifier};
 
 /// Compiles and runs tensor programs, by rewrite rules.
@@ -123,6 +124,27 @@ fn print(text: &str) -> Result<()> {
     }
 }
 
+/// The text of each program, simplified on all cores.
+fn simplify_all(compiler: &Compiler, programs: Vec<Program>) -> Result<Vec<String>> {
+    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(programs.len());
+    let queue = Mutex::new(programs.into_iter().enumerate());
+    let next = || queue.lock().ok()?.next();
+    let work = || {
+        std::iter::from_fn(next)
+            .map(|(number, program)| (number, compiler.simplify(program).map(|simple| simple.to_string())))
+            .collect::<Vec<_>>()
+    };
+    let mut texts: Vec<_> = std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        workers
+            .into_iter()
+            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .collect()
+    });
+    texts.sort_by_key(|text| text.0);
+    texts.into_iter().map(|text| text.1).collect()
+}
+
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(run) => run.once(),
@@ -143,8 +165,7 @@ fn execute(command: Command) -> Result<()> {
                         if file.entry.is_some() { source.parse().map(|one| vec![one]) } else { source.parse_all() }
                     },
                 )?;
-            let texts = programs.into_iter().map(|program| Ok(compiler.simplify(program)?.to_string()));
-            print(&texts.collect::<Result<Vec<_>>>()?.join("\n"))
+            print(&simplify_all(&compiler, programs)?.join("\n"))
         }
         Command::Verify { solver } => {
             let report = Verifier::new().solver(Some(solver)).verify(&upat::shipped_rules());

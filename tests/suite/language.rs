@@ -152,6 +152,17 @@ fn a_loop_is_stopped_and_named() {
 }
 
 #[test]
+fn a_shipped_rule_that_would_undo_a_users_gives_way() {
+    upat! { rules mine { double: (x: i32) * 2 => x + x; shift: (x: index) * C => x << ilog2(C) if is_pow2(C) && C > 1; } }
+    let program =
+        Program::parse("fn f(x: i32[9, 32], y: i32[32]) { x * 2 + y * (y * 2) + i32(iota(32) * 4) }").unwrap();
+    let compiler = Compiler::new(&cpu()).rules(Stage::Simplify, mine());
+    let text = compiler.emit(&program, Stage::Tensor).unwrap();
+    assert!(text.contains("x + x") && text.contains("<< 2") && !text.contains("* 2"), "{text}");
+    agrees(&compiler, &program, &small_inputs(&program, 0, |_| 0)).unwrap();
+}
+
+#[test]
 fn a_wrong_rule_that_merges_constants_is_named() {
     upat! { explore wrong { zero: (x: i32) / x => 0; one: (x: i32) / x => 1; } }
     let error =

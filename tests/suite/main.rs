@@ -11,5 +11,6 @@ mod ops;
 mod page;
 mod proofs;
 mod random;
+mod schedules;
 mod simplifier;
 mod snapshots;

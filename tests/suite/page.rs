@@ -51,7 +51,7 @@ fn it_steps_through_rewrites_classes_and_code() {
 #[test]
 fn a_long_trace_keeps_a_small_page() {
     let folder =
-        Folder::with(&format!("fn main(x: f32[2]) {{ {}x{} }}", "abs(".repeat(11_000), " * 1.0)".repeat(11_000)));
+        Folder::with(&format!("fn main(x: f32[2]) {{ {}x{} }}", "sin(".repeat(11_000), " * 1.0)".repeat(11_000)));
     folder.run("trace a.uop -o trace.html").unwrap();
     let script = "press('PageDown'); return [stage.steps.length > 10000, document.querySelector('.current').textContent.trim().split(' ')[0], count('*') < 1000].join(' ');";
     browse(&folder, "tensor/10500", script).into_iter().for_each(|title| assert_eq!(title, "true 10520 true"));

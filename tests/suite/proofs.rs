@@ -43,7 +43,7 @@ upat! {
     }
 
     rules tensors {
-        right: flip(flip(x, axes), axes) => x;
+        right: permute(permute(x, [1, 0]), [1, 0]) => x;
         wrong: flip(x, _) => x;
         unseen: permute(x, [5, 4, 3, 2, 1, 0, 6]) => x;
     }
@@ -102,7 +102,7 @@ fn a_solver_that_gives_no_answer_proves_nothing() {
 
 #[test]
 fn rules_on_tensors_are_tested_in_programs() {
-    let program = upat::Program::parse("fn f(x: f32[9]) { flip(flip(x, [0]), [0]) }").unwrap();
+    let program = upat::Program::parse("fn f(x: f32[9, 2]) { permute(permute(x, [1, 0]), [1, 0]) }").unwrap();
     let report = Verifier::new().program(program).verify(&tensors());
     let verdicts: Vec<Verdict> = report.verdicts().map(|verdict| verdict.1).collect();
     assert_eq!(verdicts, [Verdict::Tested, Verdict::Refuted, Verdict::Untested], "{report}");

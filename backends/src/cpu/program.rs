@@ -104,7 +104,9 @@ impl Executable for Loaded {
                 let args: SmallVec<[*mut u8; 8]> =
                     addresses.iter().map(|address| address.0.wrapping_add(thread * address.1)).collect();
                 // SAFETY: each buffer has the size that `bindings` gives it, and a kernel stays inside those.
-                unsafe { entry(args.as_ptr(), tasks.start as i64, tasks.end as i64) }
+                unsafe { entry(args.as_ptr(), tasks.start as i64, tasks.end as i64) };
+                // Streaming stores are not ordered as others are.
+                std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             });
         }
         if let Some(memory) = memory {

@@ -1,7 +1,7 @@
 //! The instructions that each family of processors has beyond GNU C's portable vectors.
 
 use crate::c::vectors;
-use upat_engine::upat;
+use upat_engine::{Graph, Id, Op, upat};
 
 upat! {
     pub spell sse2 extends vectors {
@@ -20,6 +20,13 @@ upat! {
         avx_float: f @ sqrt(x: f32<N>) or f @ floor(x: f32<N>) => "_mm{N * 32}_{f:name}_ps({x})" needs "#include <immintrin.h>" if N >= 8;
         avx_double: f @ sqrt(x: f64<N>) or f @ floor(x: f64<N>) => "_mm{N * 64}_{f:name}_pd({x})" needs "#include <immintrin.h>" if N >= 4;
         avx_trunc: trunc(x: f32<8>) => "_mm256_round_ps({x}, _MM_FROUND_TO_ZERO)" needs "#include <immintrin.h>";
+
+        // A line that is written whole, and that no cache will still hold when it is read, need not be fetched first.
+        stream: store(p: T, ramp(i, 1): i64<N>, v, true) => statement "stream_{T}(&{p}[{i}], {v});" needs "#include <immintrin.h>" needs "
+            static inline void stream_{T}({lane(T)} *p, {T} v) {{
+                if ((uintptr_t)p % sizeof v) __builtin_memcpy(p, &v, sizeof v);
+                else _mm{N * bits(T)}_stream_si{N * bits(T)}((__m{N * bits(T)}i *)p, (__m{N * bits(T)}i)v);
+            }}" if is_register(N * bits(T)) && rust { outgrows_caches(graph, p) };
 
         // The address of a masked access may lie outside its buffer, where C allows no pointer arithmetic.
         avx_read: load(p: T, ramp(i, 1): i64<8>, m, fill) => "load_some_{T}({p}, {i}, {m}, {fill})" needs "#include <immintrin.h>" needs "
@@ -40,6 +47,9 @@ upat! {
                 const void *at = (const void *)((uintptr_t)p + i * sizeof *p);
                 return ({T})_mm{N * bits(T)}_mask_loadu_epi{bits(T)}((__m{N * bits(T)}i)fill, _mm{N * 32}_movepi32_mask((__m{N * 32}i)m), at);
             }}" if is_register(N * bits(T)) && rust { is_partial(graph, m) };
+        avx512_gather: load(p: T, at: i32<16>, m, fill) => unary
+            "({T})_mm512_mask_i32gather_ps((__m512){fill:unary}, _mm512_movepi32_mask((__m512i){m:unary}), (__m512i){at:unary}, {p}, 4)"
+            needs "#include <immintrin.h>" if bits(T) == 32;
         avx512_write: store(p: T, ramp(i, 1): i64<N>, v, m) => statement "store_some_{T}({p}, {i}, {v}, {m});" needs "#include <immintrin.h>" needs "
             static inline void store_some_{T}({lane(T)} *p, uint64_t i, {T} v, {bool} m) {{
                 void *at = (void *)((uintptr_t)p + i * sizeof *p);
@@ -57,7 +67,16 @@ upat! {
     }
 }
 
+fn outgrows_caches(graph: &Graph, buffer: Id) -> bool {
+    const STREAMED_BYTES: i128 = 64 << 20;
+    let least = graph
+        .dims(buffer)
+        .iter()
+        .fold(graph.dtype(buffer).bytes() as i128, |bytes, size| bytes.saturating_mul(graph.facts(*size).lo.max(0)));
+    least >= STREAMED_BYTES
+}
+
 /// Whether a mask may differ from lane to lane.
-fn is_partial(graph: &upat_engine::Graph, mask: upat_engine::Id) -> bool {
-    !matches!(graph.op(mask), upat_engine::Op::Const | upat_engine::Op::Splat)
+fn is_partial(graph: &Graph, mask: Id) -> bool {
+    !matches!(graph.op(mask), Op::Const | Op::Splat)
 }

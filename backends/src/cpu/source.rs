@@ -7,6 +7,9 @@ use upat_engine::render::Renderer;
 use upat_engine::{DType, Op, Result, order};
 use upat_rules::{Lowered, Options, Stage, Target};
 
+/// Inside the loop over tasks, a compiler would keep each constant in a register throughout, and spill the accumulators.
+const OUT_OF_LINE: &str = "__attribute__((noinline))";
+
 pub struct Source {
     pub text: String,
     pub commands: Commands,
@@ -40,7 +43,7 @@ pub fn render(lowered: &mut Lowered, target: &Target, options: &Options) -> Resu
         let (function, next) = (renderer.name(&function, c::legal), numbers.len());
         let number = *numbers.entry(function).or_insert_with_key(|function| {
             let values = values.join(", ");
-            text += &format!("\n// {}\nstatic void kernel{next}{function}\n\n", schedule.join("\n// "));
+            text += &format!("\n// {}\n{OUT_OF_LINE} static void kernel{next}{function}\n\n", schedule.join("\n// "));
             text += &format!("void run{next}(void *const *args, int64_t first, int64_t last) {{\n");
             text += &format!("    for (int64_t task = first; task < last; task++) kernel{next}({values});\n}}\n");
             next

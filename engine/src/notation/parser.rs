@@ -2,7 +2,9 @@
 
 use super::lexer::{Source, Token};
 use crate::{DType, DTypes, Number, Op, Result};
+use rustc_hash::FxHashSet;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 /// The newest version of the notation that this build reads.
 const VERSION: i128 = 1;
@@ -12,7 +14,8 @@ const RESERVED: &str = "as async await break const continue crate dyn else enum 
     become box do final gen macro override priv try typeof unsized virtual yield kernel inf nan";
 
 pub fn is_reserved(word: &str) -> bool {
-    word.len() > 1 && !word.ends_with(|c: char| c.is_ascii_digit()) && RESERVED.split(' ').any(|known| known == word)
+    static WORDS: LazyLock<FxHashSet<&str>> = LazyLock::new(|| RESERVED.split(' ').collect());
+    WORDS.contains(word)
 }
 
 pub struct Function<'a> {

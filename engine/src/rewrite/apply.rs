@@ -138,7 +138,7 @@ impl Apply<'_> {
     }
 
     pub fn again(&mut self, slot: usize, operands: &[Id]) -> Option<Id> {
-        self.graph.again(Id(self.word(slot) as u32), operands)
+        self.graph.with_operands(Id(self.word(slot) as u32), operands)
     }
 
     fn bound(&self, value: Id, bound: i128) -> Number {

@@ -183,7 +183,10 @@ impl<'a> Rewriter<'a> {
         let (mut stack, mut waiting, limit) = (vec![Frame::Enter(root)], 0, LONGEST_CHAIN + graph.size());
         while let Some(frame) = stack.pop() {
             let (original, before, change) = match frame {
-                Frame::Enter(id) if self.state(id) == ACTIVE => return Err(self.cycle(graph, &stack, id)),
+                Frame::Enter(id) if self.state(id) == ACTIVE => {
+                    waiting -= self.give_way(graph, &mut stack, id)?;
+                    continue;
+                }
                 Frame::Enter(id) if self.state(id) != NEW => continue,
                 Frame::Enter(id) => match self.top_down.then(|| self.change(graph, id)).flatten() {
                     None => {
@@ -196,7 +199,10 @@ impl<'a> Rewriter<'a> {
                     change => (id, id, change),
                 },
                 Frame::Rebuild(id) => match self.rebuild(graph, id, &mut WHOLE_SUM.clone())? {
-                    new if self.state(new) == ACTIVE => return Err(self.cycle(graph, &stack, new)),
+                    new if self.state(new) == ACTIVE => {
+                        waiting -= self.give_way(graph, &mut stack, new)?;
+                        continue;
+                    }
                     new if self.state(new) != NEW => {
                         self.set(id, self.state(new));
                         continue;
@@ -265,6 +271,26 @@ impl<'a> Rewriter<'a> {
             let op = if graph.op(id) == Op::Own { graph.op_name(id) } else { graph.op(id).label() };
             Error::new(format_args!("a `lower` rule changed a type, and `{op}` does not take {}", types.join(" and ")))
         })
+    }
+
+    /// Where a shipped rule undoes what a user's rule did, the user's wins: the shipped rule's step is taken back.
+    /// Gives the number of steps that this drops. Any other way back to `again` is an error.
+    fn give_way(&mut self, graph: &Graph, stack: &mut Vec<Frame>, again: Id) -> Result<usize> {
+        let step_of = |frame: &Frame| if let Frame::Finish { step, .. } = frame { Some(*step) } else { None };
+        let start = stack.iter().position(|frame| step_of(frame).is_some_and(|step| step.before == again)).unwrap_or(0);
+        let is_shipped =
+            |place: &usize| step_of(&stack[*place]).and_then(|step| step.rule).is_some_and(|rule| rule.set.is_shipped);
+        let Some(place) =
+            (start..stack.len()).find(is_shipped).filter(|_| self.parts.iter().any(|part| !part.set.is_shipped))
+        else {
+            return Err(self.cycle(graph, stack, again));
+        };
+        let dropped = stack.split_off(place);
+        dropped.iter().filter_map(step_of).for_each(|step| self.set(step.before, NEW));
+        if let Frame::Finish { original, step } = dropped[0] {
+            [original, step.before].into_iter().for_each(|id| self.set(id, step.before.0 + 2));
+        }
+        Ok(dropped.iter().filter_map(step_of).count())
     }
 
     /// Names the rules that led back to `again`, or else the latest ones of a chain that has no end.

@@ -60,6 +60,8 @@ pub struct Set {
     pub name: &'static str,
     pub kind: Kind,
     pub file: &'static str,
+    /// Whether it is one of upat's own.
+    pub is_shipped: bool,
     pub whole_sums: bool,
     pub top_down: bool,
     pub levels: &'static [(&'static str, Side)],

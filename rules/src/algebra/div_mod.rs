@@ -86,7 +86,7 @@ upat! {
     pub explore trades {
         trade_mod: floormod(x: index, C) => x - floordiv(x, C) * C if C > 0 && is_modest(x, 2);
         trade_term: floormod(x: index, C) * A + y => (x - floordiv(x, C) * C) * A + y if C > 0 && is_modest(x, A);
-        trade_any: floormod(x: index, n) => x - floordiv(x, n) * n if lo(n) < hi(n) && is_modest(x, 2);
+        trade_any: floormod(x: index, n) => x - floordiv(x, n) * n if lo(n) < hi(n) && is_modest(x, max(-lo(n), hi(n)));
         trade_back: floordiv(x: index, C) * A + x * B => floormod(x, C) * B if C > 0 && A == -B * C;
         reduce_div: floordiv((x: index) * A + y, C) => x * nearest(A, C) + floordiv(x * residue(A, C) + y, C)
             if C > 1 && nearest(A, C) != 0;

@@ -13,9 +13,11 @@ upat! {
     }
 
     pub lower tidy {
-        subtract: (a: signed or index) + -b => a - b;
+        subtract: (a: int) + -b => a - b;
         subtract_constant: (a: signed or index) + C => a - -C if C < 0;
         negate: (a: signed or index) * -1 => -a;
+        subtract_wrapped: (a: T @ unsigned) + C => a - (max(T) + 1 - C) if C > max(T) - 64;
+        negate_wrapped: (a: T @ unsigned) * C => -a if C == max(T);
         turn_round: -(a: index) < C => -C < a;
         sides: (a: index) - b < 0 => a < b;
 

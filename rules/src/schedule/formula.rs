@@ -197,6 +197,7 @@ impl Scheduler<'_> {
         let mut formula = self.flatten(define, shared, homes);
         self.split_axes(&mut formula);
         self.merge_axes(&mut formula);
+        self.fill_lanes(&mut formula);
         self.skip_empty(&mut formula);
         formula
     }

@@ -125,12 +125,28 @@ impl Scheduler<'_> {
         groups
     }
 
+    /// A private tensor whose place a formula can take: it reads that last, and each element only to replace it.
+    pub fn overwritten(&self, group: &Group, place: usize) -> Option<Id> {
+        let (graph, [tensor, coordinates, value]) = (&*self.graph, self.graph.srcs(group.defines[place]));
+        let all = parts(graph, value);
+        let is_spent = |other: &Id| {
+            let mut reads = all.iter().filter(|id| graph.operands(**id).first() == Some(other)).peekable();
+            let is_in_place = reads.peek().is_some()
+                && reads.all(|id| graph.op(*id) == Op::At && graph.operands(*id)[1] == coordinates);
+            is_in_place
+                && graph.ty(*other) == graph.ty(tensor)
+                && group.defines[place + 1..].iter().all(|later| !graph.reaches(*later, *other))
+        };
+        let is_map = graph.dtype(tensor).is_float() && all.iter().all(|id| graph.op(*id).combiner().is_none());
+        group.private.iter().copied().find(is_spent).filter(|_| is_map)
+    }
+
     fn rows_in_block(&self, members: &[Member], shared: usize) -> i64 {
         let (row, axes) = (self.row_bytes(members, shared), self.axes(members[0].define));
         let rows = estimate(self.graph, self.size(axes[shared - 1]));
         if members.iter().any(|member| member.rows == Some(shared - 1)) {
             // Enough rows to pay for packing, in a multiple of each usual tile.
-            return if row * 96 <= self.machine.cache_bytes as i64 / 4 && rows > 192 { 96 } else { 48 };
+            return if row * 96 <= self.machine.cache_bytes as i64 / 2 && rows > 192 { 96 } else { 48 };
         }
         let tile = members.iter().map(|member| member.unroll[shared - 1]).max().unwrap_or(1);
         let fair = volume(self.graph, &axes[..shared]) / FEWEST_ROWS;

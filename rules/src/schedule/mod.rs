@@ -167,14 +167,20 @@ impl Scheduler<'_> {
         let mut axes: Vec<(Id, i64)> = sizes.iter().map(|size| (*size, 1)).collect();
         axes[group.shared - 1].1 = self.plan_rows(group.shared - 1, group.block);
         self.exec(&axes, group.work, |this, shared| {
-            let mut written = Vec::new();
-            for define in this.shortened(group, &shared).unwrap_or_else(|| group.defines.clone()) {
+            let mut written: Vec<formula::Home> = Vec::new();
+            for (place, define) in
+                this.shortened(group, &shared).unwrap_or_else(|| group.defines.clone()).into_iter().enumerate()
+            {
                 let buffer = this.graph.operands(define)[0];
                 let rows = shared[group.shared - 1];
                 let mut home = formula::Home { tensor: buffer, buffer, rows: None, version: None };
                 if group.private.contains(&buffer) {
                     let sizes = [&[rows.extent(this.graph)], &this.graph.dims(buffer)[group.shared..]].concat();
-                    (home.buffer, home.rows) = (this.private("rows", buffer, &sizes), Some(rows.start));
+                    let spent = this
+                        .overwritten(group, place)
+                        .and_then(|spent| written.iter().find(|home| home.tensor == spent));
+                    home.buffer = spent.map_or_else(|| this.private("rows", buffer, &sizes), |spent| spent.buffer);
+                    home.rows = Some(rows.start);
                 }
                 written.push(home);
                 let formula = this.formula(define, group.shared, &written);

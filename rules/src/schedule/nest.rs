@@ -1,7 +1,7 @@
 //! The loop nest of one formula on one block: packing, register tiles, and totals that are kept in memory.
 
 use super::Scheduler;
-use super::formula::{Dependence, Formula, Reduction};
+use super::formula::{Dependence, Formula, Reduction, parts};
 use super::plan::{Schedule, WHOLE};
 use super::sweep::Span;
 use super::tile::{Level, Point};
@@ -37,6 +37,14 @@ impl Scheduler<'_> {
     fn map(&mut self, formula: &Formula, schedule: &Schedule, spans: &[Span], origin: Option<Id>) {
         let mut levels = self.levels(schedule, 0, &formula.axes, spans, formula.value);
         levels.last_mut().into_iter().for_each(|level| level.origin = origin);
+        if origin.is_some() {
+            // A panel is small, so the order of its loops is free. Those that decide masks go outside the others.
+            let (graph, dependence) = (&*self.graph, Dependence::new(self.graph, &formula.axes, &[formula.value]));
+            let masks: Vec<Id> =
+                parts(graph, formula.value).into_iter().filter(|id| graph.dtype(*id) == DType::Bool).collect();
+            let is_free = |axis: usize| masks.iter().all(|mask| !dependence.on(*mask, axis));
+            levels.sort_by_key(|level| formula.axes.iter().position(|axis| *axis == level.axis).is_some_and(is_free));
+        }
         self.tiles(&levels, &[Point::default()], &mut |this, points| {
             this.store_tile(formula.buffer, formula.position, formula.value, points)
         });
@@ -167,6 +175,16 @@ impl Scheduler<'_> {
         };
         let mut operands: Vec<(Id, Vec<usize>)> =
             dependence.operands(term, vector, rows).into_iter().map(|id| (id, axes_of(id))).collect();
+        // An operand that has the layout of a panel already needs no packing.
+        let is_panel = |operand: Id| {
+            runs_on(operand, vector)
+                && graph.is_true(graph.operands(operand)[2])
+                && last == own
+                && dependence
+                    .stride(graph.operands(operand)[1], last)
+                    .is_some_and(|stride| stride.abs() <= block.schedule.tile(vector))
+        };
+        operands.retain(|(operand, _)| !is_panel(*operand));
         // Rows that run on in memory are read where they lie.
         for operand in dependence.operands(term, rows, vector) {
             if !runs_on(operand, last) || !graph.is_true(graph.operands(operand)[2]) {

@@ -10,6 +10,8 @@ pub const WHOLE: i64 = i64::MAX;
 const TASK_WORK: i64 = 1 << 16;
 /// A contraction needs this many rows to pay for packing.
 const FEWEST_ROWS: i64 = 5;
+/// How much dearer an access is when packing than in a loop that it shares with arithmetic.
+const PACKING: f64 = 4.0;
 /// The longest reduction that a contraction packs at once.
 const PACKED_TERMS: i64 = 1024;
 /// Totals in memory are one chain of additions, so only this many rows may go to them.
@@ -51,10 +53,22 @@ struct Planner<'a> {
 
 impl Schedule {
     pub fn choose(graph: &Graph, machine: &Machine, formula: &Formula) -> Schedule {
+        Schedule::priced(graph, machine, formula).0
+    }
+
+    /// The best schedule, and its estimated cost for each point.
+    pub fn priced(graph: &Graph, machine: &Machine, formula: &Formula) -> (Schedule, f64) {
         let axes = formula.all_axes(graph);
         let planner = Planner::new(graph, machine, formula, &axes, None);
-        let options = (0..axes.len()).rev().filter(|axis| planner.is_free(*axis)).map(Some).chain([None]);
-        planner.complete(options.min_by(|a, b| planner.cost(*a).total_cmp(&planner.cost(*b))).flatten())
+        let options = (0..axes.len())
+            .rev()
+            .filter(|axis| planner.is_free(*axis))
+            .map(|axis| (Some(axis), planner.cost(Some(axis))));
+        let (vector, cost) = options
+            .chain([(None, planner.cost(None))])
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .expect("scalars are an option");
+        (planner.complete(vector), cost)
     }
 
     /// For a formula without a reduction, whose vectors must be these.
@@ -203,7 +217,8 @@ impl<'a> Planner<'a> {
         let rows = self.contraction(vector);
         let load = |load: &Id| match rows {
             Some(rows) => {
-                0.1 + self.access(self.stride(*load, vector), self.turns(*load, vector, 0..self.axes.len()).is_some())
+                0.1 + PACKING
+                    * self.access(self.stride(*load, vector), self.turns(*load, vector, 0..self.axes.len()).is_some())
                     / self.lengths[rows].min(256) as f64
             }
             None => self.access(self.stride(*load, vector), false),
@@ -290,7 +305,8 @@ impl<'a> Planner<'a> {
             && self.lengths[vector] > 2 * schedule.tile(vector)
             && self.inner.iter().any(is_far)
         {
-            (schedule.in_memory, schedule.block[first]) = (true, 8);
+            (schedule.in_memory, schedule.block[first]) =
+                (true, if schedule.unroll.iter().product::<i64>() > 8 { 16 } else { 8 });
         }
     }
 
@@ -327,9 +343,24 @@ impl<'a> Planner<'a> {
         let wide = even_block(vectors, registers / 8, 1);
         let spare = wide + if self.machine.has_fma && weight <= 6 { 2 } else { 4 };
         (schedule.rows, schedule.unroll[vector]) = (Some(rows), wide);
-        schedule.unroll[rows] = ((registers - spare) / wide).min(if wide == 4 { 6 } else { 8 }).min(self.lengths[rows]);
+        schedule.unroll[rows] = ((registers - spare) / wide)
+            .min(if wide == 4 {
+                6
+            } else if wide > 2 || !self.is_fixed(first) {
+                8
+            } else {
+                12
+            })
+            .min(self.lengths[rows]);
 
-        let deepest = (PACKED_TERMS / volume(self.graph, &self.axes[first + 1..])).max(1);
+        // Rows that must be packed too are packed for each block of columns, which should then be wide and shallow.
+        let packs_rows = self
+            .inner
+            .iter()
+            .any(|load| self.dependence.on(*load, rows) && self.stride(*load, self.axes.len() - 1) != Some(1));
+        let deepest = (if packs_rows { PACKED_TERMS / 4 } else { PACKED_TERMS }
+            / volume(self.graph, &self.axes[first + 1..]))
+        .max(1);
         if self.graph.facts(self.graph.operands(self.axes[first])[0]).hi > deepest.into() {
             schedule.block[first] = if self.is_fixed(first) {
                 even_block(self.lengths[first], deepest, self.lanes.min(deepest))
@@ -358,18 +389,21 @@ impl<'a> Planner<'a> {
         let widest = (budget / depth).min(if schedule.in_memory { budget / schedule.block[rows] } else { 1024 });
         schedule.block[vector] = even_block(self.lengths[vector], widest, schedule.tile(vector));
         if self.formula.shared == 0 {
-            self.feed_threads(&mut schedule, [vector, rows]);
+            self.feed_threads(
+                &mut schedule,
+                if packs_rows { [(rows, 12), (vector, 4), (rows, 6)] } else { [(vector, 1), (rows, 8), (rows, 8)] },
+            );
         }
         schedule
     }
 
-    /// Halves the blocks of these axes, in turn, until each thread has several tasks.
-    fn feed_threads(&self, schedule: &mut Schedule, axes: [usize; 2]) {
+    /// Halves the blocks of these axes, in turn and down to so many tiles, until each thread has several tasks.
+    fn feed_threads(&self, schedule: &mut Schedule, axes: [(usize, i64); 3]) {
         let tasks = |schedule: &Schedule| {
             (0..self.own())
                 .fold(1i64, |tasks, axis| tasks.saturating_mul(ceil_div(self.lengths[axis], schedule.block[axis])))
         };
-        for (axis, least) in axes.into_iter().zip([1, 8]) {
+        for (axis, least) in axes {
             let tile = schedule.tile(axis);
             while tasks(schedule) < 6 * self.machine.threads as i64 && schedule.block[axis] >= 2 * least * tile {
                 schedule.block[axis] = ceil_div(schedule.block[axis], 2 * tile) * tile;

@@ -85,6 +85,27 @@ impl Scheduler<'_> {
         }
     }
 
+    /// Runs a contraction's vectors on across the end of a short axis, where fuller lanes pay for the harder packing.
+    pub fn fill_lanes(&mut self, formula: &mut Formula) {
+        let (mut schedule, mut cost) = Schedule::priced(self.graph, self.machine, formula);
+        while let Some(place) = schedule.rows.and(schedule.vector).filter(|place| *place > formula.shared) {
+            let old = [formula.axes[place - 1], formula.axes[place]];
+            let [Some(outer), Some(inner)] = old.map(|axis| self.graph.int(self.size(axis)).map(|size| size as i64))
+            else {
+                return;
+            };
+            let size = self.graph.index(outer * inner);
+            let merged = self.axis_like(old[1], size);
+            let values = [Op::FloorDiv, Op::FloorMod].map(|op| self.with(op, merged, inner));
+            let candidate = self.reindex(formula, &old, &[merged], &[(old[0], values[0]), (old[1], values[1])]);
+            let priced = Schedule::priced(self.graph, self.machine, &candidate);
+            if priced.1 >= cost || priced.0.vector != Some(place - 1) {
+                return;
+            }
+            (*formula, (schedule, cost)) = (candidate, priced);
+        }
+    }
+
     /// Gives the outer loop of a reduction no turns where an inner one has none.
     pub fn skip_empty(&mut self, formula: &mut Formula) {
         let Some(reduction) = formula.reduction(self.graph) else { return };

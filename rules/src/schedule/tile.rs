@@ -135,8 +135,10 @@ impl<'a> Scheduler<'a> {
             };
             loads = parts(graph, value).into_iter().filter(turns).collect();
         }
-        let mut squares = FxHashMap::default();
-        for point in points {
+        let (mut squares, mut points) = (FxHashMap::default(), points.to_vec());
+        // One square at a time fits the registers.
+        points.sort_by_key(|point| point.vector.filter(|_| !loads.is_empty()).map(|vector| vector.1));
+        for point in &points {
             let mut known = Vec::new();
             for (&load, (axis, _, offset)) in loads.iter().zip(point.turned.into_iter().cycle()) {
                 let others: Vec<(Id, Id)> = point.values.iter().copied().filter(|pair| pair.0 != axis).collect();

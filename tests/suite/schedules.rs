@@ -1,0 +1,183 @@
+//! Schedules: the heuristic's on kernels of each family, a user's, and the search.
+
+use crate::devices::{self, agrees, cpu, from_values, interpret, is_thorough, small_inputs, to_values};
+use std::time::Duration;
+use upat::{Compiler, DType, Device, Math, Program, Schedule, Stage};
+
+/// The first ones are one kernel each.
+pub const KERNELS: [&str; 13] = [
+    "fn product(a: f32[13, 37], b: f32[37, 70]) { max(matmul(a, b), 1.0) }",
+    "fn turned(a: f16[20, 9], b: f16[35, 20]) { matmul(permute(a, [1, 0]), permute(b, [1, 0])) }",
+    "fn tropical(a: i32[9, 1, 20], b: i32[21, 20]) { reduce_min(a + b, [2]) }",
+    "fn conv(x: f32[3, 7, 7], w: f32[8, 3, 1, 1, 3, 3]) { reduce_add(unfold(unfold(pad(x, [[0, 0], [1, 1], [1, 1]]), 1, 3, 1), 2, 3, 1) * w, [1, 4, 5]) }",
+    "fn pool(x: f32[2, 9, 70]) { reduce_max(unfold(unfold(pad(x, [[0, 0], [1, 1], [1, 1]], -inf), 1, 3, 2), 2, 3, 2), [3, 4]) }",
+    "fn transpose(x: u8[37, 50]) { permute(x, [1, 0]) }",
+    "fn norm(x: f32[9, 100]) { let c = x - reduce_add(x, [1]) / 100.0; tanh(c / sqrt(reduce_add(c * c, [1]))) }",
+    "fn columns(x: f64[70, 150]) { reduce_add(x * x, [0]) }",
+    "fn causal(q: f32[110, 5], k: f32[5, 140], v: f32[140, 6]) {
+        let s = select(iota(140) <= reshape(iota(110), [110, 1]), matmul(q, k) * 0.125, -inf);
+        let e = exp(s - reduce_max(s, [1]));
+        matmul(e / reduce_add(e, [1]), v)
+    }",
+    "fn deep(a: f32[6, 1100], b: f32[1100, 18]) { matmul(a, b) }",
+    "fn symbolic(a: f32[m, k], b: f32[n, k]) { matmul(a, permute(b, [1, 0])) }",
+    "fn ragged(x: f32[70001]) { reduce_add(x, [0]) }",
+    "fn long_columns(x: f32[2500, 33]) { reduce_add(x, [0]) }",
+];
+
+#[test]
+fn each_family_is_uops_that_the_interpreter_runs() {
+    for text in KERNELS {
+        let program = Program::parse(text).unwrap();
+        let interpreters = ["interp:schedule:avx512", "interp:lower:avx2"].map(|name| Device::open(name).unwrap());
+        for device in interpreters.into_iter().chain(devices::all_cpus()) {
+            agrees(&Compiler::new(&device), &program, &small_inputs(&program, 0, |_| 21)).expect(text);
+        }
+    }
+}
+
+#[test]
+fn each_legal_schedule_gives_the_same_result() {
+    let (compiler, mut rng, mut legal) =
+        (Compiler::new(&Device::open("interp:schedule:avx2").unwrap()), fastrand::Rng::with_seed(0), 0);
+    for text in KERNELS {
+        let program = Program::parse(text).unwrap();
+        let (inputs, mut schedule) = (small_inputs(&program, 0, |_| 21), compiler.schedule_of(&program).unwrap());
+        for _ in 0..if is_thorough() { 150 } else { 15 } {
+            let next = rng.choice(schedule.neighbours()).unwrap();
+            let Ok(printed) = compiler.clone().schedule(next).schedule_of(&program) else { continue };
+            schedule = printed.to_string().parse().unwrap();
+            agrees(&compiler.clone().schedule(schedule.clone()), &program, &inputs)
+                .unwrap_or_else(|error| panic!("{error}\n{text}\n{schedule}"));
+            legal += 1;
+        }
+    }
+    assert!(legal > 100, "{legal}");
+}
+
+#[test]
+fn a_stored_schedule_is_read_and_a_bad_one_refused() {
+    let (program, compiler) = (Program::parse(KERNELS[0]).unwrap(), Compiler::new(&cpu()));
+    let with = |text: &str| {
+        text.parse::<Schedule>().and_then(|schedule| {
+            agrees(&compiler.clone().schedule(schedule), &program, &small_inputs(&program, 0, |_| 0))
+        })
+    };
+    with("upat schedule 1\r\nout[13, 70; 37]: split i1 by 8, split i2 by 5, vectorise i1 by 4, unroll i0 by 3, pack for i0, accumulate in memory\r\n").unwrap();
+    for (text, cause) in [
+        ("out[13, 70; 37]: as written", "starts with the line"),
+        ("upat schedule 2", "version 2"),
+        ("upat schedule 1\nout[4]: as written", "of another program"),
+        ("upat schedule 1\nout[13, 70; 37]: as written\nout[4]: as written", "left over"),
+        (
+            "upat schedule 1\nout[13, 70; 37]: split i3 by 2",
+            "line 2 of the schedule, `out[13, 70; 37]`: `i3` is not one of its 3 axes",
+        ),
+        ("upat schedule 1\nout[13, 70; 37]: vectorise i1 by 3", "power of two"),
+        ("upat schedule 1\nout[13, 70; 37]: pack for i0", "need a reduction, and vectors"),
+        ("upat schedule 1\nout[13, 70; 37]: unroll i0 by 9999", "more than 256 copies"),
+    ] {
+        assert!(with(text).is_err_and(|error| error.message().contains(cause)), "{text}: {:?}", with(text));
+    }
+}
+
+#[test]
+fn the_search_keeps_its_winner() {
+    let folder = tempfile::tempdir().unwrap();
+    let (compiler, program) = (
+        Compiler::new(&Device::options().cache(folder.path()).open("cpu").unwrap()),
+        Program::parse(KERNELS[0]).unwrap(),
+    );
+    let inputs = small_inputs(&program, 0, |_| 0);
+    let tuned = compiler.tune(&program, &inputs, Duration::from_secs(3), |_| ()).unwrap();
+    agrees(&compiler.clone().schedule(tuned.clone()), &program, &inputs).unwrap();
+    assert_eq!(compiler.tune(&program, &inputs, Duration::MAX, |_| panic!("it searched again")).unwrap(), tuned);
+}
+
+#[test]
+fn a_mask_shortens_rows_but_keeps_their_nans() {
+    let rows = "reshape(iota(100), [100, 1])";
+    for (masked, is_short) in [
+        (format!("select(iota(300) <= {rows}, s, -inf)"), true),
+        (format!("select(iota(300) + 70 < {rows} * 2, s, -inf)"), true),
+        (format!("select(iota(300) > 163 - {rows}, -inf, s)"), true),
+        (format!("select(iota(300) >= {rows}, s, -inf)"), false),
+        (format!("select(iota(300) <= {rows}, s, 0.0)"), false),
+    ] {
+        let text = format!("fn f(q: f32[100, 4], k: f32[4, 300], v: f32[300, 5]) {{
+            let s = matmul(q, k); let s = {masked}; let e = exp(s - reduce_max(s, [1])); matmul(e / reduce_add(e, [1]), v) }}");
+        let (program, compiler) = (Program::parse(&text).unwrap(), Compiler::new(&cpu()));
+        let mut inputs = small_inputs(&program, 0, |_| 0);
+        let spoilt = to_values(&inputs[0])
+            .into_iter()
+            .enumerate()
+            .map(|(at, value)| if at % 97 == 0 { [f64::NAN, f64::INFINITY][at % 2] } else { value });
+        inputs[0] = from_values(DType::F32, &[100, 4], spoilt);
+        agrees(&compiler, &program, &inputs).expect(&masked);
+        assert_eq!(compiler.schedule_of(&program).unwrap().to_string().contains('?'), is_short, "{masked}");
+        assert!(!compiler.math(Math::Strict).schedule_of(&program).unwrap().to_string().contains('?'));
+    }
+}
+
+#[test]
+fn a_result_that_no_cache_holds_is_streamed_at_any_alignment() {
+    const COUNT: usize = 17_000_000;
+    let program = Program::parse(&format!("fn f() {{ i32(iota({COUNT})) }}")).unwrap();
+    assert!(Compiler::for_target("cpu:avx2").unwrap().emit(&program, Stage::Source).unwrap().contains("_stream_"));
+    let (compiled, mut room) = (Compiler::new(&cpu()).compile(&program).unwrap(), vec![0i32; COUNT + 16]);
+    for start in [room.as_ptr().align_offset(64), room.as_ptr().align_offset(64) ^ 1] {
+        compiled.call().out((&mut room[start..start + COUNT], [COUNT])).run().unwrap();
+        assert!(room[start..start + COUNT].iter().copied().eq(0..COUNT as i32));
+    }
+}
+
+/// Builds one kernel for Arm with a `main` that reads its arguments and writes its result, and runs that under qemu.
+#[test]
+fn neon_code_runs_right_under_qemu() {
+    use std::process::Command;
+    let (Some(clang), Some(qemu), Some(_)) =
+        (devices::clang(), devices::tool(&["qemu-aarch64"]), devices::tool(&["aarch64-linux-gnu-gcc"]))
+    else {
+        return;
+    };
+    let (compiler, folder) = (Compiler::for_target("cpu:neon").unwrap(), tempfile::tempdir().unwrap());
+    let functions = "fn functions(x: f32[21], y: f32[21]) { exp(x) + log(abs(y) + 1.0) * sin(x) + erf(y) + pow(abs(x) + 1.0, y) + floor(x / 2.0) + f32(i8(y) >> 1) }";
+    for text in KERNELS[..10].iter().chain([&functions]) {
+        let program = Program::parse(text).unwrap();
+        let (source, lowered) =
+            (compiler.emit(&program, Stage::Source).unwrap(), compiler.emit(&program, Stage::Lower).unwrap());
+        let (inputs, mut bytes) = (small_inputs(&program, 0, |_| 0), Vec::new());
+        let reference = interpret(&program, &inputs).remove(0);
+        let size = |buffer: &upat::Buffer| buffer.shape().iter().product::<usize>() * buffer.dtype().bytes();
+        let reads: String = inputs
+            .iter()
+            .enumerate()
+            .map(|(at, input)| format!("fread(args[{at}], 1, {}, stdin);", size(input)))
+            .collect();
+        let tasks = lowered
+            .split_once("exec task0 in 0..")
+            .unwrap()
+            .1
+            .trim_start_matches("i64(")
+            .split([')', ' '])
+            .next()
+            .unwrap();
+        let main = format!("#include <stdio.h>\n#include <stdlib.h>\nint main() {{ void *args[16]; for (int i = 0; i < 16; i++) args[i] = calloc(1, 1 << 20);
+            {reads} run0(args, 0, {tasks}); fwrite(args[{}], 1, {}, stdout); }}", inputs.len(), size(&reference));
+        inputs.iter().for_each(|input| input.write_bytes(&mut bytes).unwrap());
+        std::fs::write(folder.path().join("a.c"), source + &main)
+            .and_then(|()| std::fs::write(folder.path().join("input"), bytes))
+            .unwrap();
+        let flags = ["--target=aarch64-linux-gnu", "-O2", "-ffp-contract=off", "-w", "-static", "a.c", "-lm"];
+        assert!(Command::new(clang).args(flags).current_dir(folder.path()).status().unwrap().success(), "{text}");
+        let output = Command::new(qemu)
+            .arg(folder.path().join("a.out"))
+            .stdin(std::fs::File::open(folder.path().join("input")).unwrap())
+            .output()
+            .unwrap();
+        cpu()
+            .read_bytes(reference.dtype(), reference.shape(), &mut &output.stdout[..])
+            .and_then(|result| result.check_against(&reference))
+            .expect(text);
+    }
+}

@@ -5,6 +5,7 @@ use hashbrown::HashTable;
 use rustc_hash::FxBuildHasher;
 use smallvec::SmallVec;
 use std::hash::BuildHasher;
+use std::sync::LazyLock;
 
 /// A value in a [`Graph`]. Two ids of one graph are equal when their terms are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,7 +88,10 @@ pub struct Variable {
 pub struct Graph {
     pub(crate) nodes: Vec<Node>,
     pub(crate) facts: Vec<Facts>,
-    table: HashTable<Id>,
+    /// For each node, the first nodes of which it is the newest operand. Most lookups end here, in memory that is warm.
+    users: Vec<[Id; 2]>,
+    /// The nodes that have no place in `users`, each with its hash.
+    table: HashTable<(u32, Id)>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) own_ops: Vec<&'static OwnOp>,
     /// In a view of an e-graph, the first node and the size of each node's class. Nodes past its end stand alone.
@@ -194,7 +198,10 @@ impl Graph {
     }
 
     pub fn variable(&self, id: Id) -> &Variable {
-        &self.variables[self.node(id).arg as usize]
+        // The variables of an e-graph's view are values of another graph.
+        static UNNAMED: LazyLock<Variable> =
+            LazyLock::new(|| Variable { name: "value".into(), role: Role::Local, facts: Facts::NONE });
+        self.variables.get(self.node(id).arg as usize).unwrap_or(&UNNAMED)
     }
 
     /// A new variable, unequal to any other.
@@ -235,7 +242,8 @@ impl Graph {
             return self.with_operands(like, operands);
         }
         let is_size = |place: usize| matches!(node.op.info().operand(place), Some(Slot::Void | Slot::Index));
-        let kept: Vec<Id> = (0..operands.len()).map(|place| if is_size(place) { node.srcs[place] } else { operands[place] }).collect();
+        let kept: Vec<Id> =
+            (0..operands.len()).map(|place| if is_size(place) { node.srcs[place] } else { operands[place] }).collect();
         self.with_operands(like, &kept)
     }
 
@@ -251,7 +259,7 @@ impl Graph {
     /// Makes a node by the type rule of `op`. Only a cast takes the `dtype`, and only a ramp or a splat the `lanes`.
     pub fn build(&mut self, op: Op, operands: &[Id], dtype: Option<DType>, arg: u64, lanes: u16) -> Option<Id> {
         let dtype = self.result_dtype(op, operands, dtype, arg)?;
-        let (mut srcs, mut ty) = (SmallVec::<[Id; 4]>::from(operands), Type::from(dtype));
+        let (mut srcs, mut ty) = (SmallVec::<[Id; 4]>::from_slice(operands), Type::from(dtype));
         match op {
             Op::Cast | Op::Bitcast if self.dtype(srcs[0]) == dtype => return Some(srcs[0]),
             Op::Bitcast if self.dtype(srcs[0]).bits() != dtype.bits() => return None,
@@ -324,24 +332,49 @@ impl Graph {
 
     /// The id of this very node, which must be well typed.
     pub fn intern(&mut self, node: Node) -> Id {
-        let hash = FxBuildHasher.hash_one(&node);
-        match self.table.find(hash, |id| self.nodes[id.index()] == node) {
-            Some(id) => self.class(*id),
-            None => self.push(hash, self.deduce(&node), node),
+        match self.find_or_place(&node) {
+            Some(id) => self.class(id),
+            None => self.push(self.deduce(&node), node),
         }
     }
 
     /// Adds a node with the facts of its class, as a view of an e-graph needs.
     pub(crate) fn append(&mut self, node: Node, facts: Facts) -> Id {
-        self.push(FxBuildHasher.hash_one(&node), facts, node)
+        self.find_or_place(&node);
+        self.push(facts, node)
     }
 
-    fn push(&mut self, hash: u64, facts: Facts, node: Node) -> Id {
-        let id = Id(self.nodes.len() as u32);
+    /// The id that `node` has. If it has none, the next id is noted as its own.
+    #[inline]
+    fn find_or_place(&mut self, node: &Node) -> Option<Id> {
+        let next = Id(self.nodes.len() as u32);
+        if let Some(newest) = node.srcs.iter().max() {
+            self.users.resize(self.users.len().max(newest.index() + 1), [Id::NONE; 2]);
+            for user in &mut self.users[newest.index()] {
+                if *user == Id::NONE {
+                    *user = next;
+                    return None;
+                }
+                if self.nodes[user.index()] == *node {
+                    return Some(*user);
+                }
+            }
+        }
+        let (hash, spread) = (FxBuildHasher.hash_one(node) as u32, |hash: u32| u64::from(hash) << 32 | u64::from(hash));
+        let found = self
+            .table
+            .find(spread(hash), |entry| entry.0 == hash && self.nodes[entry.1.index()] == *node)
+            .map(|entry| entry.1);
+        if found.is_none() {
+            self.table.insert_unique(spread(hash), (hash, next), |entry| spread(entry.0));
+        }
+        found
+    }
+
+    fn push(&mut self, facts: Facts, node: Node) -> Id {
         self.nodes.push(node);
         self.facts.push(facts);
-        self.table.insert_unique(hash, id, |id| FxBuildHasher.hash_one(&self.nodes[id.index()]));
-        id
+        Id(self.nodes.len() as u32 - 1)
     }
 
     /// The constant that an elementwise op on constants gives.

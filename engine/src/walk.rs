@@ -13,8 +13,9 @@ impl Graph {
 
     /// [`Graph::postorder`], without the operands of the nodes that `enters` refuses.
     pub fn postorder_within(&self, roots: &[Id], mut enters: impl FnMut(Id) -> bool) -> Vec<Id> {
-        let (mut order, mut seen) = (Vec::new(), FxHashSet::default());
-        let mut stack: Vec<(Id, bool)> = roots.iter().rev().map(|root| (*root, false)).collect();
+        let (mut order, mut seen) =
+            (Vec::with_capacity(48), FxHashSet::with_capacity_and_hasher(48, Default::default()));
+        let mut stack: SmallVec<[(Id, bool); 64]> = roots.iter().rev().map(|root| (*root, false)).collect();
         while let Some((id, is_ready)) = stack.pop() {
             if is_ready {
                 order.push(id);

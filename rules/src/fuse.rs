@@ -146,7 +146,8 @@ pub fn fuse(graph: &mut Graph, results: Id) -> Id {
     let (stored, mut seen, mut defines) = (fuser.stored, FxHashMap::default(), Vec::new());
     for id in order {
         let data: Vec<Id> = tensors(graph, id).collect();
-        let operands: Vec<Id> = graph.operands(id).iter().map(|src| if data.contains(src) { seen[src] } else { *src }).collect();
+        let operands: Vec<Id> =
+            graph.operands(id).iter().map(|src| if data.contains(src) { seen[src] } else { *src }).collect();
         let mut value = graph.again(id, &operands).expect("a buffer has its tensor's type");
         if stored.contains(&id) {
             let number = owners.iter().copied().find(|number| results[*number] == id);

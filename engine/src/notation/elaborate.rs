@@ -5,6 +5,7 @@ use super::parser::{self, Code, Dim, Function, Param};
 use super::typer::{Size, Typer, Value};
 use crate::{DType, Number, Op, OwnOp, Program, Result, bail};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 const DEEPEST_CALL: usize = 100;
 /// The most steps that inlining may take.
@@ -118,7 +119,7 @@ impl<'a> Run<'_, 'a> {
         if self.steps > MOST_STEPS {
             bail!("the program has more than {MOST_STEPS} operations once its functions are inlined");
         }
-        let mut pop = |count: usize| stack.split_off(stack.len() - count);
+        let mut pop = |count: usize| stack.drain(stack.len() - count..).collect::<SmallVec<[Value; 3]>>();
         let value = match code {
             Code::Number(number) => self.typer.literal(*number),
             Code::Name(name) => match (scope.get(name), DType::named(name)) {
@@ -139,13 +140,13 @@ impl<'a> Run<'_, 'a> {
                 value
             }
             Code::Call(name, count) => match self.module.numbers.get(name) {
-                Some(number) => self.call(&self.module.functions[*number], pop(*count), offset)?,
+                Some(number) => self.call(&self.module.functions[*number], pop(*count).into_vec(), offset)?,
                 None => {
                     self.typer.call(name, &pop(*count), self.module.functions.iter().map(|function| function.name))?
                 }
             },
-            Code::List(count) => Value::list(pop(*count))?,
-            Code::Tuple(count) => Value::tuple(pop(*count))?,
+            Code::List(count) => Value::list(pop(*count).into_vec())?,
+            Code::Tuple(count) => Value::tuple(pop(*count).into_vec())?,
             Code::Let(name) => {
                 scope.insert(name, pop(1).remove(0));
                 return Ok(());

@@ -60,7 +60,10 @@ impl<'a> Source<'a> {
                 (Token::Number(number(&rest[..end]).map_err(|message| self.error(start, message))?), end)
             }
             Some(first) if first.is_alphabetic() || first == '_' => (Token::Word(&rest[..word_end(0)]), word_end(0)),
-            Some(first) => match SYMBOLS.iter().find(|symbol| rest.starts_with(**symbol)) {
+            Some(first) => match SYMBOLS
+                .iter()
+                .find(|symbol| symbol.as_bytes()[0] == rest.as_bytes()[0] && rest.starts_with(**symbol))
+            {
                 Some(symbol) => (Token::Symbol(symbol), symbol.len()),
                 None => return Err(self.error(start, format_args!("unexpected character {first:?}"))),
             },

@@ -3,6 +3,7 @@
 use super::typer::{MOST_DIM, Typer, Value};
 use super::{excerpt, type_text};
 use crate::{DType, DTypes, Facts, Id, Op, Requirement, Result, Role, bail};
+use smallvec::SmallVec;
 use std::ops::RangeInclusive;
 
 const MOST_ELEMENTS: i64 = 1 << 60;
@@ -162,9 +163,9 @@ impl Typer {
         self.graph.spread(x, ty).unwrap_or_else(|| self.with_list(Op::Expand, x, dims))
     }
 
-    pub(super) fn broadcast(&mut self, label: &str, operands: &[Id]) -> Result<Vec<Id>> {
+    pub(super) fn broadcast(&mut self, label: &str, operands: &[Id]) -> Result<SmallVec<[Id; 3]>> {
         if operands.iter().all(|id| self.graph.ty(*id).shape == self.graph.ty(operands[0]).shape) {
-            return Ok(operands.to_vec());
+            return Ok(SmallVec::from_slice(operands));
         }
         let shapes: Vec<Vec<Id>> = operands.iter().map(|id| self.graph.dims(*id).to_vec()).collect();
         let Some(dims) = self.common_shape(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()) else {
@@ -172,11 +173,8 @@ impl Typer {
             let advice = "from the last axis back, sizes must be equal or 1; add axes of size 1 with `reshape`";
             bail!("`{label}` cannot broadcast {}: {advice}", types.join(" and "));
         };
-        operands
-            .iter()
-            .map(|id| Ok(self.expand(*id, &dims)))
-            .collect::<Result<Vec<_>>>()
-            .and_then(|all| self.limit_size(all[0]).map(|_| all))
+        let all: SmallVec<[Id; 3]> = operands.iter().map(|id| self.expand(*id, &dims)).collect();
+        self.limit_size(all[0]).map(|_| all)
     }
 
     pub(super) fn tensor_op(&mut self, name: &str, args: &[Value]) -> Result<Id> {

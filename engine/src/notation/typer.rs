@@ -7,6 +7,7 @@ use crate::{
 };
 use crate::{bail, eval};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
@@ -272,7 +273,7 @@ impl Typer {
         }
         let dtype = self.common(args[first..].iter());
         let typed = |(place, arg)| self.typed(arg, Some(if place < first { DType::Bool } else { dtype }));
-        let operands = args.iter().enumerate().map(typed).collect::<Result<Vec<_>>>()?;
+        let operands = args.iter().enumerate().map(typed).collect::<Result<SmallVec<[Id; 3]>>>()?;
         self.checked(op, &operands).map(Value::Node)
     }
 

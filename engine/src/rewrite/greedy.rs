@@ -50,11 +50,8 @@ impl Log {
 enum Frame {
     Enter(Id),
     Rebuild(Id),
-    /// `original` was rebuilt on new operands as `step.before`, and will be whatever `step.after` becomes.
-    Finish {
-        original: Id,
-        step: Step,
-    },
+    /// This node was rebuilt on new operands as the `before` of the last waiting step, and will be what its `after` becomes.
+    Finish(Id),
 }
 
 const NEW: u32 = 0;
@@ -68,6 +65,8 @@ pub struct Rewriter<'a> {
     pub log: Option<&'a mut Log>,
     /// How many more rules may fire.
     pub fuel: usize,
+    /// How many terms of sums its steps have looked at.
+    pub(super) terms_tried: usize,
     pub(super) matcher: Matcher,
     /// The text that the last `spell` or `check` rule gave.
     pub pieces: Vec<Piece>,
@@ -90,6 +89,7 @@ impl<'a> Rewriter<'a> {
             context,
             log,
             fuel: usize::MAX,
+            terms_tried: 0,
             matcher,
             pieces,
             state,
@@ -132,12 +132,14 @@ impl<'a> Rewriter<'a> {
     /// The first rule that changes `id` itself, and its result.
     pub fn step(&mut self, graph: &mut Graph, id: Id) -> Option<(RuleRef, Id)> {
         self.matcher.fuel = FUEL_AT_A_NODE;
-        self.each(
+        let step = self.each(
             graph,
             id,
             |set| matches!(set.kind, Kind::Rules | Kind::Lower),
             |rule, new| (new != id).then_some((rule, new)),
-        )
+        );
+        self.terms_tried += FUEL_AT_A_NODE - self.matcher.fuel;
+        step
     }
 
     /// The first `spell` or `check` rule that matches `id`. Its text is left in [`Rewriter::pieces`].
@@ -180,11 +182,12 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn rewrite(&mut self, graph: &mut Graph, root: Id) -> Result<Id> {
-        let (mut stack, mut waiting, limit) = (vec![Frame::Enter(root)], 0, LONGEST_CHAIN + graph.size());
+        let (mut stack, mut waiting, limit) =
+            (vec![Frame::Enter(root)], Vec::<Step>::new(), LONGEST_CHAIN + graph.size());
         while let Some(frame) = stack.pop() {
             let (original, before, change) = match frame {
                 Frame::Enter(id) if self.state(id) == ACTIVE => {
-                    waiting -= self.give_way(graph, &mut stack, id)?;
+                    self.give_way(graph, &mut stack, &mut waiting, id)?;
                     continue;
                 }
                 Frame::Enter(id) if self.state(id) != NEW => continue,
@@ -200,7 +203,7 @@ impl<'a> Rewriter<'a> {
                 },
                 Frame::Rebuild(id) => match self.rebuild(graph, id, &mut WHOLE_SUM.clone())? {
                     new if self.state(new) == ACTIVE => {
-                        waiting -= self.give_way(graph, &mut stack, new)?;
+                        self.give_way(graph, &mut stack, &mut waiting, new)?;
                         continue;
                     }
                     new if self.state(new) != NEW => {
@@ -209,8 +212,8 @@ impl<'a> Rewriter<'a> {
                     }
                     new => (id, new, self.change(graph, new)),
                 },
-                Frame::Finish { original, step } => {
-                    waiting -= 1;
+                Frame::Finish(original) => {
+                    let step = waiting.pop().expect("each of these frames has a step");
                     [original, step.before].into_iter().for_each(|id| self.set(id, self.state(step.after)));
                     continue;
                 }
@@ -222,11 +225,11 @@ impl<'a> Rewriter<'a> {
             let step = Step { rule, before, after };
             self.log.iter_mut().for_each(|log| log.steps.push(step));
             self.set(before, ACTIVE);
-            stack.extend([Frame::Finish { original, step }, Frame::Enter(after)]);
-            waiting += 1;
+            stack.extend([Frame::Finish(original), Frame::Enter(after)]);
+            waiting.push(step);
             self.fuel = self.fuel.saturating_sub(1);
-            if waiting > limit || self.fuel == 0 {
-                return Err(self.cycle(graph, &stack, Id::NONE));
+            if waiting.len() > limit || self.fuel == 0 {
+                return Err(self.cycle(graph, &waiting, Id::NONE));
             }
         }
         Ok(self.result(root))
@@ -274,31 +277,27 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Where a shipped rule undoes what a user's rule did, the user's wins: the shipped rule's step is taken back.
-    /// Gives the number of steps that this drops. Any other way back to `again` is an error.
-    fn give_way(&mut self, graph: &Graph, stack: &mut Vec<Frame>, again: Id) -> Result<usize> {
-        let step_of = |frame: &Frame| if let Frame::Finish { step, .. } = frame { Some(*step) } else { None };
-        let start = stack.iter().position(|frame| step_of(frame).is_some_and(|step| step.before == again)).unwrap_or(0);
-        let is_shipped =
-            |place: &usize| step_of(&stack[*place]).and_then(|step| step.rule).is_some_and(|rule| rule.set.is_shipped);
+    /// Any other way back to `again` is an error.
+    fn give_way(&mut self, graph: &Graph, stack: &mut Vec<Frame>, waiting: &mut Vec<Step>, again: Id) -> Result<()> {
+        let start = waiting.iter().position(|step| step.before == again).unwrap_or(0);
+        let is_shipped = |place: &usize| waiting[*place].rule.is_some_and(|rule| rule.set.is_shipped);
         let Some(place) =
-            (start..stack.len()).find(is_shipped).filter(|_| self.parts.iter().any(|part| !part.set.is_shipped))
+            (start..waiting.len()).find(is_shipped).filter(|_| self.parts.iter().any(|part| !part.set.is_shipped))
         else {
-            return Err(self.cycle(graph, stack, again));
+            return Err(self.cycle(graph, waiting, again));
         };
-        let dropped = stack.split_off(place);
-        dropped.iter().filter_map(step_of).for_each(|step| self.set(step.before, NEW));
-        if let Frame::Finish { original, step } = dropped[0] {
-            [original, step.before].into_iter().for_each(|id| self.set(id, step.before.0 + 2));
+        while waiting.len() > place {
+            if let Some(Frame::Finish(original)) = stack.pop() {
+                let before = waiting.pop().expect("each of these frames has a step").before;
+                let state = if waiting.len() == place { before.0 + 2 } else { NEW };
+                [original, before].into_iter().for_each(|id| self.set(id, state));
+            }
         }
-        Ok(dropped.iter().filter_map(step_of).count())
+        Ok(())
     }
 
     /// Names the rules that led back to `again`, or else the latest ones of a chain that has no end.
-    fn cycle(&mut self, graph: &Graph, stack: &[Frame], again: Id) -> Error {
-        let steps: Vec<&Step> = stack
-            .iter()
-            .filter_map(|frame| if let Frame::Finish { step, .. } = frame { Some(step) } else { None })
-            .collect();
+    fn cycle(&mut self, graph: &Graph, steps: &[Step], again: Id) -> Error {
         let start = steps.iter().position(|step| step.before == again).unwrap_or(steps.len().saturating_sub(100));
         let mut names: Vec<String> = Vec::new();
         for rule in steps[start..].iter().filter_map(|step| step.rule) {

@@ -121,8 +121,13 @@ impl Saturation {
             };
             this.classes.insert(id, this.egraph.add(node));
         }
-        this.egraph.rebuild();
+        this.rebuild();
         this
+    }
+
+    /// egg times this for its log, on a clock that takes up to 200 ms to calibrate. A stopped clock serves as well.
+    fn rebuild(&mut self) {
+        quanta::with_clock(&quanta::Clock::mock().0, || self.egraph.rebuild());
     }
 
     pub fn class(&self, id: Id) -> egg::Id {
@@ -196,15 +201,18 @@ impl Saturation {
                 let takes = |set: &super::Set| matches!(set.kind, Kind::Rules | Kind::Explore);
                 rewriter.each(&mut view.graph, head, takes, |rule, new| {
                     equal.extend((new != head).then_some((Some(rule), head, new)));
-                    None::<()>
+                    (new.index() > known + fuel.nodes * 4).then_some(())
                 });
             }
             let (mut changed, mut names) = (false, Vec::new());
             for (rule, old, new) in equal {
+                if self.egraph.total_size() >= most_nodes || greedy.terms_tried > fuel.terms {
+                    break;
+                }
                 // Only a result's simplest form is added, so that the steps on the way cost no fuel.
                 greedy.fuel = fuel.nodes;
                 let new = greedy.rewrite(&mut view.graph, new).inspect_err(|_| greedy.restart(known)).unwrap_or(new);
-                if self.egraph.total_size() < most_nodes && view.is_elementwise(new) {
+                if view.is_elementwise(new) {
                     let name = rule.map_or("fold", |rule| rule.set.rules[rule.number].name);
                     let (old, new) = (self.import(&mut view, old), self.import(&mut view, new));
                     let is_new = self.egraph.union(old, new);
@@ -215,7 +223,7 @@ impl Saturation {
                 }
             }
             self.own_ops.clone_from(&view.graph.own_ops);
-            self.egraph.rebuild();
+            self.rebuild();
             self.check(&names)?;
             if !changed || self.egraph.total_size() >= most_nodes {
                 break;

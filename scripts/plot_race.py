@@ -55,7 +55,7 @@ def main() -> None:
     lines += ["", f"![The ratios of the table]({name}.svg)"]
     page, mark = DOCS / "performance.md", f"<!-- {name} -->"
     table = "\n".join([mark, *lines, mark])
-    page.write_text(re.sub(f"{mark}.*{mark}", lambda _: table, page.read_text(), flags=re.S))
+    page.write_text(re.sub(f"{mark}.*{mark}", lambda _: table, page.read_text(), flags=re.DOTALL))
     (DOCS / f"{name}.svg").write_text(plot(ratios))
 
 

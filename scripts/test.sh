@@ -25,7 +25,7 @@ fi
 tools=target/python
 if [[ ! -x $tools/bin/mypy ]]; then
     python3 -m venv "$tools"
-    "$tools/bin/pip" install --quiet --disable-pip-version-check ruff mypy numpy
+    "$tools/bin/pip" install --quiet --disable-pip-version-check 'ruff==0.17.*' 'mypy==2.5.*' numpy
 fi
 
 cargo fmt --all --check

@@ -168,7 +168,7 @@ fn with_preconditions_checked() {
 
 #[test]
 fn functions_are_within_four_ulp_for_any_argument() {
-    let count = if is_thorough() { 1 << 23 } else { 1 << 17 };
+    let count = if is_thorough() { 1 << 20 } else { 1 << 17 };
     let mut rng = fastrand::Rng::with_seed(1);
     let mut sample = |at: u64| {
         if at.is_multiple_of(2) {

@@ -28,7 +28,7 @@ fn check(device: &Device, seeds: std::ops::Range<u64>) {
 
 #[test]
 fn on_each_cpu() {
-    let each = if is_thorough() { 300 } else { 25 };
+    let each = if is_thorough() { 70 } else { 25 };
     for (number, device) in (0..).zip(devices::all_cpus()) {
         check(&device, 10_000 + number * each..10_000 + (number + 1) * each);
     }

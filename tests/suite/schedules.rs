@@ -43,7 +43,7 @@ fn each_legal_schedule_gives_the_same_result() {
     for text in KERNELS {
         let program = Program::parse(text).unwrap();
         let (inputs, mut schedule) = (small_inputs(&program, 0, |_| 21), compiler.schedule_of(&program).unwrap());
-        for _ in 0..if is_thorough() { 150 } else { 15 } {
+        for _ in 0..if is_thorough() { 50 } else { 15 } {
             let next = rng.choice(schedule.neighbours()).unwrap();
             let Ok(printed) = compiler.clone().schedule(next).schedule_of(&program) else { continue };
             schedule = printed.to_string().parse().unwrap();

@@ -101,9 +101,8 @@ impl<'a> Simplifier<'a> {
         };
         let mut outcome = Ok(());
         let decided = graph.transform(root, |graph, id, operands| {
-            let id = graph
-                .again(id, operands)
-                .filter(|id| graph.op(*id).is_elementwise() && graph.ty(*id).shape == Id::NONE)?;
+            let may_decide = matches!(graph.op(id), Op::Lt | Op::Eq | Op::Ne | Op::And | Op::Or | Op::Min | Op::Max);
+            let id = graph.again(id, operands).filter(|id| may_decide && graph.ty(*id).shape == Id::NONE)?;
             let id = rewriter.rewrite(graph, id).map_err(|error| outcome = Err(error)).ok()?;
             let sides = graph.operands(id).to_vec();
             let decided = match graph.op(id) {

@@ -119,7 +119,7 @@ impl<'a> Simplifier<'a> {
             };
             decided.or(Some(id))
         });
-        outcome.and_then(|()| rewriter.rewrite(graph, decided))
+        outcome.and_then(|()| if decided == root { Ok(root) } else { rewriter.rewrite(graph, decided) })
     }
 }
 

@@ -146,7 +146,12 @@ pub fn scalar(op: Op, to: DType, from: DType, operands: &[u64]) -> Option<u64> {
         Op::Lt | Op::Le | Op::Eq | Op::Ne => Some(compare(op, to_int(from, a), to_int(from, b)).into()),
         Op::Neg if to.is_float() => Some(a ^ 1 << (to.bits() - 1)),
         Op::Abs if to.is_float() => Some(a & !(1 << (to.bits() - 1))),
-        Op::Scale if to_f64(to, b).abs() > 250.0 || to_f64(to, b).fract().abs() > 0.0 => None,
+        Op::Scale
+            if to_f64(to, b).abs() > if to == DType::F64 { 2000.0 } else { 250.0 }
+                || to_f64(to, b).fract().abs() > 0.0 =>
+        {
+            None
+        }
         Op::Fma if to == DType::F32 => {
             let [a, b, c] = [a, b, operands[2]].map(|bits| f32::from_bits(bits as u32));
             Some(a.mul_add(b, c).to_bits().into())
@@ -207,7 +212,8 @@ fn float(op: Op, a: f64, b: f64) -> f64 {
         Op::FarSin if b.abs() > 5e5 => libm::sin(b),
         Op::FarCos if b.abs() > 5e5 => libm::cos(b),
         Op::FarSin | Op::FarCos => a,
-        Op::Scale => a * libm::exp2(b),
+        Op::Scale if b.is_nan() => b,
+        Op::Scale => libm::scalbn(a, b as i32),
         Op::Floor => a.floor(),
         Op::Trunc => a.trunc(),
         _ => unreachable!("{} is not an op on floats", op.name()),

@@ -170,16 +170,24 @@ fn with_preconditions_checked() {
 fn functions_are_within_four_ulp_for_any_argument() {
     let count = if is_thorough() { 1 << 20 } else { 1 << 17 };
     let mut rng = fastrand::Rng::with_seed(1);
-    let mut sample = |at: u64| {
-        if at.is_multiple_of(2) {
-            u64::from(rng.u32(..))
-        } else {
-            u64::from(((rng.f32() - 0.5) * [4.0, 30.0, 220.0][at as usize % 3]).to_bits())
-        }
-    };
-    let [a, b] = [(); 2].map(|()| (0..count).map(&mut sample).collect::<Vec<_>>());
     let functions: Vec<String> = FUNCTIONS.iter().map(|term| term.to_string()).collect();
-    for device in devices::all_cpus() {
-        compare(&Compiler::new(&device), DType::F32, &functions, [&a, &b], 3, true);
+    for dtype in [DType::F32, DType::F64] {
+        let mut sample = |at: usize| match at % 2 {
+            0 => rng.u64(..) >> (64 - dtype.bits()),
+            _ => eval::from_f64(dtype, (rng.f64() - 0.5) * [4.0, 30.0, 220.0, 1500.0, 1e6][at % 5]),
+        };
+        let [a, b] = [(); 2].map(|()| (0..count).map(&mut sample).collect::<Vec<_>>());
+        for device in devices::all_cpus() {
+            compare(&Compiler::new(&device), dtype, &functions, [&a, &b], 3, true);
+        }
+        let standalone = upat_rules::lower::pow_in_pairs() + upat_rules::lower::circular_by_table();
+        compare(
+            &Compiler::new(&devices::cpu()).rules(upat::Stage::Lower, standalone),
+            dtype,
+            &functions,
+            [&a, &b],
+            3,
+            true,
+        );
     }
 }

@@ -73,8 +73,8 @@ upat! {
             => "__builtin_{f:name}f({xs..})";
         double_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f64<1>
             => "__builtin_{f:name}({xs..})";
-        far_sine: far_sin(near: f32<1>, x) => choice "__builtin_fabsf({x}) > 5e5f ? __builtin_sinf({x}) : {near}";
-        far_cosine: far_cos(near: f32<1>, x) => choice "__builtin_fabsf({x}) > 5e5f ? __builtin_cosf({x}) : {near}";
+        far_sine: far_sin(near: T<1>, x) => choice "{5e5 < abs(x)} ? {sin(x)} : {near}";
+        far_cosine: far_cos(near: T<1>, x) => choice "{5e5 < abs(x)} ? {cos(x)} : {near}";
         float_abs: abs(x: f32<1>) => "__builtin_fabsf({x})";
         double_abs: abs(x: f64<1>) => "__builtin_fabs({x})";
         float_rem: (a: f32<1>) % b => "__builtin_fmodf({a}, {b})";

@@ -50,11 +50,11 @@ upat! {
                 for (int i = 0; i < {N}; i++) x[i] = __builtin_{f:name}(x[i]);
                 return x;
             }}" if N > 1;
-        far_lanes: f @ (far_sin or far_cos)(near: f32<N>, x) => "{f:name}_{f32}({near}, {x})"
-            needs "static float far_sin(float x) {{ return __builtin_sinf(x); }}"
-            needs "static float far_cos(float x) {{ return __builtin_cosf(x); }}" needs "
-            static inline {f32} {f:name}_{f32}({f32} near, {f32} x) {{
-                {i32} far = (x > 5e5f) | (x < -5e5f);
+        far_lanes: f @ (far_sin or far_cos)(near: T<N>, x) => "{f:name}_{T}({near}, {x})"
+            needs "static double far_sin(double x) {{ return __builtin_sin(x); }}"
+            needs "static double far_cos(double x) {{ return __builtin_cos(x); }}" needs "
+            static inline {T} {f:name}_{T}({T} near, {T} x) {{
+                {signed(T)} far = ({signed(T)})((x > 5e5f) | (x < -5e5f));
                 int any = 0;
                 for (int i = 0; i < {N}; i++) any |= far[i];
                 if (__builtin_expect(any, 0)) for (int i = 0; i < {N}; i++) if (far[i]) near[i] = {f:name}(x[i]);

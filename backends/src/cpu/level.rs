@@ -77,7 +77,9 @@ impl Level {
         let mut rules = lower::halves()
             + lower::integers()
             + lower::values()
-            + lower::math()
+            + lower::exponential()
+            + lower::exponential_doubles()
+            + lower::circular()
             + lower::lane_by_lane()
             + crate::c::lower();
         if self != Level::Avx512 {

@@ -12,11 +12,11 @@ upat! {
         half_compare: f @ (< or <= or == or !=)(a: f16 or bf16, b) => f(f32(a), f32(b));
 
         widen_bf16: f32(x: bf16) => bitcast(u32(bitcast(x, u16)) << 16, f32);
-        // In its new place the exponent is 112 too small. A product mends that for subnormals too.
+        // In its new place the exponent is 112 too small. No f32 on the way is subnormal, which is slow, or 0 on some GPUs.
         widen_f16: f32(x: f16) => {
             let bits = u32(bitcast(x, u16));
             let moved = (bits & 0x7fff) << 13;
-            let finite = bitcast(bitcast(moved, f32) * (1 << 112), u32);
+            let finite = select(moved < 0x80_0000, bitcast(f32(i32(bits & 0x3ff)) * (1.0 / (1 << 24)), u32), moved + (112 << 23));
             bitcast(select(moved < 0x0f80_0000, finite, moved | 0x7f80_0000) | (bits & 0x8000) << 16, f32)
         };
         from_half: cast(x: f16 or bf16): T @ int or bool or f16 or bf16 or f64 => T(f32(x));

@@ -1,12 +1,14 @@
 //! Expansions of the ops that targets lack. A target picks the sets that it needs.
 
+mod circular;
+mod exponential;
 mod halves;
 mod integers;
-mod math;
 
+pub use circular::{circular, circular_by_table};
+pub use exponential::{exponential, exponential_doubles, pow_in_pairs, scaling};
 pub use halves::halves;
 pub use integers::integers;
-pub use math::{math, scaling};
 use upat_engine::{RuleSet, upat};
 
 upat! {
@@ -55,5 +57,6 @@ upat! {
 }
 
 pub(crate) fn all() -> RuleSet {
-    halves() + integers() + values() + math() + scaling() + lane_by_lane() + unfused()
+    let functions = exponential() + exponential_doubles() + pow_in_pairs() + circular() + circular_by_table();
+    halves() + integers() + values() + functions + scaling() + lane_by_lane() + unfused()
 }

@@ -2,7 +2,7 @@
 
 use crate::{DType, Number, Result, bf16, f16};
 use std::fmt;
-use upat_backends::Memory;
+use upat_backends::Storage;
 use upat_engine::{bail, eval};
 
 mod sealed {
@@ -45,19 +45,19 @@ pub(crate) fn byte_count(dtype: DType, shape: &[usize]) -> Result<usize> {
     }
 }
 
+fn numbers(dtype: DType, bytes: &[u8]) -> impl ExactSizeIterator<Item = Number> {
+    (0..bytes.len() / dtype.bytes()).map(move |at| Number::from_bits(dtype, eval::read(dtype, bytes, at)))
+}
+
 /// A row-major tensor on a [`Device`](crate::Device).
 pub struct Buffer {
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
-    /// Each `bool` in it is 0 or 1.
-    pub(crate) memory: Memory,
+    /// Each `bool` in it is 0 or 1. A scalar lies on the host, which reads it at each call.
+    pub(crate) storage: Storage,
 }
 
 impl Buffer {
-    pub(crate) fn zeros(dtype: DType, shape: &[usize]) -> Result<Buffer> {
-        Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), memory: Memory::zeroed(byte_count(dtype, shape)?)? })
-    }
-
     /// The type of its elements.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -73,19 +73,17 @@ impl Buffer {
         if T::DTYPE != self.dtype {
             bail!("the buffer holds {}, not {}", self.dtype, T::DTYPE);
         }
-        // SAFETY: the memory is aligned for any type, and holds valid values of this one.
-        Ok(unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / size_of::<T>()) }
-            .to_vec())
+        let bytes = self.storage.data().read()?;
+        // SAFETY: each chunk is a valid value of this type.
+        Ok(bytes
+            .chunks_exact(size_of::<T>())
+            .map(|chunk| unsafe { chunk.as_ptr().cast::<T>().read_unaligned() })
+            .collect())
     }
 
     /// Writes its elements as bytes, in this machine's order.
     pub fn write_bytes(&self, writer: &mut impl std::io::Write) -> std::io::Result<()> {
-        writer.write_all(&self.memory)
-    }
-
-    fn numbers(&self) -> impl ExactSizeIterator<Item = Number> {
-        (0..self.memory.len() / self.dtype.bytes())
-            .map(|at| Number::from_bits(self.dtype, eval::read(self.dtype, &self.memory, at)))
+        writer.write_all(&self.storage.data().read().map_err(std::io::Error::other)?)
     }
 
     /// Compares it with a reference, and gives the norm of the difference over the reference's norm.
@@ -97,9 +95,11 @@ impl Buffer {
             bail!("it is {}{:?}, but should be {}{:?}", self.dtype, self.shape, reference.dtype, reference.shape);
         }
         let finite = |number: Number| Some(number.as_f64()).filter(|value| self.dtype.is_float() && value.is_finite());
-        let scale = reference.numbers().filter_map(finite).fold(f64::MIN_POSITIVE, |most, value| most.max(value.abs()));
+        let (own, other) = (self.storage.data().read()?, reference.storage.data().read()?);
+        let scale =
+            numbers(self.dtype, &other).filter_map(finite).fold(f64::MIN_POSITIVE, |most, value| most.max(value.abs()));
         let (mut error, mut norm, mut worst) = (0.0, 0.0, (0.0, String::new()));
-        for (at, (found, wanted)) in self.numbers().zip(reference.numbers()).enumerate() {
+        for (at, (found, wanted)) in numbers(self.dtype, &own).zip(numbers(self.dtype, &other)).enumerate() {
             let differs =
                 || format!("element {at} is {}, but should be {}", found.text(self.dtype), wanted.text(self.dtype));
             if let Some((found, wanted)) = finite(found).zip(finite(wanted)) {
@@ -127,9 +127,15 @@ impl Buffer {
 impl fmt::Display for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 32;
-        let count = self.numbers().len();
-        let first: Vec<String> =
-            self.numbers().take(if count > SHOWN { 6 } else { SHOWN }).map(|number| number.text(self.dtype)).collect();
+        let bytes = match self.storage.data().read() {
+            Ok(bytes) => bytes,
+            Err(error) => return write!(f, "{}{:?}, which cannot be read: {error}", self.dtype, self.shape),
+        };
+        let count = bytes.len() / self.dtype.bytes();
+        let first: Vec<String> = numbers(self.dtype, &bytes)
+            .take(if count > SHOWN { 6 } else { SHOWN })
+            .map(|number| number.text(self.dtype))
+            .collect();
         match self.shape.is_empty() {
             true => write!(f, "{} = {}", self.dtype, first[0]),
             false => write!(

@@ -9,20 +9,21 @@ use upat_engine::Place;
 use upat_engine::notation::{Size, Typer, Value};
 
 /// Makes the parameters of a program that [`Program::build`] builds.
-pub struct Builder(RefCell<State>);
+pub struct Builder(pub(crate) RefCell<State>);
 
-struct State {
-    typer: Typer,
-    values: Vec<Value>,
+pub(crate) struct State {
+    pub typer: Typer,
+    /// Each with the block of a kernel in which it was made.
+    values: Vec<(Value, usize)>,
     /// The first mistake. What follows it is not built.
-    error: Option<Error>,
+    pub error: Option<Error>,
 }
 
 /// A value of a program that is being built. Its operators and methods are those of the notation.
 #[derive(Clone, Copy)]
 pub struct Tensor<'b> {
-    builder: &'b Builder,
-    number: usize,
+    pub(crate) builder: &'b Builder,
+    pub(crate) number: usize,
 }
 
 /// A [`Tensor`], a literal, or a list of these.
@@ -40,7 +41,7 @@ enum Form<'b> {
 /// What a program gives: one [`Tensor`], or an array or `Vec` of them.
 pub struct Results<'b>(Vec<Tensor<'b>>);
 
-fn place(location: &Location) -> Place {
+pub(crate) fn place(location: &Location) -> Place {
     Place { file: location.file().into(), line: location.line(), column: location.column() }
 }
 
@@ -60,23 +61,27 @@ impl Program {
     /// ```
     #[track_caller]
     pub fn build(name: &str, body: impl for<'b> FnOnce(&'b Builder) -> Results<'b>) -> Result<Program> {
-        let (builder, place) = (
-            Builder(RefCell::new(State { typer: Typer::new(&[]), values: Vec::new(), error: None })),
-            place(Location::caller()),
-        );
+        let (builder, place) = (Builder::new(Typer::new(&[])), place(Location::caller()));
         let results: Vec<usize> = body(&builder).0.iter().map(|tensor| tensor.number).collect();
         let State { typer, values, error } = builder.0.into_inner();
         error.map_or(Ok(()), Err)?;
-        let program = Value::tuple(results.into_iter().map(|number| values[number].clone()).collect())
+        let program = Value::tuple(results.into_iter().map(|number| values[number].0.clone()).collect())
             .and_then(|results| typer.finish(name, results, place.clone()));
         program.map(|program| Program(Arc::new(program))).map_err(|error| error.at(&place))
     }
 }
 
 impl State {
+    pub fn get(&self, tensor: Tensor) -> Result<Value> {
+        match &self.values[tensor.number] {
+            (value, block) if self.typer.is_open(*block) => Ok(value.clone()),
+            _ => Err(Error::new("this value was made in a block that has ended; keep it in a `mutable`")),
+        }
+    }
+
     fn value(&mut self, operand: &Operand) -> Result<Value> {
         match &operand.0 {
-            Form::Tensor(tensor) => Ok(self.values[tensor.number].clone()),
+            Form::Tensor(tensor) => self.get(*tensor).map(|value| self.typer.current(value)),
             Form::Literal(number) => Ok(self.typer.literal(*number)),
             Form::List(items) => Value::list(items.iter().map(|item| self.value(item)).collect::<Result<_>>()?),
             Form::Type(dtype) => Ok(Value::Type(*dtype)),
@@ -85,17 +90,22 @@ impl State {
 }
 
 impl Builder {
+    pub(crate) fn new(typer: Typer) -> Builder {
+        Builder(RefCell::new(State { typer, values: Vec::new(), error: None }))
+    }
+
     #[track_caller]
-    fn make<'b>(
+    pub(crate) fn make<'b>(
         &'b self,
         operands: &[Operand<'b>],
         make: impl FnOnce(&mut Typer, &[Value]) -> Result<Value>,
     ) -> Tensor<'b> {
         let (state, location) = (&mut *self.0.borrow_mut(), Location::caller());
         if state.error.is_none() {
+            state.typer.locate(|| place(location));
             let values = operands.iter().map(|operand| state.value(operand)).collect::<Result<Vec<_>>>();
             match values.and_then(|values| make(&mut state.typer, &values)) {
-                Ok(value) => state.values.push(value),
+                Ok(value) => state.values.push((value, state.typer.open_block())),
                 Err(error) => state.error = Some(error.at(&place(location))),
             }
             state.typer.place_requirements(|| place(location));
@@ -104,7 +114,7 @@ impl Builder {
     }
 
     #[track_caller]
-    fn call<'b>(&'b self, name: &str, operands: &[Operand<'b>]) -> Tensor<'b> {
+    pub(crate) fn call<'b>(&'b self, name: &str, operands: &[Operand<'b>]) -> Tensor<'b> {
         self.make(operands, |typer, values| typer.call(name, values, std::iter::empty()))
     }
 

@@ -1,19 +1,23 @@
 //! One call of a compiled program: its arguments, checked before anything is written.
 
 use crate::buffer::{byte_count, bytes_of, stored};
-use crate::{Buffer, Compiled, DType, Element, Error, Result};
+use crate::{Buffer, Compiled, DType, Element, Error, Result, Traffic};
 use smallvec::SmallVec;
+use std::borrow::Cow;
+use upat_backends::{Data, DataMut};
 use upat_engine::notation::type_text;
 use upat_engine::{Bindings, bail};
 
 type Shape = SmallVec<[usize; 4]>;
 
-/// An argument: a `&Buffer`, a scalar, or a slice with its shape, as in `(&data[..], [2, 3])`. Nothing is copied.
+/// An argument: a `&Buffer`, a scalar, or a slice with its shape, as in `(&data[..], [2, 3])`.
+///
+/// It is copied only if it lies in another memory than the device's.
 pub struct Input<'a> {
     dtype: DType,
     shape: Shape,
     /// None for a scalar that lies in `scalar`.
-    bytes: Option<&'a [u8]>,
+    data: Option<Data<'a>>,
     scalar: [u64; 1],
 }
 
@@ -21,18 +25,23 @@ pub struct Input<'a> {
 pub struct Output<'a> {
     dtype: DType,
     shape: Shape,
-    bytes: &'a mut [u8],
+    data: DataMut<'a>,
 }
 
 impl<'a> From<&'a Buffer> for Input<'a> {
     fn from(buffer: &'a Buffer) -> Self {
-        Input { dtype: buffer.dtype, shape: Shape::from_slice(&buffer.shape), bytes: Some(&buffer.memory), scalar: [0] }
+        Input {
+            dtype: buffer.dtype,
+            shape: Shape::from_slice(&buffer.shape),
+            data: Some(buffer.storage.data()),
+            scalar: [0],
+        }
     }
 }
 
 impl<'a, T: Element, S: AsRef<[usize]>> From<(&'a [T], S)> for Input<'a> {
     fn from((elements, shape): (&'a [T], S)) -> Self {
-        Input { dtype: T::DTYPE, shape: shape.as_ref().into(), bytes: Some(bytes_of(elements)), scalar: [0] }
+        Input { dtype: T::DTYPE, shape: shape.as_ref().into(), data: Some(Data::Host(bytes_of(elements))), scalar: [0] }
     }
 }
 
@@ -40,13 +49,13 @@ impl<T: Element> From<T> for Input<'_> {
     fn from(value: T) -> Self {
         let mut bytes = [0; 8];
         bytes[..size_of::<T>()].copy_from_slice(bytes_of(&[value]));
-        Input { dtype: T::DTYPE, shape: Shape::new(), bytes: None, scalar: [u64::from_ne_bytes(bytes)] }
+        Input { dtype: T::DTYPE, shape: Shape::new(), data: None, scalar: [u64::from_ne_bytes(bytes)] }
     }
 }
 
 impl<'a> From<&'a mut Buffer> for Output<'a> {
     fn from(buffer: &'a mut Buffer) -> Self {
-        Output { dtype: buffer.dtype, shape: Shape::from_slice(&buffer.shape), bytes: &mut buffer.memory }
+        Output { dtype: buffer.dtype, shape: Shape::from_slice(&buffer.shape), data: buffer.storage.data_mut() }
     }
 }
 
@@ -54,13 +63,13 @@ impl<'a, T: Element, S: AsRef<[usize]>> From<(&'a mut [T], S)> for Output<'a> {
     fn from((elements, shape): (&'a mut [T], S)) -> Self {
         // SAFETY: no element has padding, and a program writes only valid values of the dtype that is checked.
         let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) };
-        Output { dtype: T::DTYPE, shape: shape.as_ref().into(), bytes }
+        Output { dtype: T::DTYPE, shape: shape.as_ref().into(), data: DataMut::Host(bytes) }
     }
 }
 
 impl Input<'_> {
-    fn bytes(&self) -> &[u8] {
-        self.bytes.unwrap_or_else(|| &bytes_of(&self.scalar)[..self.dtype.bytes()])
+    fn data(&self) -> Data<'_> {
+        self.data.unwrap_or_else(|| Data::Host(&bytes_of(&self.scalar)[..self.dtype.bytes()]))
     }
 }
 
@@ -121,23 +130,41 @@ impl<'a> Call<'a> {
             let Some(input) = input else {
                 bail!("no argument is given for `{name}`: {}", type_text(&program.graph, program.params[number]))
             };
-            if byte_count(input.dtype, &input.shape)? != input.bytes().len() {
+            if byte_count(input.dtype, &input.shape)? != input.data().size() {
                 bail!(
                     "`{name}` is given {} elements, which do not fill the shape {:?}",
-                    input.bytes().len() / input.dtype.bytes(),
+                    input.data().size() / input.dtype.bytes(),
                     input.shape
                 );
             }
         }
-        program.bind(self.inputs.iter().flatten().map(|input| (input.dtype, &input.shape[..], input.bytes())))
+        let inputs = || self.inputs.iter().flatten();
+        let read = |(number, input): (usize, &'_ Input)| {
+            if program.reads_elements(number) { input.data().read().map(Cow::into_owned) } else { Ok(Vec::new()) }
+        };
+        if inputs().all(|input| matches!(input.data(), Data::Host(_))) {
+            return program.bind(inputs().map(|input| (input.dtype, &input.shape[..], input.data().bytes())));
+        }
+        let copies = inputs().enumerate().map(read).collect::<Result<Vec<_>>>()?;
+        program.bind(inputs().zip(&copies).map(|(input, bytes)| (input.dtype, &input.shape[..], &bytes[..])))
     }
 
-    fn execute(&self, bindings: &Bindings, outputs: &mut [&mut [u8]]) -> Result<()> {
-        if outputs.iter().all(|output| output.is_empty()) {
-            return Ok(());
+    fn execute<'s>(
+        &'s self,
+        bindings: &Bindings,
+        outputs: impl Iterator<Item = DataMut<'s>>,
+    ) -> Result<Option<Traffic>> {
+        let mut outputs: SmallVec<[DataMut; 4]> = outputs.collect();
+        if outputs.iter().all(|output| output.shared().size() == 0) {
+            return Ok(Some(Traffic::default()));
         }
-        let inputs: SmallVec<[&[u8]; 8]> = self.inputs.iter().flatten().map(Input::bytes).collect();
-        self.compiled.built.executable.run(bindings, &inputs, outputs)
+        let inputs: SmallVec<[Data; 8]> = self.inputs.iter().flatten().map(Input::data).collect();
+        self.compiled.built.executable.run(upat_backends::Call {
+            bindings,
+            inputs: &inputs,
+            outputs: &mut outputs,
+            queue: None,
+        })
     }
 
     /// Runs the program, and writes each result to its [`Call::out`].
@@ -153,9 +180,10 @@ impl<'a> Call<'a> {
         }
         for (number, (output, result)) in self.outputs.iter().zip(program.results()).enumerate() {
             let (dtype, shape) = (stored(program.graph.dtype(*result)), bindings.shape(&program.graph, *result)?);
-            if (dtype, &shape[..], byte_count(dtype, &shape)?) != (output.dtype, &output.shape[..], output.bytes.len())
+            if (dtype, &shape[..], byte_count(dtype, &shape)?)
+                != (output.dtype, &output.shape[..], output.data.shared().size())
             {
-                let count = output.bytes.len() / output.dtype.bytes();
+                let count = output.data.shared().size() / output.dtype.bytes();
                 bail!(
                     "result {number} is {dtype}{shape:?}, but its place is {}{:?} with {count} elements",
                     output.dtype,
@@ -163,20 +191,36 @@ impl<'a> Call<'a> {
                 );
             }
         }
-        let mut outputs: SmallVec<[&mut [u8]; 4]> = self.outputs.drain(..).map(|output| output.bytes).collect();
-        self.execute(&bindings, &mut outputs)
+        let outputs = std::mem::take(&mut self.outputs);
+        self.execute(&bindings, outputs.into_iter().map(|output| output.data)).map(drop)
     }
 
     /// Runs the program, and gives its results in new buffers.
-    pub fn results(mut self) -> Result<Vec<Buffer>> {
+    pub fn results(self) -> Result<Vec<Buffer>> {
+        self.allocate_and_run().map(|outcome| outcome.0)
+    }
+
+    /// Runs the program on `interp:schedule:TARGET`, which counts what that GPU's memory would do.
+    pub fn traffic(self) -> Result<Traffic> {
+        self.allocate_and_run()?
+            .1
+            .map_or_else(|| bail!("only a device such as `interp:schedule:opencl` counts traffic"), Ok)
+    }
+
+    fn allocate_and_run(mut self) -> Result<(Vec<Buffer>, Option<Traffic>)> {
         let (bindings, program) = (self.bind()?, &self.compiled.program.0);
         if !self.outputs.is_empty() {
             bail!("`results` allocates the results; to write to the places that `out` gives, call `run`");
         }
-        let allocate =
-            |result: &_| Buffer::zeros(program.graph.dtype(*result), &bindings.shape(&program.graph, *result)?);
+        let allocate = |result: &_| {
+            crate::device::allocate(
+                &*self.compiled.backend,
+                program.graph.dtype(*result),
+                &bindings.shape(&program.graph, *result)?,
+            )
+        };
         let mut buffers = program.results().iter().map(allocate).collect::<Result<Vec<_>>>()?;
-        self.execute(&bindings, &mut buffers.iter_mut().map(|buffer| &mut buffer.memory[..]).collect::<Vec<_>>())?;
-        Ok(buffers)
+        let traffic = self.execute(&bindings, buffers.iter_mut().map(|buffer| buffer.storage.data_mut()))?;
+        Ok((buffers, traffic))
     }
 }

@@ -21,6 +21,7 @@ pub struct Compiler {
 pub struct Compiled {
     pub(crate) program: Program,
     pub(crate) built: Built,
+    pub(crate) backend: Arc<dyn Backend>,
 }
 
 impl Compiler {
@@ -77,6 +78,7 @@ impl Compiler {
         }
         Ok(Compiled {
             program: program.clone(),
+            backend: self.backend.clone(),
             built: self.backend.build(&program.0, &self.options, self.uses_cache)?,
         })
     }
@@ -90,6 +92,11 @@ impl Compiler {
             }
             _ => Ok(lowered.text(&program.0, stage, lowered.root())),
         }
+    }
+
+    /// As [`Compiler::emit`], for a kernel whose parameters all state their types.
+    pub fn emit_kernel(&self, kernel: &crate::Kernel, stage: Stage) -> Result<String> {
+        self.emit(&Program(kernel.as_typed()?.program), stage)
     }
 
     /// `program` in its simplest form that holds only ops of the notation. The target plays no part.

@@ -1,11 +1,12 @@
 //! Devices: where programs run and buffers lie.
 
-use crate::buffer::{byte_count, bytes_of};
+use crate::buffer::{byte_count, bytes_of, stored};
 use crate::{Buffer, DType, Element, Error, Result};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use upat_backends::{Backend, Settings};
+use upat_backends::gpu::Allocation;
+use upat_backends::{Backend, Memory, Settings, Storage};
 use upat_engine::bail;
 
 /// Something that runs programs. A clone is the same device.
@@ -52,7 +53,7 @@ impl DeviceOptions {
 }
 
 impl Device {
-    /// Opens `cpu`, `cpu:LEVEL` or `interp`.
+    /// Opens one of [`Device::names`], or a variant such as `cpu:avx2` or `opencl:1`.
     pub fn open(name: &str) -> Result<Device> {
         Device::options().open(name)
     }
@@ -79,7 +80,7 @@ impl Device {
 
     /// A buffer of zeros.
     pub fn zeros<T: Element>(&self, shape: impl AsRef<[usize]>) -> Result<Buffer> {
-        Buffer::zeros(T::DTYPE, shape.as_ref())
+        self.read_bytes(T::DTYPE, shape, &mut std::io::repeat(0))
     }
 
     /// A buffer with a copy of `elements`, in row-major order.
@@ -97,15 +98,31 @@ impl Device {
         shape: impl AsRef<[usize]>,
         reader: &mut impl std::io::Read,
     ) -> Result<Buffer> {
-        let mut buffer = Buffer::zeros(dtype, shape.as_ref())?;
+        let (shape, driver) = (shape.as_ref(), self.backend.driver().filter(|_| !shape.as_ref().is_empty()));
+        let bytes = byte_count(dtype, shape)?;
+        let mut memory = driver.map_or(Ok(()), |driver| driver.admits(bytes)).and_then(|()| Memory::zeroed(bytes))?;
         reader
-            .read_exact(&mut buffer.memory)
-            .map_err(|error| Error::new(format_args!("cannot read {dtype}{:?}: {error}", shape.as_ref())))?;
+            .read_exact(&mut memory)
+            .map_err(|error| Error::new(format_args!("cannot read {dtype}{shape:?}: {error}")))?;
         if dtype == DType::Bool {
-            buffer.memory.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
+            memory.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        Ok(buffer)
+        Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), storage: Storage::new(memory, driver)? })
     }
+
+    #[doc(hidden)]
+    pub fn of_backend(name: &str, backend: Arc<dyn Backend>) -> Device {
+        Device { backend, name: name.into() }
+    }
+}
+
+/// A buffer that must be written in full before anything reads it.
+pub(crate) fn allocate(backend: &dyn Backend, dtype: DType, shape: &[usize]) -> Result<Buffer> {
+    let storage = match (backend.driver().filter(|_| !shape.is_empty()), byte_count(dtype, shape)?) {
+        (Some(driver), bytes) => Storage::Device(Allocation::new(driver, bytes)?),
+        (None, bytes) => Storage::Host(Memory::zeroed(bytes)?),
+    };
+    Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), storage })
 }
 
 impl std::fmt::Debug for Device {

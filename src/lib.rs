@@ -29,6 +29,8 @@ mod manual {
     struct Tutorial;
     #[doc = include_str!("../docs/rules.md")]
     struct Rules;
+    #[doc = include_str!("../docs/kernels.md")]
+    struct Kernels;
 }
 
 mod buffer;
@@ -36,9 +38,11 @@ mod builder;
 mod call;
 mod compiler;
 mod device;
+mod kernel;
 mod program;
 mod rewrite;
 mod schedule;
+mod selftest;
 mod trace;
 mod verify;
 
@@ -48,10 +52,16 @@ pub use call::{Call, Input, Output};
 pub use compiler::{Compiled, Compiler};
 pub use device::{Device, DeviceOptions};
 pub use half::{bf16, f16};
+pub use kernel::{Argument, Arguments, Kernel, KernelBuilder, Launcher, Queue, Scalar, View};
+pub use num_complex::Complex;
 pub use program::{Dim, Param, Program, Source};
 pub use rewrite::{Explanation, Rewriter};
 pub use schedule::Schedule;
+pub use selftest::Conformance;
+#[doc(hidden)]
+pub use selftest::inputs as __inputs;
 pub use trace::{Statistics, Trace};
+pub use upat_engine::interp::Traffic;
 pub use upat_engine::verify::Verdict;
 pub use upat_engine::{DType, Error, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet, upat};
 pub use upat_rules::Stage;

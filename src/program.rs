@@ -122,7 +122,17 @@ impl<'a> Source<'a> {
         Module::parse(self.file, self.text, &self.ops)?.entry(self.entry).map(|program| Program(Arc::new(program)))
     }
 
-    /// Each function that is not a template.
+    /// The `kernel` function that is the entry, else the only one.
+    pub fn kernel(&self) -> Result<crate::Kernel> {
+        crate::Kernel::of_text(self.file, self.text, self.entry, &self.ops)
+    }
+
+    /// Whether the entry is a `kernel` function.
+    pub fn is_kernel(&self) -> Result<bool> {
+        Ok(Module::parse(self.file, self.text, &self.ops)?.is_kernel(self.entry))
+    }
+
+    /// Each tensor function that is not a template.
     pub fn parse_all(&self) -> Result<Vec<Program>> {
         Module::parse(self.file, self.text, &self.ops)?
             .programs()

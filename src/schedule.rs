@@ -51,6 +51,17 @@ impl Schedule {
                 lines[place] = format!("{label}: {}", kept.chain(action).collect::<Vec<_>>().join(", "));
                 found.push(Schedule(lines));
             };
+            // Each action of a GPU's kernel is a name and a power of two.
+            if actions.iter().any(|action| action.contains("threads")) {
+                for (name, number) in actions.iter().filter_map(|action| action.rsplit_once(' ')) {
+                    let numbers = number
+                        .parse::<u16>()
+                        .into_iter()
+                        .flat_map(|number| [u32::from(number) * 2, u32::from(number) / 2]);
+                    numbers.for_each(|number| with(name, Some(format!("{name} {number}"))));
+                }
+                continue;
+            }
             let lengths: Vec<i64> = label
                 .split(['[', ']', ',', ';'])
                 .filter_map(|word| if word.trim() == "?" { Some(1024) } else { word.trim().parse().ok() })
@@ -142,12 +153,13 @@ impl Compiler {
             else {
                 continue;
             };
-            let rival = compiler.compile(program)?;
-            let mut wins = rival
-                .run(inputs)?
-                .iter()
-                .zip(&references)
-                .all(|(result, reference)| result.check_against(reference).is_ok());
+            // A GPU may lack the registers or the memory for it.
+            let Ok((outcome, rival)) = compiler.compile(program).and_then(|rival| Ok((rival.run(inputs)?, rival)))
+            else {
+                continue;
+            };
+            let mut wins =
+                outcome.iter().zip(&references).all(|(result, reference)| result.check_against(reference).is_ok());
             for _ in 0..TRIALS {
                 wins =
                     wins && time(&rival, inputs, &mut results)? < time(&leader, inputs, &mut results)?.mul_f64(MARGIN);

@@ -1,14 +1,15 @@
 //! Proves rules, or tests them.
 
-use crate::{Buffer, Compiler, DType, Device, Dim, Param, Program, Result, RuleSet, Stage, Verdict};
+use crate::selftest::inputs;
+use crate::{Compiler, Device, Program, Result, RuleSet, Stage, Verdict};
 use std::fmt;
 use std::path::PathBuf;
 use upat_backends::samples;
 use upat_engine::rewrite::{Kind, RuleRef};
-use upat_engine::{eval, verify as scalars};
+use upat_engine::verify as scalars;
 
-/// The interpreter runs lowered kernels for these levels, which between them use each shipped rule.
-const DEVICES: [&str; 2] = ["interp:lower:avx512", "interp:lower:sse2"];
+/// The interpreter runs lowered kernels for these targets, which between them use each shipped rule.
+const DEVICES: [&str; 3] = ["interp:lower:avx512", "interp:lower:sse2", "interp:lower:opencl"];
 const RANDOM_PROGRAMS: u64 = 150;
 
 /// Checks each rule of a set against the meaning of its ops, with the `z3` on the `PATH`. [`Verifier`] has options.
@@ -92,7 +93,11 @@ impl Verifier {
             part.retain(|rule| (rule.set.kind == Kind::Lower) == is_lower);
             part
         };
-        let texts = samples::CHOSEN.iter().map(ToString::to_string).chain((0..RANDOM_PROGRAMS).map(samples::program));
+        let texts = samples::CHOSEN
+            .iter()
+            .chain(&samples::FAMILIES)
+            .map(ToString::to_string)
+            .chain((0..RANDOM_PROGRAMS).map(samples::program));
         let programs = self
             .programs
             .iter()
@@ -136,29 +141,7 @@ impl Verifier {
 }
 
 fn agrees(compiler: &Compiler, program: &Program) -> Result<()> {
-    let (device, mut rng) = (Device::open("interp")?, fastrand::Rng::with_seed(0));
-    let mut input = |Param { dtype, dims, range, .. }: Param| {
-        let shape: Vec<usize> = dims
-            .iter()
-            .map(|dim| match dim {
-                Dim::Fixed(size) => *size,
-                Dim::Named(name) => samples::dim(name),
-            })
-            .collect();
-        let (lo, hi) = range.map_or((if dtype == DType::Bool { 0 } else { -3 }, 3), |range| {
-            ((*range.start()).max(-3).min(*range.end()), *range.end())
-        });
-        let mut buffer = Buffer::zeros(dtype, &shape)?;
-        for at in 0..shape.iter().product() {
-            let value = crate::Number::Int(rng.i128(lo..=hi.min(lo + 6)));
-            eval::write(dtype, &mut buffer.memory, at, value.to_bits(dtype).unwrap_or(0));
-        }
-        Ok(buffer)
-    };
-    let inputs = program.params().into_iter().map(&mut input).collect::<Result<Vec<_>>>()?;
-    let (results, references) =
-        (compiler.compile(program)?.run(&inputs)?, Compiler::new(&device).compile(program)?.run(&inputs)?);
-    results.iter().zip(&references).try_for_each(|(result, reference)| result.check_against(reference).map(drop))
+    inputs::agrees(compiler, program, &inputs::small_inputs(program, 0, samples::dim))
 }
 
 impl Report {

@@ -1,9 +1,10 @@
 //! The interpreter as a device: of the program as written, or of the kernels that a stage has made of it.
 
-use crate::runtime::{Backend, Built, Executable, Settings};
+use crate::runtime::{Backend, Built, Call, Executable, Settings};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use upat_engine::{Bindings, Graph, Id, Program, Result, bail, interp, order};
+use upat_engine::interp::{self, Traffic};
+use upat_engine::{Graph, Id, Program, Result, bail, order};
 use upat_rules::{Lowered, Options, Stage, Target};
 
 pub struct Interp {
@@ -12,17 +13,20 @@ pub struct Interp {
 }
 
 impl Interp {
+    /// `variant` is a stage, which a target or a CPU's level may follow.
     pub fn open(variant: Option<&str>, settings: &Settings) -> Result<Interp> {
-        let (variant, level) = variant
+        let (variant, target) = variant
             .and_then(|variant| variant.split_once(':'))
-            .map_or((variant, None), |(stage, level)| (Some(stage), Some(level)));
+            .map_or((variant, "cpu"), |(stage, target)| (Some(stage), target));
         let stage = match variant {
             None => None,
             Some("schedule") => Some(Stage::Schedule),
             Some("lower") => Some(Stage::Lower),
             Some(other) => bail!("unknown device `interp:{other}`; choose interp, interp:schedule or interp:lower"),
         };
-        Ok(Interp { stage, target: crate::cpu::Cpu::open(level, settings, false)?.target().clone() })
+        let backend =
+            crate::open(&format!("cpu:{target}"), settings, false).or_else(|_| crate::open(target, settings, false))?;
+        Ok(Interp { stage, target: backend.target().clone() })
     }
 }
 
@@ -41,29 +45,38 @@ impl Backend for Interp {
 
     fn build(&self, program: &Arc<Program>, options: &Options, _: bool) -> Result<Built> {
         let start = Instant::now();
-        let (executable, kernels): (Box<dyn Executable>, _) = match self.stage {
-            None => (Box::new(program.clone()), 0),
-            Some(stage) => {
-                let mut lowered = upat_rules::lower(program, &self.target, options, stage, false)?;
-                let (root, kernels) = (lowered.root(), lowered.graph.operands(lowered.root()).len());
-                let root = order(&mut lowered.graph, root);
-                (Box::new(Kernels(lowered.graph, root)), kernels)
-            }
+        let stage = match self.stage {
+            Some(stage) => Some(
+                upat_rules::lower(program, &self.target, options, stage, false)
+                    .map(|lowered| (lowered.root(), lowered.graph))?,
+            ),
+            None => program.is_kernel().then(|| (program.root, program.graph.clone())),
         };
+        let kernels = stage.as_ref().map_or(0, |(root, graph)| graph.operands(*root).len());
+        let executable = Box::new(Interpreted {
+            program: program.clone(),
+            kernels: stage.map(|(root, mut graph)| (order(&mut graph, root), graph)),
+        });
         Ok(Built { executable, kernels, lower_time: start.elapsed(), toolchain_time: Duration::ZERO })
     }
 }
 
-impl Executable for Arc<Program> {
-    fn run(&self, bindings: &Bindings, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        interp::run(self, bindings, inputs, outputs)
-    }
+struct Interpreted {
+    program: Arc<Program>,
+    kernels: Option<(Id, Graph)>,
 }
 
-struct Kernels(Graph, Id);
-
-impl Executable for Kernels {
-    fn run(&self, bindings: &Bindings, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-        interp::run_kernels(&self.0, self.1, bindings, inputs, outputs)
+impl Executable for Interpreted {
+    fn run(&self, call: Call) -> Result<Option<Traffic>> {
+        call.on_host(|Call { bindings, inputs, outputs, .. }| {
+            let inputs: Vec<&[u8]> = inputs.iter().map(|input| input.bytes()).collect();
+            let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(|output| output.bytes()).collect();
+            match &self.kernels {
+                Some((root, graph)) => {
+                    interp::run_kernels(&self.program, (graph, *root), bindings, &inputs, &mut outputs).map(Some)
+                }
+                None => interp::run(&self.program, bindings, &inputs, &mut outputs).map(|()| None),
+            }
+        })
     }
 }

@@ -19,7 +19,7 @@ impl fmt::Display for Place {
 
 /// Why a program could not be read, compiled or run. It prints as `file:line:column: cause`.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Error(Box<(Option<Place>, String)>);
+pub struct Error(Box<(Option<Place>, String, bool)>);
 
 /// The result of anything in this library that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -27,7 +27,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     /// An error with this cause and no place.
     pub fn new(message: impl fmt::Display) -> Self {
-        Error(Box::new((None, message.to_string())))
+        Error(Box::new((None, message.to_string(), false)))
     }
 
     /// The cause, without the place.
@@ -38,6 +38,17 @@ impl Error {
     /// The line and column in the program's source, counted from 1.
     pub fn line_and_column(&self) -> Option<(u32, u32)> {
         self.0.0.as_ref().map(|place| (place.line, place.column))
+    }
+
+    /// Whether the program is sound, but needs something that the device lacks.
+    pub fn is_refusal(&self) -> bool {
+        self.0.2
+    }
+
+    #[doc(hidden)]
+    pub fn refusal(mut self) -> Self {
+        self.0.2 = true;
+        self
     }
 
     /// Gives the error a place, unless it has one.

@@ -211,6 +211,7 @@ impl Facts {
         let facts = match node.op {
             Op::Const => Facts::hull([crate::eval::to_int(dtype, node.arg)]),
             Op::Axis | Op::Iota => Facts::between(0, src(0).hi - 1),
+            Op::GroupId | Op::LocalId => Facts::between(0, src(1).hi - 1),
             Op::Select => src(1).either(&src(2)),
             Op::Within => Facts::between(src(0).lo.max(src(1).lo), src(0).hi.min(src(2).hi)),
             Op::Ramp => {

@@ -58,7 +58,7 @@ pub enum Space {
     Global,
     /// The threads of one workgroup.
     Group,
-    /// One task.
+    /// One task or thread.
     Private,
 }
 
@@ -66,8 +66,12 @@ pub enum Space {
 pub enum Role {
     /// The program's parameter with this number.
     Param(usize),
-    /// A named dimension.
+    /// A named dimension, or another scalar that each call binds.
     Dim,
+    /// The first group along this axis, where a launch is too large for one dispatch.
+    FirstGroup(usize),
+    /// A function, whose name is a symbol as it stands.
+    Function,
     /// The buffer for the program's result with this number.
     Result(usize),
     Scratch(Space),
@@ -81,6 +85,8 @@ pub struct Variable {
     pub role: Role,
     /// Of a buffer, those of its elements.
     pub facts: Facts,
+    /// Whether it is a buffer that an `atomic` changes.
+    pub is_atomic: bool,
 }
 
 /// A set of terms that share their equal parts.
@@ -199,14 +205,18 @@ impl Graph {
 
     pub fn variable(&self, id: Id) -> &Variable {
         // The variables of an e-graph's view are values of another graph.
-        static UNNAMED: LazyLock<Variable> =
-            LazyLock::new(|| Variable { name: "value".into(), role: Role::Local, facts: Facts::NONE });
+        static UNNAMED: LazyLock<Variable> = LazyLock::new(|| Variable {
+            name: "value".into(),
+            role: Role::Local,
+            facts: Facts::NONE,
+            is_atomic: false,
+        });
         self.variables.get(self.node(id).arg as usize).unwrap_or(&UNNAMED)
     }
 
     /// A new variable, unequal to any other.
     pub fn declare(&mut self, name: &str, ty: Type, role: Role, facts: Facts) -> Id {
-        self.variables.push(Variable { name: name.into(), role, facts });
+        self.variables.push(Variable { name: name.into(), role, facts, is_atomic: false });
         self.intern(Node { op: Op::Var, ty, srcs: SmallVec::new(), arg: self.variables.len() as u64 - 1 })
     }
 
@@ -232,6 +242,17 @@ impl Graph {
         self.apply(op, operands).unwrap_or_else(|| {
             panic!("{} of {:?}", op.name(), operands.iter().map(|id| self.ty(*id)).collect::<Vec<_>>())
         })
+    }
+
+    /// [`Graph::make`], for an access or a barrier that stands at this one of a program's sites.
+    pub fn make_at(&mut self, op: Op, operands: &[Id], site: usize) -> Id {
+        self.build(op, operands, None, site as u64 + 1, 1).expect("the caller has checked the types")
+    }
+
+    /// `group_id` or `local_id` along an axis that has at most `most`.
+    pub fn thread_id(&mut self, op: Op, axis: usize, most: i128) -> Id {
+        let operands = [axis as i64, most.min(i64::MAX.into()) as i64].map(|value| self.index(value));
+        if most > 1 { self.make(op, &operands) } else { self.index(0) }
     }
 
     /// The op of `like`, on operands that equal its own. A movement op keeps its sizes as they are written, since two

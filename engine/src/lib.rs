@@ -7,6 +7,7 @@ pub mod eval;
 mod facts;
 mod graph;
 pub mod interp;
+pub mod kernel;
 pub mod linear;
 pub mod notation;
 mod number;

@@ -16,18 +16,26 @@ pub fn order(graph: &mut Graph, commands: Id) -> Id {
     graph.make(Op::Seq, &ordered)
 }
 
-fn order_kernel(graph: &mut Graph, exec: Id) -> Id {
-    let [task, tasks, body] = graph.srcs(exec);
+fn order_kernel(graph: &mut Graph, command: Id) -> Id {
+    let (mut operands, place) = match graph.op(command) {
+        Op::External => return command,
+        op => (graph.operands(command).to_vec(), if op == Op::Function { 1 } else { 2 }),
+    };
+    let body = operands[place];
     let all = graph.postorder(&[body]);
     let mut uses = graph.uses(&all);
-    // A ramp is written out at each use, where rules for loads and stores can see it.
-    for ramp in all.into_iter().filter(|id| graph.op(*id) == Op::Ramp) {
+    for ramp in all.into_iter().filter(|id| is_spelled_out(graph, *id)) {
         let more = uses[&ramp] - 1;
         graph.operands(ramp).iter().for_each(|src| *uses.entry(*src).or_default() += more);
     }
     let mut orderer = Orderer { graph, uses, placed: FxHashMap::default(), scopes: Vec::new() };
-    let body = orderer.scope(false, |this| this.statement(body));
-    graph.make(Op::Exec, &[task, tasks, body])
+    operands[place] = orderer.scope(false, |this| this.statement(body));
+    graph.make(graph.op(command), &operands)
+}
+
+/// A ramp or a uniform mask is written out at each use, where rules for loads and stores can see it.
+fn is_spelled_out(graph: &Graph, id: Id) -> bool {
+    graph.op(id) == Op::Ramp || graph.op(id) == Op::Splat && graph.dtype(id) == crate::DType::Bool
 }
 
 #[derive(Clone, Copy)]
@@ -43,7 +51,7 @@ struct Scope {
     statements: Vec<Id>,
     /// The values to forget when it closes.
     values: Vec<Id>,
-    /// Whether it may run no time, so that no load may leave it.
+    /// Whether it may run no time, so that no load or call may leave it.
     may_skip: bool,
 }
 
@@ -91,8 +99,9 @@ impl Orderer<'_> {
     /// A placed value as an operand of something at `level`.
     fn operand(&mut self, id: Id, level: usize) -> Placed {
         let mut placed = self.placed[&id];
-        if self.graph.op(id) == Op::Ramp {
-            let operands = self.graph.srcs::<2>(id).map(|src| self.operand(src, level).value);
+        if is_spelled_out(self.graph, id) {
+            let operands: Vec<Id> =
+                self.graph.operands(id).to_vec().into_iter().map(|src| self.operand(src, level).value).collect();
             placed.value = self.graph.again(id, &operands).expect("a name has its value's type");
         } else if placed.ops > 0 && placed.level < level && !self.is_offset(id) {
             placed = self.name(placed);
@@ -113,8 +122,11 @@ impl Orderer<'_> {
                 continue;
             }
             let (op, srcs) = (self.graph.op(id), self.graph.operands(id).to_vec());
-            let floor =
-                if op == Op::Load { self.scopes.iter().rposition(|scope| scope.may_skip).unwrap_or(0) } else { 0 };
+            let floor = if matches!(op, Op::Load | Op::Call) {
+                self.scopes.iter().rposition(|scope| scope.may_skip).unwrap_or(0)
+            } else {
+                0
+            };
             let level = srcs.iter().map(|src| self.placed[src].level).fold(floor, usize::max);
             let operands: Vec<Placed> = srcs.iter().map(|src| self.operand(*src, level)).collect();
             let values: Vec<Id> = operands.iter().map(|operand| operand.value).collect();
@@ -124,7 +136,7 @@ impl Orderer<'_> {
                 _ => Placed { value: self.graph.again(id, &values).expect("a name has its value's type"), level, ops },
             };
             let is_shared = self.uses.get(&id).is_some_and(|uses| *uses > 1);
-            let is_named = placed.ops > 0 && op != Op::Ramp && (is_shared || placed.ops > MOST_OPS);
+            let is_named = placed.ops > 0 && !is_spelled_out(self.graph, id) && (is_shared || placed.ops > MOST_OPS);
             let placed = if is_named { self.name(placed) } else { placed };
             self.place(id, placed);
         }
@@ -136,17 +148,45 @@ impl Orderer<'_> {
         match self.graph.op(id) {
             Op::Seq => srcs.into_iter().for_each(|statement| self.statement(statement)),
             Op::Fence => self.bind(srcs[0], srcs[0]),
-            Op::If => {
+            op @ (Op::If | Op::While) => {
                 let condition = self.value(srcs[0]);
                 let body = self.scope(true, |this| this.statement(srcs[1]));
-                self.emit(self.level(), Op::If, &[condition, body]);
+                self.emit(self.level(), op, &[condition, body]);
             }
             Op::Loop => self.repeat(&srcs),
-            op => {
+            Op::Declare => {
+                let value = self.value(srcs[1]);
+                self.emit(self.level(), Op::Declare, &[srcs[0], value]);
+                self.bind(srcs[0], srcs[0]);
+            }
+            Op::Atomic => {
+                let (position, mut new) = (self.value(srcs[2]), srcs[3]);
+                let statements = self.scope(false, |this| {
+                    this.bind(srcs[0], srcs[0]);
+                    new = this.value(new);
+                });
+                self.emit_like(id, &[srcs[0], srcs[1], position, new, statements]);
+                self.bind(srcs[0], srcs[0]);
+            }
+            Op::Require => {
+                let inside = self.value(srcs[0]);
+                let lists = [srcs[3], srcs[4]].map(|list| {
+                    let items: Vec<Id> =
+                        self.graph.operands(list).to_vec().into_iter().map(|item| self.value(item)).collect();
+                    self.graph.list(&items)
+                });
+                self.emit_like(id, &[inside, srcs[1], srcs[2], lists[0], lists[1]]);
+            }
+            _ => {
                 let operands: Vec<Id> = srcs.into_iter().map(|src| self.value(src)).collect();
-                self.emit(self.level(), op, &operands);
+                self.emit_like(id, &operands);
             }
         }
+    }
+
+    fn emit_like(&mut self, like: Id, operands: &[Id]) {
+        let (statement, level) = (self.graph.again(like, operands).expect("a name has its value's type"), self.level());
+        self.scopes[level].statements.push(statement);
     }
 
     fn repeat(&mut self, srcs: &[Id]) {

@@ -11,9 +11,11 @@ pub struct Program {
     pub name: String,
     pub place: Place,
     pub params: Vec<Id>,
-    /// The list of results.
+    /// The list of results; of a `kernel` function, the sequence of its functions and its launch.
     pub root: Id,
     pub requirements: Vec<Requirement>,
+    /// The accesses and barriers of a `kernel` function: the place of each, and its array's name.
+    pub sites: Vec<(Place, String)>,
 }
 
 /// A condition on sizes that could not be decided when compiling.
@@ -34,6 +36,17 @@ pub struct Bindings {
 impl Program {
     pub fn results(&self) -> &[Id] {
         self.graph.operands(self.root)
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        self.graph.op(self.root) == Op::Seq
+    }
+
+    /// Whether [`Program::bind`] reads this parameter's elements.
+    pub fn reads_elements(&self, number: usize) -> bool {
+        let (graph, param) = (&self.graph, self.params[number]);
+        let Facts { lo, hi, .. } = *graph.facts(param);
+        graph.dims(param).is_empty() || graph.dtype(param).is_int() && (lo, hi) != graph.dtype(param).limits()
     }
 
     pub fn param_name(&self, number: usize) -> &str {
@@ -93,6 +106,10 @@ impl Program {
 }
 
 impl Bindings {
+    pub fn set(&mut self, graph: &Graph, variable: Id, bits: u64) {
+        self.values.push((graph.node(variable).arg, bits));
+    }
+
     #[inline]
     fn leaf(&self, graph: &Graph, id: Id) -> Option<u64> {
         match graph.node(id) {

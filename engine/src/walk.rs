@@ -41,6 +41,16 @@ impl Graph {
         self.postorder(&[root]).into_iter().filter(|id| self.op(*id) == op).collect()
     }
 
+    /// The buffers that the statements under `root` write to.
+    pub fn written(&self, root: Id) -> FxHashSet<Id> {
+        let buffer = |id: Id| match self.op(id) {
+            Op::Store => Some(self.operands(id)[0]),
+            Op::Atomic => Some(self.operands(id)[1]),
+            _ => None,
+        };
+        self.postorder(&[root]).into_iter().filter_map(buffer).collect()
+    }
+
     pub fn reaches(&self, root: Id, wanted: Id) -> bool {
         // An operand is older than its user.
         self.postorder_within(&[root], |id| id > wanted).contains(&wanted)

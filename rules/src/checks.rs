@@ -1,7 +1,7 @@
 //! What is legal after each stage.
 
 use upat_engine::notation::excerpt;
-use upat_engine::{DType, Graph, Id, Op, Result, bail, upat};
+use upat_engine::{DType, Graph, Id, Op, Result, Role, Space, bail, upat};
 
 upat! {
     pub check indexed {
@@ -31,6 +31,29 @@ pub fn indices_fit(graph: &Graph, root: Id) -> Result<()> {
             let advice =
                 "state a range for its parameters, as in `i: index in 0..=1000`, or compute in `i64`, which wraps";
             bail!("the index `{}` may not fit 64 bits; {advice}", excerpt(graph, id));
+        }
+    }
+    Ok(())
+}
+
+/// Each launch must stay within what the device `name` has.
+pub fn within_limits(graph: &Graph, commands: Id, gpu: &crate::Gpu, name: &str) -> Result<()> {
+    for launch in graph.operands(commands) {
+        let mut buffers = graph.find(*launch, Op::Var);
+        buffers.retain(|id| !graph.dims(*id).is_empty());
+        let in_space =
+            |space: Space| buffers.iter().filter(move |id| graph.variable(**id).role == Role::Scratch(space));
+        // Some targets give each element a word.
+        let bytes = |id: &Id| graph.facts(graph.dims(*id)[0]).hi as usize * graph.dtype(*id).bytes().max(4);
+        let (local, global) = (
+            in_space(Space::Group).map(bytes).sum::<usize>(),
+            buffers.len() - in_space(Space::Group).chain(in_space(Space::Private)).count(),
+        );
+        if local > gpu.local_bytes {
+            bail!("a kernel needs {local} bytes of local memory, and `{name}` has {}", gpu.local_bytes);
+        }
+        if global > gpu.buffers {
+            bail!("a kernel needs {global} buffers, and `{name}` allows {}", gpu.buffers);
         }
     }
     Ok(())

@@ -121,10 +121,36 @@ impl Fuser<'_> {
             }
         }
     }
+
+    /// Stores operands until no formula has more than `most` buffers, and says whether it stored any.
+    fn store_wide(&mut self, order: &[Id], most: usize) -> bool {
+        let (graph, mut reads, before) = (self.graph, FxHashMap::<Id, Vec<Id>>::default(), self.stored.len());
+        for &id in order {
+            let read = loop {
+                let of = |operand: Id| match self.base(operand) {
+                    base if self.stored.contains(&base)
+                        || graph.op(base) == Op::Var && !graph.dims(base).is_empty() =>
+                    {
+                        vec![base]
+                    }
+                    base => reads[&base].clone(),
+                };
+                let mut read: Vec<Id> = tensors(graph, id).flat_map(of).collect();
+                read.sort();
+                read.dedup();
+                match tensors(graph, id).max_by_key(|operand| of(*operand).len()) {
+                    Some(widest) if read.len() >= most && of(widest).len() > 1 => self.stored.insert(self.base(widest)),
+                    _ => break read,
+                };
+            };
+            reads.insert(id, read);
+        }
+        self.stored.len() > before
+    }
 }
 
 /// A `define` for each stored tensor, in an order that they can run in. Their formulas still hold `at` on tensors.
-pub fn fuse(graph: &mut Graph, results: Id) -> Id {
+pub fn fuse(graph: &mut Graph, results: Id, most_buffers: Option<usize>) -> Id {
     let mut results = graph.operands(results).to_vec();
     for result in &mut results {
         while graph.op(*result) == Op::Reshape {
@@ -142,6 +168,7 @@ pub fn fuse(graph: &mut Graph, results: Id) -> Id {
     let mut fuser = Fuser { graph, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
+    while most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
     let (stored, mut seen, mut defines) = (fuser.stored, FxHashMap::default(), Vec::new());
     for id in order {

@@ -6,6 +6,7 @@ pub mod algebra;
 mod checks;
 mod fuse;
 mod indexing;
+mod kernels;
 pub mod lower;
 mod narrow;
 mod pipeline;
@@ -13,8 +14,9 @@ mod schedule;
 mod simplify;
 mod target;
 mod tensors;
+mod threads;
 mod vectors;
 
 pub use pipeline::{Lowered, Options, Stage, lower, shipped};
 pub use simplify::simplify;
-pub use target::{Machine, Target, usual_costs};
+pub use target::{Gpu, Machine, Target, usual_costs};

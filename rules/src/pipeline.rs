@@ -1,6 +1,6 @@
 //! The stages that take a tensor program to ordered kernels for one target.
 
-use crate::{Target, algebra, checks, fuse, indexing, narrow, schedule, simplify, tensors, vectors};
+use crate::{Target, algebra, checks, fuse, indexing, kernels, narrow, schedule, simplify, tensors, threads, vectors};
 use std::sync::Arc;
 use upat_engine::rewrite::{Costs, Kind, Log, Rewriter};
 use upat_engine::{Graph, Id, Math, Op, Program, Result, RuleSet, bail, notation, order};
@@ -72,7 +72,8 @@ pub fn shipped() -> RuleSet {
         + tensors::reductions()
         + tensors::contract()
         + indexing::elements();
-    early + vectors::vectors() + crate::lower::all() + checks::indexed() + checks::scheduled() + checks::lowered()
+    let late = vectors::vectors() + kernels::statements() + kernels::aligned_runs() + kernels::scalars();
+    early + late + crate::lower::all() + checks::indexed() + checks::scheduled() + checks::lowered()
 }
 
 impl Options {
@@ -116,6 +117,7 @@ impl Options {
 
 /// A program on its way through the pipeline.
 pub struct Lowered {
+    pub name: String,
     pub graph: Graph,
     /// The root after each stage so far. From [`Stage::Schedule`] on it is a list of commands.
     pub stages: Vec<(Stage, Id)>,
@@ -133,8 +135,8 @@ impl Lowered {
     /// The form that `root` has at `stage`, as text.
     pub fn text(&mut self, program: &Program, stage: Stage, root: Id) -> String {
         match stage {
-            Stage::Tensor => notation::function(program, &self.graph, root),
-            Stage::Fuse | Stage::Simplify => notation::statements(&self.graph, root),
+            Stage::Tensor if !program.is_kernel() => notation::function(program, &self.graph, root),
+            Stage::Fuse | Stage::Simplify if !program.is_kernel() => notation::statements(&self.graph, root),
             _ => {
                 let ordered = order(&mut self.graph, root);
                 let schedules = self.schedules.iter().flatten().map(|schedule| format!("// {schedule}\n"));
@@ -147,19 +149,30 @@ impl Lowered {
 struct Pipeline<'a> {
     lowered: Lowered,
     options: &'a Options,
+    math: Math,
     logs: bool,
+    is_kernel: bool,
 }
 
 impl Pipeline<'_> {
     /// Rewrites greedily, and then applies the `check` rules among `rules`.
     fn rewrite(&mut self, stage: Stage, rules: &RuleSet, root: Id) -> Result<Id> {
         let (mut log, graph) = (Log::default(), &mut self.lowered.graph);
-        let mut rewriter = Rewriter::new(rules, self.options.math);
+        let mut rewriter = Rewriter::new(rules, self.math);
         rewriter.log = self.logs.then_some(&mut log);
         let new = rewriter.rewrite(graph, root)?;
-        rewriter.check(graph, new)?;
+        // Once a program is lowered, what is denied is what the target lacks.
+        rewriter.check(graph, new).map_err(|error| if stage == Stage::Lower { error.refusal() } else { error })?;
         self.lowered.logs.extend(self.logs.then_some((stage, log)));
         Ok(new)
+    }
+
+    fn contract(&mut self, root: Id, target: &Target) -> Result<Id> {
+        if !target.machine.has_fma || self.math == Math::Strict {
+            return Ok(root);
+        }
+        let root = tensors::mark_shared_products(&mut self.lowered.graph, root);
+        self.rewrite(Stage::Tensor, &self.options.rules_for(None, tensors::contract())?, root)
     }
 
     fn stage(&mut self, stage: Stage, root: Id, target: &Target) -> Result<Id> {
@@ -169,14 +182,25 @@ impl Pipeline<'_> {
         algebra.retain(|rule| rule.set.kind != Kind::Check);
         let with = |shipped: RuleSet| options.rules_for(Some(stage), shipped);
         match stage {
+            Stage::Tensor if self.is_kernel => Ok(root),
+            Stage::Fuse if self.is_kernel => self.contract(root, target),
+            Stage::Simplify if self.is_kernel => {
+                let statements = options.rules_for(None, kernels::statements() + vectors::vectors())?;
+                self.rewrite(stage, &(checks + statements), root)
+            }
+            Stage::Schedule if self.is_kernel => {
+                let (graph, is_cpu) = (&mut self.lowered.graph, target.machine.gpu.is_none());
+                let commands = graph.transform(root, |graph, id, _| {
+                    (is_cpu && graph.op(id) == Op::Launch).then(|| threads::launch_as_tasks(graph, id))
+                });
+                self.lowered.schedules.push(Vec::new());
+                self.rewrite(stage, &with(algebra)?, commands)
+            }
             Stage::Tensor => self.rewrite(stage, &with(tensors::reductions() + algebra)?, root),
             Stage::Fuse => {
-                let mut root = tensors::bound_counts(&mut self.lowered.graph, root);
-                if target.machine.has_fma && options.math > Math::Strict {
-                    root = tensors::mark_shared_products(&mut self.lowered.graph, root);
-                    root = self.rewrite(Stage::Tensor, &options.rules_for(None, tensors::contract())?, root)?;
-                }
-                let defined = fuse::fuse(&mut self.lowered.graph, root);
+                let root = tensors::bound_counts(&mut self.lowered.graph, root);
+                let root = self.contract(root, target)?;
+                let defined = fuse::fuse(&mut self.lowered.graph, root, target.machine.gpu.map(|gpu| gpu.buffers));
                 self.rewrite(stage, &with(indexing::elements())?, defined)
             }
             Stage::Simplify => {
@@ -195,21 +219,46 @@ impl Pipeline<'_> {
                 Ok(root)
             }
             Stage::Schedule => {
-                let rules = options.rules_for(None, vectors::vectors())? + algebra;
+                let mut vectors = vectors::vectors();
+                if target.machine.gpu.is_some() {
+                    // These trade loads for shuffles of lanes, which only a CPU has.
+                    vectors.retain(|rule| !matches!(rule.name, "reversed_load" | "every_other" | "every_other_masked"));
+                    vectors = kernels::aligned_runs() + vectors;
+                }
+                let rules = options.rules_for(None, vectors)? + algebra;
                 let (Lowered { graph, schedules, logs, .. }, mut log) = (&mut self.lowered, Log::default());
                 let mut rewriter = Rewriter::new(&rules, options.math);
                 rewriter.log = self.logs.then_some(&mut log);
-                let commands;
+                let mut commands;
                 (commands, *schedules) = schedule::schedule(graph, root, &target.machine, options, rewriter)?;
                 logs.push((stage, log));
+                if target.machine.gpu.is_some() {
+                    commands = self.rewrite(stage, &rules, commands)?;
+                    commands = self.rewrite(
+                        stage,
+                        &options.rules_for(None, kernels::scalars() + crate::lower::lanes())?,
+                        commands,
+                    )?;
+                }
                 self.rewrite(stage, &with(rules + checks::scheduled())?, commands)
             }
             _ => {
                 let tidy = self.rewrite(stage, &options.rules_for(None, algebra::tidy())?, root)?;
                 let own = self.lowered.graph.own_ops().iter().map(|op| op.expansion());
                 let rules = own.fold(target.lower.clone(), |all, own| all + own) + checks::lowered();
-                let narrow = narrow::narrow(&mut self.lowered.graph, tidy, &target.machine);
-                self.rewrite(stage, &with(rules)?, narrow)
+                if let Some(gpu) = &target.machine.gpu {
+                    checks::within_limits(&self.lowered.graph, tidy, gpu, &target.name)?;
+                }
+                let mut root = narrow::narrow(&mut self.lowered.graph, tidy, &target.machine);
+                if target.has_library || self.math > Math::Strict {
+                    return self.rewrite(stage, &with(rules)?, root);
+                }
+                // The user's rules see the strict mode, and then the target's expand what it cannot spell.
+                let mut rewrites = with(rules.clone())?;
+                rewrites.retain(|rule| rule.set.kind != Kind::Check);
+                root = self.rewrite(stage, &rewrites, root)?;
+                self.math = Math::Default;
+                self.rewrite(stage, &options.rules_for(None, rules)?, root)
             }
         }
     }
@@ -218,8 +267,15 @@ impl Pipeline<'_> {
 /// Takes `program` through the stages up to `last`, or up to [`Stage::Lower`].
 pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage, logs: bool) -> Result<Lowered> {
     options.check_names(Some(target))?;
-    let lowered = Lowered { graph: program.graph.clone(), stages: Vec::new(), schedules: Vec::new(), logs: Vec::new() };
-    let (mut pipeline, mut root) = (Pipeline { lowered, options, logs }, program.root);
+    let lowered = Lowered {
+        name: program.name.clone(),
+        graph: program.graph.clone(),
+        stages: Vec::new(),
+        schedules: Vec::new(),
+        logs: Vec::new(),
+    };
+    let (mut pipeline, mut root) =
+        (Pipeline { lowered, options, math: options.math, logs, is_kernel: program.is_kernel() }, program.root);
     for &stage in Stage::ALL.iter().filter(|stage| **stage <= last.min(Stage::Lower)) {
         root = pipeline.stage(stage, root, target).map_err(|error| error.at(&program.place))?;
         pipeline.lowered.stages.push((stage, root));

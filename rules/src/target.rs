@@ -11,11 +11,28 @@ pub struct Machine {
     pub vector_registers: usize,
     /// The largest cache that a core has to itself.
     pub cache_bytes: usize,
-    /// How many tasks run at once. It shapes the tasks, but never the order of a reduction.
+    /// How many tasks run at once, or a GPU's compute units. On a CPU it never changes the order of a reduction.
     pub threads: usize,
     pub has_fma: bool,
     /// Whether scalar indices should be `i32` where their bounds allow. Vectors of them always are.
     pub prefers_i32: bool,
+    pub gpu: Option<Gpu>,
+}
+
+/// What a machine that runs groups of threads offers, and its limits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Gpu {
+    /// The most threads in a group, and along each of its axes.
+    pub group_threads: usize,
+    pub group_size: [usize; 3],
+    /// The most groups along each axis of one dispatch.
+    pub groups: [usize; 3],
+    /// The local memory of a group.
+    pub local_bytes: usize,
+    /// How many neighbouring threads can exchange values; 1 if none can.
+    pub subgroup: usize,
+    /// The most buffers of one kernel.
+    pub buffers: usize,
 }
 
 #[derive(Clone)]
@@ -26,6 +43,8 @@ pub struct Target {
     /// Expands what the target lacks and selects its machine ops; `check` rules here say what may be left.
     pub lower: RuleSet,
     pub spell: RuleSet,
+    /// Whether it spells the transcendental functions. If not, they are expanded under `strict` too.
+    pub has_library: bool,
 }
 
 /// The costs of a machine on which a division is dear unless it is by a power of two.

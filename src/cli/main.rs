@@ -30,7 +30,7 @@ enum Command {
     Emit {
         #[command(flatten)]
         file: File,
-        /// cpu, or cpu:LEVEL with avx512, avx2, sse2, neon or portable
+        /// opencl, webgpu, cpu, or cpu:LEVEL with avx512, avx2, sse2, neon or portable
         #[arg(long, default_value = "cpu")]
         target: String,
         /// tensor, fuse, simplify, schedule, lower or source
@@ -60,6 +60,25 @@ enum Command {
         /// Write the page to this file
         #[arg(short, long, value_name = "trace.html")]
         output: Option<PathBuf>,
+    },
+    /// Count a program's global sectors and bank conflicts, as scheduled for a GPU
+    Traffic {
+        #[command(flatten)]
+        file: File,
+        /// A GPU's target, as for `emit`
+        #[arg(long, default_value = "opencl")]
+        target: String,
+        #[command(flatten)]
+        inputs: inputs::Inputs,
+    },
+    /// Check that a device gives right results
+    Selftest {
+        /// One that `upat devices` lists
+        #[arg(long, default_value = "cpu")]
+        device: String,
+        /// Run only the cases whose names start with this
+        #[arg(long, value_name = "START", default_value = "")]
+        only: String,
     },
     /// List the devices, and what each one is or lacks
     Devices,
@@ -151,7 +170,14 @@ fn execute(command: Command) -> Result<()> {
         Command::Bench { run, json } => run.bench(json),
         Command::Schedule(run) => run.schedule(),
         Command::Emit { file, target, stage, output } => {
-            let text = file.configure(Compiler::for_target(&target)?)?.emit(&file.program()?, stage)?;
+            let compiler = file.configure(Compiler::for_target(&target)?)?;
+            let text = file.read(|source| {
+                if source.is_kernel()? {
+                    compiler.emit_kernel(&source.kernel()?, stage)
+                } else {
+                    compiler.emit(&source.parse()?, stage)
+                }
+            })?;
             output.map_or_else(
                 || print(&text),
                 |path| files::write_all(&[path], |_, file| file.write_all(text.as_bytes())),
@@ -177,6 +203,25 @@ fn execute(command: Command) -> Result<()> {
             trace.error().cloned().map_or(Ok(()), Err)?;
             files::write_all(output.as_slice(), |_, file| file.write_all(trace.html().as_bytes()))?;
             print(&trace.statistics().to_string())
+        }
+        Command::Traffic { file, target, inputs } => {
+            let (device, program) = (Device::open(&format!("interp:schedule:{target}"))?, file.program()?);
+            let (compiled, inputs) =
+                (file.configure(Compiler::new(&device))?.compile(&program)?, inputs.buffers(&device, &program)?);
+            let call = program
+                .params()
+                .iter()
+                .zip(&inputs)
+                .fold(compiled.call(), |call, (param, input)| call.arg(&param.name, input));
+            print(&call.traffic()?.to_string())
+        }
+        Command::Selftest { device, only } => {
+            let (device, bar) = (Device::open(&device)?, indicatif::ProgressBar::new_spinner());
+            print(&format!("{}: {}\n", device.name(), device.describe()?))?;
+            let found = upat::Conformance::of_some(&device, &only, |name| bar.set_message(name.to_owned()));
+            bar.finish_and_clear();
+            print(&found.to_string())?;
+            if found.is_ok() { Ok(()) } else { Err(Error::new("some cases failed, or there is none of that name")) }
         }
         Command::Devices => Device::names().try_for_each(|name| {
             let line = Device::open(name).and_then(|device| device.describe());

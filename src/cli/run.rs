@@ -18,7 +18,7 @@ const WARM_UP_RUNS: usize = 5;
 pub struct Run {
     #[command(flatten)]
     file: File,
-    /// cpu, cpu:LEVEL or interp
+    /// One that `upat devices` lists
     #[arg(long, default_value = "cpu")]
     device: String,
     #[command(flatten)]

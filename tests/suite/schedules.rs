@@ -2,32 +2,12 @@
 
 use crate::devices::{self, agrees, cpu, from_values, interpret, is_thorough, small_inputs, to_values};
 use std::time::Duration;
+use upat_backends::samples::FAMILIES;
 use upat::{Compiler, DType, Device, Math, Program, Schedule, Stage};
-
-/// The first ones are one kernel each.
-pub const KERNELS: [&str; 13] = [
-    "fn product(a: f32[13, 37], b: f32[37, 70]) { max(matmul(a, b), 1.0) }",
-    "fn turned(a: f16[20, 9], b: f16[35, 20]) { matmul(permute(a, [1, 0]), permute(b, [1, 0])) }",
-    "fn tropical(a: i32[9, 1, 20], b: i32[21, 20]) { reduce_min(a + b, [2]) }",
-    "fn conv(x: f32[3, 7, 7], w: f32[8, 3, 1, 1, 3, 3]) { reduce_add(unfold(unfold(pad(x, [[0, 0], [1, 1], [1, 1]]), 1, 3, 1), 2, 3, 1) * w, [1, 4, 5]) }",
-    "fn pool(x: f32[2, 9, 70]) { reduce_max(unfold(unfold(pad(x, [[0, 0], [1, 1], [1, 1]], -inf), 1, 3, 2), 2, 3, 2), [3, 4]) }",
-    "fn transpose(x: u8[37, 50]) { permute(x, [1, 0]) }",
-    "fn norm(x: f32[9, 100]) { let c = x - reduce_add(x, [1]) / 100.0; tanh(c / sqrt(reduce_add(c * c, [1]))) }",
-    "fn columns(x: f64[70, 150]) { reduce_add(x * x, [0]) }",
-    "fn causal(q: f32[110, 5], k: f32[5, 140], v: f32[140, 6]) {
-        let s = select(iota(140) <= reshape(iota(110), [110, 1]), matmul(q, k) * 0.125, -inf);
-        let e = exp(s - reduce_max(s, [1]));
-        matmul(e / reduce_add(e, [1]), v)
-    }",
-    "fn deep(a: f32[6, 1100], b: f32[1100, 18]) { matmul(a, b) }",
-    "fn symbolic(a: f32[m, k], b: f32[n, k]) { matmul(a, permute(b, [1, 0])) }",
-    "fn ragged(x: f32[70001]) { reduce_add(x, [0]) }",
-    "fn long_columns(x: f32[2500, 33]) { reduce_add(x, [0]) }",
-];
 
 #[test]
 fn each_family_is_uops_that_the_interpreter_runs() {
-    for text in KERNELS {
+    for text in FAMILIES {
         let program = Program::parse(text).unwrap();
         let interpreters = ["interp:schedule:avx512", "interp:lower:avx2"].map(|name| Device::open(name).unwrap());
         for device in interpreters.into_iter().chain(devices::all_cpus()) {
@@ -40,7 +20,7 @@ fn each_family_is_uops_that_the_interpreter_runs() {
 fn each_legal_schedule_gives_the_same_result() {
     let (compiler, mut rng, mut legal) =
         (Compiler::new(&Device::open("interp:schedule:avx2").unwrap()), fastrand::Rng::with_seed(0), 0);
-    for text in KERNELS {
+    for text in FAMILIES {
         let program = Program::parse(text).unwrap();
         let (inputs, mut schedule) = (small_inputs(&program, 0, |_| 21), compiler.schedule_of(&program).unwrap());
         for _ in 0..if is_thorough() { 50 } else { 15 } {
@@ -57,7 +37,7 @@ fn each_legal_schedule_gives_the_same_result() {
 
 #[test]
 fn a_stored_schedule_is_read_and_a_bad_one_refused() {
-    let (program, compiler) = (Program::parse(KERNELS[0]).unwrap(), Compiler::new(&cpu()));
+    let (program, compiler) = (Program::parse(FAMILIES[0]).unwrap(), Compiler::new(&cpu()));
     let with = |text: &str| {
         text.parse::<Schedule>().and_then(|schedule| {
             agrees(&compiler.clone().schedule(schedule), &program, &small_inputs(&program, 0, |_| 0))
@@ -86,7 +66,7 @@ fn the_search_keeps_its_winner() {
     let folder = tempfile::tempdir().unwrap();
     let (compiler, program) = (
         Compiler::new(&Device::options().cache(folder.path()).open("cpu").unwrap()),
-        Program::parse(KERNELS[0]).unwrap(),
+        Program::parse(FAMILIES[0]).unwrap(),
     );
     let inputs = small_inputs(&program, 0, |_| 0);
     let tuned = compiler.tune(&program, &inputs, Duration::from_secs(3), |_| ()).unwrap();
@@ -142,7 +122,7 @@ fn neon_code_runs_right_under_qemu() {
     };
     let (compiler, folder) = (Compiler::for_target("cpu:neon").unwrap(), tempfile::tempdir().unwrap());
     let functions = "fn functions(x: f32[21], y: f32[21]) { exp(x) + log(abs(y) + 1.0) * sin(x) + erf(y) + pow(abs(x) + 1.0, y) + floor(x / 2.0) + f32(i8(y) >> 1) }";
-    for text in KERNELS[..10].iter().chain([&functions]) {
+    for text in FAMILIES[..10].iter().chain([&functions]) {
         let program = Program::parse(text).unwrap();
         let (source, lowered) =
             (compiler.emit(&program, Stage::Source).unwrap(), compiler.emit(&program, Stage::Lower).unwrap());

@@ -1,8 +1,10 @@
 //! What the C family shares: how scalars and statements are spelled, GNU C's vectors, and legal names.
 
+mod device;
 mod scalars;
 mod vectors;
 
+pub use device::{Keywords, device};
 use upat_engine::upat;
 pub use vectors::vectors;
 
@@ -29,4 +31,8 @@ pub fn legal(name: &str) -> String {
         true => ascii,
         false => format!("arg_{ascii}_"),
     }
+}
+
+pub fn comments(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("// {line}\n")).collect()
 }

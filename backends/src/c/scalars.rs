@@ -92,6 +92,21 @@ upat! {
         assign: assign(name, v) => statement "{name} = {v};";
         sequence: seq(statements..) => statement "{statements..}";
         when: when(c, body) => statement "if ({c}) {{\n    {body}\n}}";
+        until: repeat_while(c, body) => statement "while ({c}) {{\n    {body}\n}}";
+        parameter: parameter(x: T) => "{T} {x}";
+        function: function(f: T, body, params..) => statement "static {T} {f}({params..}) {{\n    {body}\n}}";
+        external: external(f: T, params..) => statement "{T} {f}({params..});";
+        call: call(f, args..) => "{f}({args..})";
+        give: give(v) => statement "return {v};";
+        fetch_add: atomic(old: T @ signed or unsigned, p, i, old + v or v + old, seq())
+            => statement "{T} {old} = __atomic_fetch_add(&{p}[{i}], {v}, __ATOMIC_RELAXED);";
+        update: atomic(old: T, p, i, new, statements) => statement "
+            {T} {old};
+            for (__atomic_load(&{p}[{i}], &{old}, __ATOMIC_RELAXED);;) {{
+                {statements}
+                {T} changed = {new};
+                if (__atomic_compare_exchange(&{p}[{i}], &{old}, &changed, 1, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) break;
+            }}";
         count: repeat(i: T, start, end, 1, body) => statement "for ({T} {i} = {start}; {i} < {end:sum}; {i}++) {{\n    {body}\n}}";
         stride: repeat(i: T, start, end, step, body)
             => statement "for ({T} {i} = {start}; {i} < {end:sum}; {i} += {step:sum}) {{\n    {body}\n}}";

@@ -81,6 +81,7 @@ impl Level {
             + lower::exponential_doubles()
             + lower::circular()
             + lower::lane_by_lane()
+            + lower::lanes()
             + crate::c::lower();
         if self != Level::Avx512 {
             rules = rules + lower::scaling();
@@ -88,13 +89,15 @@ impl Level {
         if !has_fma {
             rules = rules + lower::unfused();
         }
-        let machine = Machine { vector_bytes, vector_registers, cache_bytes, threads, has_fma, prefers_i32: false };
+        let machine =
+            Machine { vector_bytes, vector_registers, cache_bytes, threads, has_fma, prefers_i32: false, gpu: None };
         Target {
             name: format!("cpu:{}", self.name()),
             machine,
             costs: Arc::new(upat_rules::usual_costs),
             lower: rules,
             spell,
+            has_library: true,
         }
     }
 }

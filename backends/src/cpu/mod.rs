@@ -50,6 +50,10 @@ impl Backend for Cpu {
         &self.target
     }
 
+    fn in_place(&self) -> bool {
+        true
+    }
+
     fn cache(&self) -> Option<Cache> {
         self.settings.cache.as_deref().map(Cache::new)
     }
@@ -62,7 +66,7 @@ impl Backend for Cpu {
         let start = Instant::now();
         let mut lowered = upat_rules::lower(program, &self.target, options, Stage::Lower, false)?;
         let source = source::render(&mut lowered, &self.target, options).map_err(|error| error.at(&program.place))?;
-        let (lower_time, kernels) = (start.elapsed(), source.commands.execs.len());
+        let (lower_time, kernels) = (start.elapsed(), source.commands.kernels.len());
         let library =
             Toolchain::find(&self.settings, self.level)?.load(&source.text, self.cache().filter(|_| uses_cache))?;
         let executable = Box::new(program::Loaded::new(lowered.graph, source, library, self.target.machine.threads)?);

@@ -2,10 +2,11 @@
 
 use super::pool;
 use super::source::Source;
-use crate::runtime::{Arg, Commands, Executable, Memory};
+use crate::runtime::{Arg, Call, Commands, Executable, Memory};
 use libloading::Library;
 use smallvec::SmallVec;
 use std::sync::{Mutex, PoisonError};
+use upat_engine::interp::Traffic;
 use upat_engine::{Bindings, Error, Graph, Result};
 
 type Entry = unsafe extern "C" fn(args: *const *mut u8, first: i64, last: i64);
@@ -53,8 +54,8 @@ impl Loaded {
                 slot.iter().try_fold(0, |most, buffer| self.room(bindings, *buffer).map(|room| room.max(most)))?;
             starts.push(most.saturating_add(starts[starts.len() - 1]));
         }
-        for exec in &self.commands.execs {
-            let mut own = exec.args.iter().filter(|arg| matches!(arg.1, Arg::Private));
+        for exec in &self.commands.kernels {
+            let mut own = exec.args.iter().filter(|arg| matches!(arg.1, Arg::Own(_)));
             private = own
                 .try_fold(0, |total, arg| self.room(bindings, arg.0).map(|room| room.saturating_add(total)))?
                 .max(private);
@@ -64,13 +65,19 @@ impl Loaded {
 }
 
 impl Executable for Loaded {
-    fn run(&self, bindings: &Bindings, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+    fn run(&self, call: Call) -> Result<Option<Traffic>> {
+        call.on_host(|call| self.replay(call)).map(|()| None)
+    }
+}
+
+impl Loaded {
+    fn replay(&self, Call { bindings, inputs, outputs, .. }: Call) -> Result<()> {
         let (graph, (starts, private)) = (&self.graph, self.layout(bindings)?);
         let counts = self
             .commands
-            .execs
+            .kernels
             .iter()
-            .map(|exec| bindings.size(graph, exec.tasks))
+            .map(|exec| bindings.size(graph, graph.operands(exec.id)[1]))
             .collect::<Result<SmallVec<[usize; 8]>>>()?;
         let (own_start, spare) =
             (starts[starts.len() - 1], || self.spare.lock().unwrap_or_else(PoisonError::into_inner));
@@ -81,20 +88,20 @@ impl Executable for Loaded {
             }
         };
         let scratch = memory.as_mut().map_or(std::ptr::null_mut(), |memory| memory.as_mut_ptr());
-        for ((exec, entry), tasks) in self.commands.execs.iter().zip(&self.entries).zip(counts) {
+        for ((exec, entry), tasks) in self.commands.kernels.iter().zip(&self.entries).zip(counts) {
             let dims: SmallVec<[u64; 8]> = exec
                 .args
                 .iter()
-                .map(|arg| matches!(arg.1, Arg::Dim).then(|| bindings.value(graph, arg.0)).flatten().unwrap_or(0))
+                .map(|arg| matches!(arg.1, Arg::Scalar).then(|| bindings.value(graph, arg.0)).flatten().unwrap_or(0))
                 .collect();
             let (mut addresses, mut own) = (SmallVec::<[Address; 8]>::new(), own_start);
             for (&(id, arg), dim) in exec.args.iter().zip(&dims) {
                 addresses.push(match arg {
-                    Arg::Input(number) => Address(inputs[number].as_ptr().cast_mut(), 0),
-                    Arg::Output(number) => Address(outputs[number].as_mut_ptr(), 0),
-                    Arg::Dim => Address(std::ptr::from_ref(dim).cast_mut().cast(), 0),
+                    Arg::Input(number) => Address(inputs[number].pointer().cast_mut(), 0),
+                    Arg::Output(number) => Address(outputs[number].pointer(), 0),
+                    Arg::Scalar | Arg::FirstGroup(_) => Address(std::ptr::from_ref(dim).cast_mut().cast(), 0),
                     Arg::Shared(slot) => Address(scratch.wrapping_add(starts[slot]), 0),
-                    Arg::Private => {
+                    Arg::Own(_) => {
                         let next = own + self.room(bindings, id)?;
                         Address(scratch.wrapping_add(std::mem::replace(&mut own, next)), private)
                     }

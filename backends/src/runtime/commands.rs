@@ -8,23 +8,28 @@ use upat_engine::{Graph, Id, Op, Role, Space};
 pub enum Arg {
     Input(usize),
     Output(usize),
-    Dim,
+    /// A dimension or a scalar parameter.
+    Scalar,
+    /// The first group of a dispatch along this axis.
+    FirstGroup(usize),
     /// A slot of scratch memory that all tasks share.
     Shared(usize),
-    /// Scratch memory for one task at a time.
-    Private,
+    /// Scratch memory that a task, a group or a thread has to itself.
+    Own(Space),
 }
 
-pub struct Exec {
-    pub task: Id,
-    pub tasks: Id,
+pub struct Command {
+    /// An `exec` or a `launch`.
+    pub id: Id,
     pub body: Id,
     /// The variables that the body reads or writes: the program's first, in their order.
     pub args: Vec<(Id, Arg)>,
 }
 
 pub struct Commands {
-    pub execs: Vec<Exec>,
+    /// The functions that kernels call.
+    pub functions: Vec<Id>,
+    pub kernels: Vec<Command>,
     /// The buffers that take turns in each slot.
     pub slots: Vec<Vec<Id>>,
 }
@@ -33,27 +38,30 @@ impl Commands {
     pub fn new(graph: &Graph, root: Id) -> Commands {
         let variables = |exec: &Id| {
             let mut found = graph.find(graph.operands(*exec)[2], Op::Var);
-            found.retain(|id| graph.variable(*id).role != Role::Local);
+            found.retain(|id| !matches!(graph.variable(*id).role, Role::Local | Role::Function));
             found.sort_by_key(|id| graph.node(*id).arg);
             found
         };
-        let variables: Vec<Vec<Id>> = graph.operands(root).iter().map(variables).collect();
+        let (kernels, functions): (Vec<Id>, _) =
+            graph.operands(root).iter().partition(|id| matches!(graph.op(**id), Op::Exec | Op::Launch));
+        let variables: Vec<Vec<Id>> = kernels.iter().map(variables).collect();
         let last_use: HashMap<Id, usize> =
             variables.iter().enumerate().flat_map(|(step, ids)| ids.iter().map(move |id| (*id, step))).collect();
-        let (mut commands, mut slot_of) = (Commands { execs: Vec::new(), slots: Vec::new() }, HashMap::new());
-        for (step, (exec, variables)) in graph.operands(root).iter().zip(variables).enumerate() {
+        let (mut commands, mut slot_of) =
+            (Commands { functions, kernels: Vec::new(), slots: Vec::new() }, HashMap::new());
+        for (step, (kernel, variables)) in kernels.into_iter().zip(variables).enumerate() {
             let mut arg = |id: Id| match graph.variable(id).role {
-                Role::Param(number) => Arg::Input(number),
+                Role::Param(number) if !graph.dims(id).is_empty() => Arg::Input(number),
                 Role::Result(number) => Arg::Output(number),
                 Role::Scratch(Space::Global) => Arg::Shared(
                     *slot_of.entry(id).or_insert_with(|| commands.take_slot(graph, id, |held| last_use[&held] < step)),
                 ),
-                Role::Scratch(_) => Arg::Private,
-                _ => Arg::Dim,
+                Role::Scratch(space) => Arg::Own(space),
+                Role::FirstGroup(axis) => Arg::FirstGroup(axis),
+                _ => Arg::Scalar,
             };
-            let ([task, tasks, body], args) =
-                (graph.srcs(*exec), variables.into_iter().map(|id| (id, arg(id))).collect());
-            commands.execs.push(Exec { task, tasks, body, args });
+            let args = variables.into_iter().map(|id| (id, arg(id))).collect();
+            commands.kernels.push(Command { id: kernel, body: graph.operands(kernel)[2], args });
         }
         commands
     }

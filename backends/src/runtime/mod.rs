@@ -4,16 +4,19 @@ mod cache;
 mod commands;
 mod memory;
 mod process;
+mod storage;
 
 pub use cache::Cache;
-pub use commands::{Arg, Commands};
+pub use commands::{Arg, Command, Commands};
 pub use memory::Memory;
 pub use process::run_tool;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
-use upat_engine::{Bindings, Program, Result, bail};
+pub use storage::{Call, Data, DataMut, Storage};
+use upat_engine::interp::Traffic;
+use upat_engine::{Program, Result, bail};
 use upat_rules::{Lowered, Options, Target};
 
 pub trait Backend: Send + Sync {
@@ -26,6 +29,16 @@ pub trait Backend: Send + Sync {
         None
     }
 
+    /// Where its buffers lie, unless that is the host's memory.
+    fn driver(&self) -> Option<&Arc<dyn crate::gpu::Driver>> {
+        None
+    }
+
+    /// Whether it touches only the elements of a buffer that a kernel names.
+    fn in_place(&self) -> bool {
+        false
+    }
+
     /// The source code of a program that is fully lowered.
     fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String>;
 
@@ -33,8 +46,8 @@ pub trait Backend: Send + Sync {
 }
 
 pub trait Executable: Send + Sync {
-    /// `bindings` must come from these inputs. Each buffer is aligned for its dtype, and has the size that they give it.
-    fn run(&self, bindings: &Bindings, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()>;
+    /// An interpreter of kernels also gives what it counted.
+    fn run(&self, call: Call) -> Result<Option<Traffic>>;
 }
 
 pub struct Built {

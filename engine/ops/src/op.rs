@@ -186,6 +186,18 @@ ops! {
         Lane "lane" VALUE (T, Int) -> T;
         /// `shuffle(a, b, numbers..)`: those lanes of `a` followed by `b`.
         Shuffle "shuffle" VALUE (T, T; Int) -> T;
+        /// `group_id(AXIS, MOST)`: which of at most so many groups this is, along one axis of a launch.
+        GroupId "group_id" INT (T, T) -> T;
+        /// `local_id(AXIS, MOST)`: which of a group's threads this is.
+        LocalId "local_id" INT (T, T) -> T;
+        /// `exchange(x, BITS)`: the `x` of the thread in this subgroup whose number differs in those bits.
+        Exchange "exchange" VALUE (T, Int) -> T;
+        /// `call(function, arguments..)`
+        Call "call" VALUE (T; Any) -> T;
+        /// `space(buffer)`: stands for the memory in which it lies, for `spell` rules.
+        Space "space" VALUE (T) -> T;
+        /// `parameter(local)`, in a `function`.
+        Parameter "parameter" VALUE (T) -> T;
     }
     Statement {
         /// `define(tensor, coordinates, value)`: gives each element of a stored tensor.
@@ -207,6 +219,23 @@ ops! {
         Assign "assign" VALUE (T, T) -> Void;
         /// `exec(task, tasks, body)`: the command to run a kernel's body once for each task.
         Exec "exec" INT (T, T, Void) -> Void;
+        /// `launch(groups, threads, body)`: the command to run a body on each thread of a grid. Both lists have three sizes.
+        Launch "launch" ANY (Void, Void, Void) -> Void;
+        /// `repeat_while(local, body)`: runs the body until it has set the local to false.
+        While "repeat_while" ANY (Bool, Void) -> Void;
+        /// `barrier(GLOBAL)`: waits for the group. It orders accesses to group memory, and if `GLOBAL` to all memory.
+        Barrier "barrier" ANY (Bool) -> Void;
+        /// `atomic(old, buffer, position, new, statements)`: in one step reads an element into the local `old`, runs
+        /// the statements, and writes `new`.
+        Atomic "atomic" VALUE (T, T, Int, T, Void) -> Void;
+        /// `require(inside, faults, SITE, indices, sizes)`: reports an access unless it lies inside its array.
+        Require "require" INT (Bool, T, T, Void, Void) -> Void;
+        /// `function(name, body, parameters..)`
+        Function "function" VALUE (T, Void; Any) -> Void;
+        /// `external(name, parameters..)`: a function that a linker supplies.
+        External "external" VALUE (T; Any) -> Void;
+        /// `give(value)`: the result of a function, and its last statement.
+        Return "give" VALUE (T) -> Void;
     }
 }
 

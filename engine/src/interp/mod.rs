@@ -3,9 +3,11 @@
 mod kernels;
 mod tensors;
 mod view;
+mod watch;
 
 pub use kernels::run_kernels;
 pub use tensors::run;
+pub use watch::Traffic;
 
 use crate::{Result, bail};
 

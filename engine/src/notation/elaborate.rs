@@ -1,9 +1,10 @@
 //! Runs a function's code on a [`Typer`], and so inlines the functions that it calls.
 
 use super::lexer::Source;
-use super::parser::{self, Code, Dim, Function, Param};
+use super::parser::{self, COMPLEX, Code, Dim, Function, Kind, Param};
 use super::typer::{Size, Typer, Value};
-use crate::{DType, Number, Op, OwnOp, Program, Result, bail};
+use crate::kernel::ArgumentType;
+use crate::{DType, Id, Number, Op, OwnOp, Program, Result, bail};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -13,13 +14,13 @@ const MOST_STEPS: usize = 20_000_000;
 
 /// The functions of one source text.
 pub struct Module<'a> {
-    source: Source<'a>,
-    functions: Vec<Function<'a>>,
+    pub(super) source: Source<'a>,
+    pub(super) functions: Vec<Function<'a>>,
     numbers: FxHashMap<&'a str, usize>,
-    own_ops: &'a [&'static OwnOp],
+    pub(super) own_ops: &'a [&'static OwnOp],
 }
 
-type Scope<'a> = FxHashMap<&'a str, Value>;
+pub(super) type Scope<'a> = FxHashMap<&'a str, Value>;
 
 impl<'a> Module<'a> {
     pub fn parse(file: &str, text: &'a str, own_ops: &'a [&'static OwnOp]) -> Result<Self> {
@@ -50,14 +51,23 @@ impl<'a> Module<'a> {
         }
     }
 
-    /// Each function that is not a template.
+    /// Each tensor function that is not a template.
     pub fn programs(&self) -> impl Iterator<Item = Result<Program>> {
-        let is_typed = |function: &&Function| function.params.iter().all(|param| param.dtype.is_some());
+        let is_typed = |function: &&Function| {
+            function.kind == Kind::Plain && function.params.iter().all(|param| param.dtype.is_some())
+        };
         self.functions.iter().filter(is_typed).map(|function| self.program(function))
     }
 
     fn program(&self, function: &Function<'a>) -> Result<Program> {
-        let mut run = Run { module: self, typer: Typer::new(self.own_ops), calls: Vec::new(), steps: 0 };
+        if function.kind != Kind::Plain {
+            let message = format_args!(
+                "`{}` is no tensor program; a kernel is launched from Rust, with `upat::Kernel`",
+                function.name
+            );
+            return Err(self.source.error(function.offset, message));
+        }
+        let mut run = Run::new(self, Typer::new(self.own_ops));
         let mut scope = Scope::default();
         for param in &function.params {
             run.declare(param, &mut scope).map_err(|error| error.at(&self.source.place(param.offset)))?;
@@ -74,18 +84,34 @@ pub(super) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) 
     near.map_or(String::new(), |near| format!("; did you mean `{near}`?"))
 }
 
-struct Run<'m, 'a> {
+pub(super) struct Run<'m, 'a> {
     module: &'m Module<'a>,
-    typer: Typer,
+    pub typer: Typer,
     calls: Vec<&'a str>,
     steps: usize,
+    /// The device functions at each list of types; none for one that is inlined.
+    pub specialised: FxHashMap<(&'a str, Vec<DType>), Option<Id>>,
 }
 
-impl<'a> Run<'_, 'a> {
+impl<'m, 'a> Run<'m, 'a> {
+    pub fn new(module: &'m Module<'a>, typer: Typer) -> Self {
+        Run { module, typer, calls: Vec::new(), steps: 0, specialised: FxHashMap::default() }
+    }
+
     fn declare(&mut self, param: &Param<'a>, scope: &mut Scope<'a>) -> Result<()> {
         let Some(dtype) = param.dtype else {
             bail!("the entry's parameter `{}` needs a type, as in `{0}: f32[4, 8]`", param.name);
         };
+        if param.is_complex {
+            bail!("only a `kernel` function has complex numbers");
+        }
+        let sizes = self.sizes(param, scope)?;
+        scope.insert(param.name, Value::Node(self.typer.param(param.name, dtype, &sizes, param.range.clone())?));
+        Ok(())
+    }
+
+    /// The sizes that an entry's parameter states, whose names it declares.
+    pub fn sizes(&mut self, param: &Param<'a>, scope: &mut Scope<'a>) -> Result<Vec<Size>> {
         let mut sizes = Vec::new();
         for dim in &param.dims {
             sizes.push(match dim {
@@ -97,16 +123,23 @@ impl<'a> Run<'_, 'a> {
                 }
             });
         }
-        scope.insert(param.name, Value::Node(self.typer.param(param.name, dtype, &sizes, param.range.clone())?));
-        Ok(())
+        Ok(sizes)
     }
 
-    fn body(&mut self, function: &Function<'a>, mut scope: Scope<'a>) -> Result<Value> {
+    pub fn body(&mut self, function: &Function<'a>, mut scope: Scope<'a>) -> Result<Value> {
         self.calls.push(function.name);
-        let mut stack = Vec::new();
+        let (mut stack, mut outer) = (Vec::new(), Vec::new());
         for (code, offset) in &function.code {
             let place = || self.module.source.place(*offset);
-            let outcome = self.step(code, &mut stack, &mut scope, *offset);
+            self.steps += 1;
+            self.typer.locate(place);
+            let outcome = match code {
+                _ if self.steps > MOST_STEPS => Err(crate::Error::new(format_args!(
+                    "the program has more than {MOST_STEPS} operations once its functions are inlined"
+                ))),
+                Code::Kernel(step) => self.kernel_step(step, &mut stack, &mut scope, &mut outer),
+                _ => self.step(code, &mut stack, &mut scope, *offset),
+            };
             outcome.map_err(|error| error.at(&place()))?;
             self.typer.place_requirements(place);
         }
@@ -115,18 +148,33 @@ impl<'a> Run<'_, 'a> {
     }
 
     fn step(&mut self, code: &Code<'a>, stack: &mut Vec<Value>, scope: &mut Scope<'a>, offset: usize) -> Result<()> {
-        self.steps += 1;
-        if self.steps > MOST_STEPS {
-            bail!("the program has more than {MOST_STEPS} operations once its functions are inlined");
-        }
+        let in_kernel = self.typer.body.is_some();
         let mut pop = |count: usize| stack.drain(stack.len() - count..).collect::<SmallVec<[Value; 3]>>();
         let value = match code {
             Code::Number(number) => self.typer.literal(*number),
-            Code::Name(name) => match (scope.get(name), DType::named(name)) {
-                (Some(value), _) => value.clone(),
-                (None, Some(dtype)) => Value::Type(dtype),
-                _ => bail!("unknown name `{name}`{}", suggest(name, scope.keys().copied())),
-            },
+            Code::Name(name) => {
+                match (scope.get(name), DType::named(name), COMPLEX.iter().find(|complex| complex.0 == *name)) {
+                    (Some(value), ..) => self.typer.current(value.clone()),
+                    (None, Some(dtype), _) => Value::Type(dtype),
+                    (None, _, Some(complex)) if in_kernel => Value::ComplexType(complex.1),
+                    _ => bail!("unknown name `{name}`{}", suggest(name, scope.keys().copied())),
+                }
+            }
+            Code::Nothing if in_kernel => Value::Nothing,
+            Code::Nothing => bail!("expected a value, found `}}`"),
+            // In a kernel the right operand runs only where it matters, so it may rely on the left.
+            Code::Shortcut(op) if in_kernel => {
+                let left = pop(1);
+                let matters = if *op == Op::And { left[0].clone() } else { self.typer.elementwise(Op::Not, &left)? };
+                return self.typer.begin_if(&matters);
+            }
+            Code::Infix { op, level, .. } if in_kernel && *level < Op::COMPARISON => {
+                let (right, decided) =
+                    (self.typer.parts_like(&pop(1)[0], DType::Bool, false)?[0], self.typer.graph.truth(*op == Op::Or));
+                self.typer.begin_else(Value::Node(right))?;
+                self.typer.end_if(Value::Node(decided))?
+            }
+            Code::Shortcut(_) | Code::Kernel(_) => return Ok(()),
             Code::Prefix(op) => self.typer.elementwise(*op, &pop(1))?,
             Code::Infix { op, level, swapped } => {
                 let mut operands = pop(2);
@@ -167,6 +215,13 @@ impl<'a> Run<'_, 'a> {
 
     fn call(&mut self, function: &Function<'a>, args: Vec<Value>, offset: usize) -> Result<Value> {
         let name = function.name;
+        match function.kind {
+            Kind::Kernel => bail!("`{name}` is a kernel, which is launched and cannot be called"),
+            Kind::External(_) if self.typer.body.is_none() => {
+                bail!("only a `kernel` function can call the `extern` function `{name}`")
+            }
+            _ => {}
+        }
         if self.calls.contains(&name) {
             bail!("`{name}` calls itself, which no function may");
         }
@@ -185,7 +240,9 @@ impl<'a> Run<'_, 'a> {
         }
         let source = &self.module.source;
         self.typer.place_requirements(|| source.place(offset));
-        self.body(function, scope).map_err(|error| match self.calls.len() > 8 {
+        let result =
+            if self.typer.body.is_some() { self.device_call(function, scope) } else { self.body(function, scope) };
+        result.map_err(|error| match self.calls.len() > 8 {
             true => error,
             false => error.note(format_args!("in `{name}`, called at {}", source.place(offset))),
         })
@@ -194,9 +251,18 @@ impl<'a> Run<'_, 'a> {
     /// Checks an argument against its parameter's type, and binds the dimensions that this names.
     fn pass(&mut self, param: &Param<'a>, arg: Value, scope: &mut Scope<'a>) -> Result<Value> {
         let Some(dtype) = param.dtype else { return Ok(arg) };
-        let id = self.typer.typed(&arg, Some(dtype))?;
-        let sizes = self.typer.graph.dims(id).to_vec();
-        let mut suits = self.typer.graph.dtype(id) == dtype && sizes.len() == param.dims.len();
+        let (id, sizes, is_complex, value) = match arg {
+            Value::Array(_) => {
+                self.typer.array(&arg).map(|array| (array.buffer, array.sizes, array.is_complex, arg))?
+            }
+            Value::Complex(real, _) => (real, Vec::new(), true, arg),
+            _ => self
+                .typer
+                .typed(&arg, Some(dtype))
+                .map(|id| (id, self.typer.graph.dims(id).to_vec(), false, Value::Node(id)))?,
+        };
+        let given = ArgumentType { dtype: self.typer.graph.dtype(id), is_complex, rank: sizes.len() };
+        let mut suits = super::kernels::stated(param) == Some(given);
         let mut ranges = vec![(param.name, id, &param.range)];
         for (dim, size) in param.dims.iter().zip(sizes) {
             suits &= match dim {
@@ -217,11 +283,17 @@ impl<'a> Run<'_, 'a> {
             } else {
                 format!("[{}]", dims.collect::<Vec<_>>().join(", "))
             };
-            bail!("`{}` takes {dtype}{dims}, but is given {}", param.name, super::type_text(&self.typer.graph, id));
+            let given = if matches!(value, Value::Node(_)) {
+                super::type_text(&self.typer.graph, id)
+            } else {
+                given.to_string()
+            };
+            let wanted = ArgumentType { dtype, is_complex: param.is_complex, rank: 0 };
+            bail!("`{}` takes {wanted}{dims}, but is given {given}", param.name);
         }
         for (name, value, range) in ranges {
             range.iter().try_for_each(|range| self.typer.require_range(name, value, range))?;
         }
-        Ok(Value::Node(id))
+        Ok(value)
     }
 }

@@ -1,6 +1,10 @@
 //! The text form of programs: reading it, typing it, and printing any stage in it.
 
+mod arrays;
+mod body;
+mod complex;
 mod elaborate;
+mod kernels;
 mod lexer;
 mod parser;
 mod print;
@@ -8,6 +12,7 @@ mod statements;
 mod tensor_ops;
 mod typer;
 
+pub use body::Exit;
 pub use elaborate::Module;
 pub use print::{excerpt, function, label, term, type_text};
 pub use statements::statements;

@@ -78,9 +78,27 @@ impl Writer<'_> {
                 let step = if step == "1" || step.ends_with("(1)") { String::new() } else { format!(" step {step}") };
                 self.block(&format!("for {counter} in {start}..{end}{step}"), |this| this.statement(body));
             }
-            (Op::If, &[condition, body]) => {
-                let [condition] = self.values([condition]);
-                self.block(&format!("if {condition}"), |this| this.statement(body));
+            (op @ (Op::If | Op::While), &[condition, body]) => {
+                let ([condition], word) = (self.values([condition]), if op == Op::If { "if" } else { "while" });
+                self.block(&format!("{word} {condition}"), |this| this.statement(body));
+            }
+            (Op::Launch, &[groups, threads, body]) => {
+                let [groups, threads] = self.values([groups, threads]);
+                self.block(&format!("launch {groups} groups of {threads}"), |this| this.statement(body));
+            }
+            (Op::Function, &[name, body, ref params @ ..]) => {
+                let params: Vec<String> =
+                    params.iter().map(|param| self.printer.name(graph.operands(*param)[0])).collect();
+                let head = format!("fn {}({})", self.printer.name(name), params.join(", "));
+                self.block(&head, |this| this.statement(body));
+            }
+            (Op::Atomic, &[old, buffer, position, new, statements]) => {
+                let [old, buffer, position] = self.values([old, buffer, position]);
+                self.block(&format!("atomic {old} = {buffer}[{position}], replaced by"), |this| {
+                    this.statement(statements);
+                    let [new] = this.values([new]);
+                    this.line(&new);
+                });
             }
             (op @ (Op::Declare | Op::Assign), &[local, value]) => {
                 let [name, value] = self.values([local, value]);

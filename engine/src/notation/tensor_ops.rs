@@ -58,7 +58,9 @@ impl Typer {
             return Ok(());
         }
         let failure = |_: &Self| format!("`{name}` must lie in {range:?}");
-        let size = self.size(&Value::Node(value)).or_else(|_| bail!("`{name}` must be known to lie in {range:?}"))?;
+        let Some(size) = self.size(&Value::Node(value)).ok().filter(|_| self.body.is_none()) else {
+            bail!("`{name}` must be known to lie in {range:?}")
+        };
         let [lo, hi] = [range.start(), range.end()]
             .map(|bound| self.graph.index((*bound).clamp(i64::MIN.into(), i64::MAX.into()) as i64));
         self.require(lo, Op::Le, size, failure)?;

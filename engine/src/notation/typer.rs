@@ -22,6 +22,12 @@ pub enum Value {
     List(Rc<[Value]>),
     Tuple(Rc<[Value]>),
     Type(DType),
+    /// The rest are only in kernels. A complex type is known by the dtype of its parts.
+    ComplexType(DType),
+    Complex(Id, Id),
+    Array(usize),
+    Mutable(usize),
+    Nothing,
 }
 
 impl Value {
@@ -69,6 +75,8 @@ pub struct Typer {
     pub(super) requirements: Vec<Requirement>,
     placed: usize,
     own_ops: Vec<&'static OwnOp>,
+    /// The statements so far, if this is a kernel.
+    pub(super) body: Option<super::body::Body>,
 }
 
 pub(super) fn arguments(count: usize) -> String {
@@ -78,7 +86,7 @@ pub(super) fn arguments(count: usize) -> String {
 impl Typer {
     pub fn new(own_ops: &[&'static OwnOp]) -> Self {
         let (graph, untyped, typed, params, names, requirements) = Default::default();
-        Typer { graph, untyped, typed, params, names, requirements, placed: 0, own_ops: own_ops.to_vec() }
+        Typer { graph, untyped, typed, params, names, requirements, placed: 0, own_ops: own_ops.to_vec(), body: None }
     }
 
     fn declare(&mut self, name: &str, ty: Type, role: Role, facts: Facts) -> Result<Id> {
@@ -166,8 +174,13 @@ impl Typer {
         {
             bail!("no parameter has the dimension `{name}`, so no call could bind it");
         }
-        let Typer { mut graph, params, requirements, .. } = self;
-        Ok(Program { root: graph.list(&results), graph, name: name.into(), place, params, requirements })
+        let root = self.graph.list(&results);
+        Ok(self.into_program(name, root, place, Vec::new()))
+    }
+
+    pub(super) fn into_program(self, name: &str, root: Id, place: Place, sites: Vec<(Place, String)>) -> Program {
+        let Typer { graph, params, requirements, .. } = self;
+        Program { root, graph, name: name.into(), place, params, requirements, sites }
     }
 
     fn untyped(&mut self, form: Form, is_float: bool, divides: bool) -> Value {
@@ -206,6 +219,12 @@ impl Typer {
             Value::List(_) => bail!("expected a value, found a list"),
             Value::Tuple(_) => bail!("expected a value, found a tuple; unpack it with `let (a, b) = ..`"),
             Value::Type(dtype) => bail!("expected a value, found the type `{dtype}`"),
+            Value::ComplexType(_) => bail!("expected a value, found a type"),
+            Value::Complex(..) => {
+                bail!("expected a real number, found a complex one; take its `real`, `imag` or `abs`")
+            }
+            Value::Array(_) => bail!("expected a value, found an array; take an element, as in `x[i]`"),
+            Value::Mutable(_) | Value::Nothing => bail!("expected a value, but this has none"),
         };
         let dtype = dtype.unwrap_or(if self.untyped[root].is_float { DType::F32 } else { DType::Index });
         if self.untyped[root].divides && dtype.is_float() {
@@ -248,6 +267,9 @@ impl Typer {
     }
 
     pub fn elementwise(&mut self, op: Op, args: &[Value]) -> Result<Value> {
+        if let Some(Value::Complex(real, _)) = args.iter().find(|arg| matches!(arg, Value::Complex(..))) {
+            return self.complex_op(op, args, self.graph.dtype(*real));
+        }
         let (info, first) = (op.info(), usize::from(op == Op::Select));
         let untyped = |arg: &Value| if let Value::Untyped(number) = arg { Some(&self.untyped[*number]) } else { None };
         if let Some(parts) = args[first..].iter().map(untyped).collect::<Option<Vec<_>>>() {
@@ -277,7 +299,7 @@ impl Typer {
         self.checked(op, &operands).map(Value::Node)
     }
 
-    fn checked(&mut self, op: Op, operands: &[Id]) -> Result<Id> {
+    pub(super) fn checked(&mut self, op: Op, operands: &[Id]) -> Result<Id> {
         let (values, dtypes) = (&operands[usize::from(op == Op::Select)..], op.info().dtypes);
         let (dtype, label, last) = (self.graph.dtype(values[0]), op.label(), values[values.len() - 1]);
         if op == Op::Select && self.graph.dtype(operands[0]) != DType::Bool {
@@ -296,6 +318,12 @@ impl Typer {
         }
         let operands = self.broadcast(label, operands)?;
         let id = self.graph.make(op, &operands);
+        // Nothing bounds a kernel's locals, so there an index that may outgrow 64 bits wraps.
+        if self.body.is_some() && self.graph.dtype(id) == DType::Index && !self.graph.facts(id).fits(DType::I64) {
+            let words: Vec<Id> = operands.iter().map(|operand| self.graph.cast(*operand, DType::I64)).collect();
+            let word = self.graph.make(op, &words);
+            return Ok(self.graph.cast(word, DType::Index));
+        }
         self.limit_count(id).map(|()| id)
     }
 
@@ -330,13 +358,26 @@ impl Typer {
         if let Some(op) = self.own_ops.iter().find(|op| op.name() == name) {
             return self.own(op, args);
         }
+        if let Some(value) = self.kernel_call(name, args)? {
+            return Ok(value);
+        }
+        let in_kernel = self.body.is_some();
+        if let (Some(complex), [value]) =
+            (super::parser::COMPLEX.iter().find(|complex| in_kernel && complex.0 == name), args)
+        {
+            return self.complex_cast(value, complex.1);
+        }
         let (dtype, op) = (DType::named(name), Op::named(name).filter(is_public));
         let tensor_op = super::tensor_ops::USAGE.iter().find(|usage| usage.0 == name);
+        if in_kernel && tensor_op.is_some() && name != "bitcast" {
+            bail!("`{name}` works on tensors, and a kernel on one element at a time");
+        }
         let Some(count) = dtype.map(|_| 1).or(op.map(|op| op.info().operands.len())).or(tensor_op.map(|usage| usage.1))
         else {
             let ops =
                 Op::ALL.iter().copied().filter(is_public).map(Op::name).chain(DTypes::VALUE.iter().map(DType::name));
-            let known: Vec<&str> = ops.chain(super::tensor_ops::USAGE.iter().map(|usage| usage.0)).collect();
+            let own = super::arrays::USAGE.iter().map(|usage| usage.0).filter(|_| in_kernel);
+            let known: Vec<&str> = ops.chain(super::tensor_ops::USAGE.iter().map(|usage| usage.0)).chain(own).collect();
             bail!("unknown function `{name}`{}", suggest(name, known.into_iter().chain(others)));
         };
         if args.len() != count && (name, args.len()) != ("pad", 2) {

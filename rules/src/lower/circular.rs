@@ -3,17 +3,20 @@
 use upat_engine::upat;
 
 upat! {
+    /// Rounding must not take a sine past 1.
+    fn held(y) { raw_min(1.0, raw_max(-1.0, y)) }
+
     /// `sin(r)`, for `r` within `pi / 2` of 0.
     fn near_sin(r) {
         let s = r * r;
-        r * fma(fma(fma(fma(fma(-2.3886587e-8, s, 2.7525255e-6), s, -0.00019840866), s, 0.008333331), s, -0.16666667), s, 1.0)
+        held(r * fma(fma(fma(fma(fma(-2.3886587e-8, s, 2.7525255e-6), s, -0.00019840866), s, 0.008333331), s, -0.16666667), s, 1.0))
     }
 
     fn near_sin_double(r) {
         let s = r * r;
         let high = fma(fma(fma(2.720992679789818e-15, s, -7.642974500745477e-13), s, 1.605893906596748e-10), s, -2.505210686033672e-8);
         let low = fma(fma(fma(high, s, 2.7557319211004113e-6), s, -0.0001984126984120846), s, 0.008333333333333193);
-        r * fma(fma(low, s, -0.16666666666666666), s, 1.0)
+        held(r * fma(fma(low, s, -0.16666666666666666), s, 1.0))
     }
 
     /// `x`, negated where the top bit of `sign` is set.

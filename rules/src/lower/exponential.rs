@@ -239,7 +239,7 @@ upat! {
             let q = (m - 1.0) / (m + 1.0);
             signed_power(x, y, power_in_pairs(
                 y, exponent_or_limit(abs(x), exponent_double(abs(x), bits)), m, q, log_series_double(q * q),
-                0.6666666666666666, 3.700743415417188e-17, 1.4426950408889634, 2.0355273740931033e-17, 1100.0,
+                0.6666666666666666, 3.700743415417188e-17, (1.4426950408889634: f64), 2.0355273740931033e-17, 1100.0,
             ))
         };
         #[math(default)]

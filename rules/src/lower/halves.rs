@@ -42,10 +42,10 @@ upat! {
             T(select((f64(near) == x) | (x != x), near, bitcast(odd, f32)))
         };
         short_to_half: cast(x: i8 or u8 or i16 or u16): T @ f16 or bf16 => T(f32(x));
-        word_to_half: cast(x: i32 or u32): T @ f16 or bf16 => T(f64(x));
-        long_to_half: cast(x: i64 or u64): T @ f16 or bf16 => {
-            let odd = x >> 12 << 12 | select(x & 0xfff == 0, 0, 0x800);
-            T(f64(select(abs(f64(x)) < 1 << 52, x, odd)))
+        long_to_half: cast(x: U @ i32 or u32 or i64 or u64): T @ f16 or bf16 => {
+            let size = abs(f32(x));
+            let last = U(1) << select(size < 1 << 24, 0, select(size < 1 << 37, 13, select(size < 1 << 50, 26, 40)));
+            T(f32(x & -last | select(x & (last - 1) == 0, 0, last)))
         };
     }
 }

@@ -44,6 +44,9 @@ upat! {
         each_lane: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf)(x: float<N>)
             => vector(f(lane(x, i32(I))) for I in 0..N) if N > 1;
         each_pair: f @ (pow or %)(x: float<N>, y) => vector(f(lane(x, i32(I)), lane(y, i32(I))) for I in 0..N) if N > 1;
+    }
+
+    pub lower lanes {
         lane_of_vector: lane(vector(xs..), I) => rust { xs[I.as_int()? as usize] };
         lane_of_splat: lane(splat(x), _) => x;
         lane_of_constant: lane(C, _) => C;
@@ -58,5 +61,5 @@ upat! {
 
 pub(crate) fn all() -> RuleSet {
     let functions = exponential() + exponential_doubles() + pow_in_pairs() + circular() + circular_by_table();
-    halves() + integers() + values() + functions + scaling() + lane_by_lane() + unfused()
+    halves() + integers() + values() + functions + scaling() + lane_by_lane() + lanes() + unfused()
 }

@@ -138,11 +138,12 @@ impl<'a> Dependence<'a> {
             .map(|term| term.coefficient)
     }
 
-    /// The greatest parts of `root` that read memory and vary along `with` but not along `without`.
-    pub fn operands(&self, root: Id, with: usize, without: usize) -> Vec<Id> {
+    /// The greatest parts of `root` that read memory and vary along some of `with` but none of `without`.
+    pub fn operands(&self, root: Id, with: &[usize], without: &[usize]) -> Vec<Id> {
         let is_operand = |id: Id| {
-            let is_value = !matches!(self.graph.dtype(id), DType::Index | DType::Void);
-            is_value && self.on(id, with) && !self.on(id, without) && self.masks[&id] & Self::READS_MEMORY != 0
+            let (is_value, on) =
+                (!matches!(self.graph.dtype(id), DType::Index | DType::Void), |axis: &usize| self.on(id, *axis));
+            is_value && with.iter().any(on) && !without.iter().any(on) && self.masks[&id] & Self::READS_MEMORY != 0
         };
         let parts = self.graph.postorder_within(&[root], |id| !is_operand(id) && self.graph.op(id) != Op::Axis);
         parts.into_iter().filter(|id| is_operand(*id)).collect()

@@ -1,6 +1,7 @@
 //! Turns formulas into kernels: which share one, how each is cut into tasks, and its loops, vectors and buffers.
 
 mod formula;
+mod gpu;
 mod group;
 mod nest;
 mod plan;
@@ -33,6 +34,8 @@ struct Scheduler<'a> {
     blocks: Vec<Vec<Id>>,
     /// Buffers with room for whole vectors, which need no mask at a tail.
     padded: FxHashSet<Id>,
+    /// The group memory through which the open launch's threads join their totals.
+    joins: Vec<Id>,
     /// The lines of the user's schedule.
     given: Option<&'a [String]>,
     /// The lines of each kernel's schedule so far.
@@ -47,20 +50,11 @@ pub fn schedule<'a>(
     options: &'a Options,
     rewriter: Rewriter<'a>,
 ) -> Result<(Id, Vec<Vec<String>>)> {
-    let (defines, given, (error, blocks, padded, lines)) =
+    let (defines, given, (error, blocks, padded, joins, lines)) =
         (graph.operands(defines).to_vec(), options.schedule.as_deref(), Default::default());
-    let mut scheduler = Scheduler { graph, machine, math: options.math, rewriter, error, blocks, padded, given, lines };
-    let mut commands = Vec::new();
-    for group in scheduler.groups(&defines) {
-        if group.shared > 0 {
-            commands.push(scheduler.shared_kernel(&group));
-            continue;
-        }
-        let formula = scheduler.formula(group.defines[0], 0, &[]);
-        for formula in scheduler.split_reduction(formula) {
-            commands.push(scheduler.kernel(&formula));
-        }
-    }
+    let mut scheduler =
+        Scheduler { graph, machine, math: options.math, rewriter, error, blocks, padded, joins, given, lines };
+    let commands = if machine.gpu.is_some() { scheduler.launches(&defines) } else { scheduler.execs(&defines) };
     scheduler.error.map_or(Ok(()), Err)?;
     if let Some(extra) = given.and_then(|given| given.get(scheduler.lines.concat().len())) {
         bail!("the schedule's line `{extra}` is left over; the schedule is of another program");
@@ -69,6 +63,21 @@ pub fn schedule<'a>(
 }
 
 impl Scheduler<'_> {
+    fn execs(&mut self, defines: &[Id]) -> Vec<Id> {
+        let mut commands = Vec::new();
+        for group in self.groups(defines) {
+            if group.shared > 0 {
+                commands.push(self.shared_kernel(&group));
+                continue;
+            }
+            let formula = self.formula(group.defines[0], 0, &[]);
+            for formula in self.split_reduction(formula) {
+                commands.push(self.kernel(&formula));
+            }
+        }
+        commands
+    }
+
     fn simple(&mut self, id: Id) -> Id {
         self.rewriter.rewrite(self.graph, id).unwrap_or_else(|error| {
             self.error.get_or_insert(error);

@@ -174,7 +174,7 @@ impl Scheduler<'_> {
             graph.op(operand) == Op::Load && dependence.stride(graph.operands(operand)[1], axis) == Some(1)
         };
         let mut operands: Vec<(Id, Vec<usize>)> =
-            dependence.operands(term, vector, rows).into_iter().map(|id| (id, axes_of(id))).collect();
+            dependence.operands(term, &[vector], &[rows]).into_iter().map(|id| (id, axes_of(id))).collect();
         // An operand that has the layout of a panel already needs no packing.
         let is_panel = |operand: Id| {
             runs_on(operand, vector)
@@ -186,7 +186,7 @@ impl Scheduler<'_> {
         };
         operands.retain(|(operand, _)| !is_panel(*operand));
         // Rows that run on in memory are read where they lie.
-        for operand in dependence.operands(term, rows, vector) {
+        for operand in dependence.operands(term, &[rows], &[vector]) {
             if !runs_on(operand, last) || !graph.is_true(graph.operands(operand)[2]) {
                 let mut axes = axes_of(operand);
                 axes.sort_by_key(|axis| runs_on(operand, *axis));

@@ -15,7 +15,7 @@ const GRAIN: i64 = 64;
 
 /// What a value is past the mask, unless it is NaN.
 #[derive(Clone, Copy, PartialEq)]
-enum Past {
+pub enum Past {
     Zero,
     Lowest,
 }
@@ -50,11 +50,10 @@ fn past(graph: &Graph, root: Id, column: Id, tensors: &FxHashMap<Id, Past>, is_t
 }
 
 impl Scheduler<'_> {
-    /// The group's formulas for one task, on rows that end soon after its mask does; none if it has no such mask.
-    pub fn shortened(&mut self, group: &Group, spans: &[Span]) -> Option<Vec<Id>> {
-        let (first, shared) = (group.defines[0], group.shared);
-        let (axes, [tensor, _, value]) = (self.axes(first), self.graph.srcs(first));
-        let (&[column], &[mask, a, b]) = (&axes[shared..], self.graph.operands(value)) else { return None };
+    /// For a value that is masked from some column on: what it is there, and how many columns are visible in any row
+    /// between two, for which `ends` gives the other axes.
+    pub fn visible(&mut self, value: Id, column: Id, ends: [&[(Id, Id)]; 2]) -> Option<(Past, Id)> {
+        let &[mask, a, b] = self.graph.operands(value) else { return None };
         (self.math > Math::Strict && self.graph.op(value) == Op::Select && self.graph.op(mask) == Op::Lt)
             .then_some(())?;
         let (fill, sign) =
@@ -63,22 +62,31 @@ impl Scheduler<'_> {
             .into_iter()
             .find(|known| known.0 == fill.as_f64())?
             .1;
-        let columns = self.masked_axes(group, (tensor, fill), column)?;
-
         // What is visible has `column + rest < 0`, or `<= 0` where the mask is turned round.
         let mut rest = linear::difference(self.graph, self.graph.operands(mask)[0], self.graph.operands(mask)[1])?;
         rest.extract_if(.., |term| term.atom == column).next().filter(|term| term.coefficient == sign)?;
-        let is_plain = |atom: Id| atom == Id::NONE || axes[..shared].contains(&atom) || self.graph.op(atom) == Op::Var;
+        let is_plain =
+            |atom: Id| atom == Id::NONE || ends[0].iter().any(|end| end.0 == atom) || self.graph.op(atom) == Op::Var;
         rest.iter().all(|term| is_plain(term.atom)).then_some(())?;
         let rest = linear::join(self.graph, self.graph.ty(column), &rest);
         let reach = self.with(Op::Mul, rest, -sign);
-        let mut ends: Vec<(Id, Id)> = axes.iter().zip(spans).map(|(axis, span)| (*axis, span.start)).collect();
-        let from_first = self.replace(reach, &ends);
-        ends[shared - 1].1 = self.with(Op::Sub, spans[shared - 1].end, 1);
-        let from_last = self.replace(reach, &ends);
-        let reach = self.op(Op::Max, from_first, from_last);
+        let [first, last] = ends.map(|end| self.replace(reach, end));
+        let reach = self.op(Op::Max, first, last);
         let reach = self.with(Op::Max, reach, 0);
-        let kept = self.with(Op::Add, reach, if sign > 0 { 1 } else { 2 });
+        Some((fill, self.with(Op::Add, reach, (sign < 0).into())))
+    }
+
+    /// The group's formulas for one task, on rows that end soon after its mask does; none if it has no such mask.
+    pub fn shortened(&mut self, group: &Group, spans: &[Span]) -> Option<Vec<Id>> {
+        let (axes, [tensor, _, value], shared) =
+            (self.axes(group.defines[0]), self.graph.srcs(group.defines[0]), group.shared);
+        let &[column] = &axes[shared..] else { return None };
+        let first: Vec<(Id, Id)> = axes.iter().zip(spans).map(|(axis, span)| (*axis, span.start)).collect();
+        let mut last = first.clone();
+        last[shared - 1].1 = self.with(Op::Sub, spans[shared - 1].end, 1);
+        let (fill, visible) = self.visible(value, column, [&first, &last])?;
+        let columns = self.masked_axes(group, (tensor, fill), column)?;
+        let kept = self.with(Op::Add, visible, 1);
         let tiles = self.ceil_div(kept, GRAIN);
         let length = self.with(Op::Mul, tiles, GRAIN);
         let length = self.op(Op::Min, length, self.size(column));

@@ -70,7 +70,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// A loop that hands `carried` from turn to turn, and gives their last values. Its counter is known to lie `within`.
-    fn repeat(
+    pub fn repeat(
         &mut self,
         [start, end]: [Id; 2],
         step: i64,

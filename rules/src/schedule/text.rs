@@ -102,6 +102,34 @@ impl Scheduler<'_> {
         schedule
     }
 
+    /// The numbers of a GPU kernel, each a power of two with a name: the user's, or else the usual ones.
+    pub fn plan_numbers<const N: usize>(
+        &mut self,
+        formula: &Formula,
+        usual: [(&str, i64); N],
+        check: impl Fn([i64; N]) -> Result<()>,
+    ) -> [i64; N] {
+        self.lines.push(Vec::new());
+        let label = label(self.graph, formula);
+        let given = self.given(&label, |_, actions| {
+            let mut numbers = usual.map(|pair| pair.1);
+            for action in actions.split(',').map(str::trim) {
+                let (name, number) = action.rsplit_once(' ').unwrap_or((action, ""));
+                let Some(place) = usual.iter().position(|pair| pair.0 == name) else {
+                    bail!("`{action}` is not one of its actions: {}", usual.map(|pair| pair.0).join(", "))
+                };
+                let number = number.parse::<u16>().ok().filter(|number| number.is_power_of_two() && *number <= 4096);
+                numbers[place] = number.map_or_else(|| bail!("`{action}` needs a power of two up to 4096"), Ok)?.into();
+            }
+            check(numbers).map(|()| numbers)
+        });
+        let numbers = given.unwrap_or(usual.map(|pair| pair.1));
+        let actions: Vec<String> =
+            usual.iter().zip(numbers).map(|(pair, number)| format!("{} {number}", pair.0)).collect();
+        self.note(format!("{label}: {}", actions.join(", ")));
+        numbers
+    }
+
     /// How many rows of the last shared axis a task takes.
     pub fn plan_rows(&mut self, axis: usize, usual: i64) -> i64 {
         let parse = |_: &Self, actions: &str| {

@@ -1,0 +1,66 @@
+//! What the C dialects of GPUs share. They have no standard headers, and vectors only in loads and stores.
+
+use super::scalars::scalars;
+use crate::gpu::Signature;
+use crate::runtime::Arg;
+use upat_engine::render::Renderer;
+use upat_engine::{Result, Space, upat};
+
+upat! {
+    pub spell device extends scalars {
+        override truth: type bool<1> => "bool";
+        override signed_type: type T @ signed<1> => "int{bits(T)}_t";
+        override unsigned_type: type T @ unsigned or f16 or bf16<1> => "uint{bits(T)}_t";
+        override least: C: T @ i32 or i64<1> => sum "{T(C + 1)} - 1" if C == min(T);
+        float_limit: C: f32<1> => "f32_from_u32({bitcast(C, u32)})"
+            needs "static inline {f32} f32_from_u32({u32} x) {{ union {{ {u32} from; {f32} to; }} both; both.from = x; return both.to; }}"
+            if !(abs(C) < inf);
+        double_limit: C: f64<1> => unary "({f64}){f32(C):unary}" if !(abs(C) < inf);
+        override reinterpret: bitcast(x: U<1>, T) => "{T:name}_from_{U:name}({x})"
+            needs "static inline {T} {T:name}_from_{U:name}({U} x) {{ union {{ {U} from; {T} to; }} both; both.from = x; return both.to; }}";
+        override float_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f32 or f64<1>
+            => "{f:name}({xs..})";
+        override float_abs: abs(x: f32 or f64<1>) => "fabs({x})";
+        override float_rem: (a: f32 or f64<1>) % b => "fmod({a}, {b})";
+
+        vector_type: type T<N> => "{T:name}x{N}"
+            needs "typedef struct __attribute__((aligned({N * bits(T) / 8}))) {{ {lane(T)} at[{N}]; }} {T:name}x{N};" if N > 1;
+        constant_vector: C: T<N> => "{vector(T(C) for I in 0..N)}" if N > 1;
+        lanes: vector(xs..): T => "{T}{{{{{xs..}}}}}";
+        lane: lane(v, I) => "{v}.at[{I}]";
+        anywhere: space(_) => "";
+        read_run: load(p: T, ramp(i, 1), true, _) => unary "*(const {space(p)}{T} *)&{p}[{i}]";
+        read_run_if: load(p: T, ramp(i, 1), splat(m), fill) => choice "{m} ? *(const {space(p)}{T} *)&{p}[{i}] : {fill}";
+        write_run: store(p: T, ramp(i, 1), v, true) => statement "*({space(p)}{T} *)&{p}[{i}] = {v};";
+        write_run_if: store(p: T, ramp(i, 1), v, splat(m)) => statement "if ({m}) *({space(p)}{T} *)&{p}[{i}] = {v};";
+    }
+}
+
+/// The words in which one dialect's kernels differ from another's.
+pub struct Keywords {
+    /// What stands before a kernel's name, given the size of its groups if that is fixed.
+    pub kernel: fn(Option<usize>) -> String,
+    pub global: &'static str,
+    pub restrict: &'static str,
+    pub local: &'static str,
+}
+
+impl Keywords {
+    pub fn kernel(&self, renderer: &mut Renderer, signature: &Signature) -> Result<String> {
+        let (mut params, mut lines) = (Vec::new(), Vec::new());
+        for param in &signature.params {
+            let (ty, name, constness) = (&param.ty, &param.name, if param.is_written { "" } else { "const " });
+            match (param.arg, param.length) {
+                (Arg::Own(Space::Group), Some(length)) => {
+                    lines.push(format!("{} {ty} {name}[{length}] __attribute__((aligned(32)));", self.local))
+                }
+                (Arg::Own(_), Some(length)) => lines.push(format!("{ty} {name}[{length}];")),
+                (Arg::Scalar | Arg::FirstGroup(_), _) => params.push(format!("{ty} {name}")),
+                _ => params.push(format!("{}{constness}{ty} *{} {name}", self.global, self.restrict)),
+            }
+        }
+        lines.push(renderer.text(signature.body)?);
+        let (head, body) = ((self.kernel)(signature.threads), lines.join("\n").replace('\n', "\n    "));
+        Ok(format!("{head} {}({}) {{\n    {body}\n}}", Signature::NAME, params.join(", ")))
+    }
+}

@@ -1,0 +1,149 @@
+//! What a GPU's driver does, and the buffers and queues that make it safe to use.
+
+use super::Source;
+use crate::runtime::Cache;
+use std::any::Any;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use upat_engine::{Result, bail};
+
+/// Something of a driver's own: memory, loaded code, or a queue.
+#[derive(Clone)]
+pub struct Handle(Arc<dyn Any + Send + Sync>);
+
+impl Handle {
+    pub fn new(value: impl Any + Send + Sync) -> Handle {
+        Handle(Arc::new(value))
+    }
+
+    pub fn get<T: Any>(&self) -> &T {
+        self.0.downcast_ref().expect("a driver gets only its own handles")
+    }
+}
+
+/// An argument of a kernel.
+#[derive(Clone)]
+pub enum Value {
+    Buffer(Handle),
+    /// A signed integer's bits are extended by its sign.
+    Scalar {
+        bytes: usize,
+        bits: u64,
+    },
+}
+
+pub struct Dispatch {
+    /// Its place in [`Source::kernels`].
+    pub kernel: usize,
+    pub groups: [usize; 3],
+    pub threads: [usize; 3],
+    pub args: Vec<Value>,
+}
+
+/// Lays out values, each so many bytes wide, in order and with natural alignment. It gives the place of each too.
+pub fn pack(values: impl IntoIterator<Item = (usize, u64)>) -> (Vec<u8>, Vec<Range<usize>>) {
+    let (mut bytes, mut places) = (Vec::new(), Vec::new());
+    for (width, bits) in values {
+        let start = bytes.len().next_multiple_of(width);
+        bytes.resize(start, 0);
+        bytes.extend(&bits.to_le_bytes()[..width]);
+        places.push(start..bytes.len());
+    }
+    (bytes, places)
+}
+
+/// Where no queue is given, a driver uses one of its own. Its methods may be called from several threads at once.
+pub trait Driver: Send + Sync {
+    fn describe(&self) -> String;
+
+    /// An error if no buffer can be so large.
+    fn admits(&self, _bytes: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// Memory with any content, aligned for any vector. The size is a positive multiple of 16.
+    fn allocate(&self, bytes: usize) -> Result<Handle>;
+
+    /// Both copy from the start of the memory, and are done when they return.
+    fn write(&self, memory: &Handle, bytes: &[u8]) -> Result<()>;
+    fn read(&self, memory: &Handle, bytes: &mut [u8]) -> Result<()>;
+
+    fn load(&self, source: &Source, cache: Option<Cache>) -> Result<Handle>;
+    fn queue(&self) -> Result<Handle>;
+
+    /// Starts kernels, each after the one before. All that they use lives until [`Driver::finish`] returns.
+    fn submit(&self, queue: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()>;
+    fn finish(&self, queue: Option<&Handle>) -> Result<()>;
+}
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+pub struct Allocation {
+    pub(super) driver: Arc<dyn Driver>,
+    pub(super) memory: Handle,
+    pub size: usize,
+    /// The queue that may still be using it.
+    busy: Mutex<Weak<Queue>>,
+}
+
+impl Allocation {
+    /// Memory with any content.
+    pub fn new(driver: &Arc<dyn Driver>, size: usize) -> Result<Arc<Allocation>> {
+        let Some(room) = size.max(1).checked_next_multiple_of(16).filter(|room| *room < 1 << 60) else {
+            bail!("cannot allocate {size} bytes")
+        };
+        let memory = driver.admits(size).and_then(|()| driver.allocate(room))?;
+        Ok(Arc::new(Allocation { driver: driver.clone(), memory, size, busy: Mutex::default() }))
+    }
+
+    pub fn with(driver: &Arc<dyn Driver>, bytes: &[u8]) -> Result<Arc<Allocation>> {
+        Allocation::new(driver, bytes.len()).and_then(|allocation| allocation.write(bytes).map(|()| allocation))
+    }
+
+    /// Waits for any other queue that uses it, and notes that this one does.
+    pub(super) fn pass_to(&self, queue: Option<&Arc<Queue>>) -> Result<()> {
+        let (mut busy, next) = (lock(&self.busy), queue.map_or(Weak::new(), Arc::downgrade));
+        if let Some(earlier) = busy.upgrade().filter(|_| !busy.ptr_eq(&next)) {
+            earlier.finish()?;
+        }
+        *busy = next;
+        Ok(())
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Result<()> {
+        assert_eq!(bytes.len(), self.size);
+        self.pass_to(None).and_then(|()| if bytes.is_empty() { Ok(()) } else { self.driver.write(&self.memory, bytes) })
+    }
+
+    pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
+        assert_eq!(bytes.len(), self.size);
+        self.pass_to(None).and_then(|()| if bytes.is_empty() { Ok(()) } else { self.driver.read(&self.memory, bytes) })
+    }
+}
+
+/// Launches that run in order, while the host goes on.
+pub struct Queue {
+    pub(super) driver: Arc<dyn Driver>,
+    pub(super) handle: Handle,
+    /// What its launches use.
+    pub(super) held: Mutex<Vec<Handle>>,
+}
+
+impl Queue {
+    pub fn new(driver: &Arc<dyn Driver>) -> Result<Arc<Queue>> {
+        Ok(Arc::new(Queue { driver: driver.clone(), handle: driver.queue()?, held: Mutex::default() }))
+    }
+
+    pub fn finish(&self) -> Result<()> {
+        let mut held = lock(&self.held);
+        self.driver.finish(Some(&self.handle)).map(|()| held.clear())
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        _ = self.finish();
+    }
+}

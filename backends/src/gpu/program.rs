@@ -1,0 +1,146 @@
+//! A loaded program: turns its commands and the arguments of one call into dispatches.
+
+use super::driver::lock;
+use super::source::Rendered;
+use super::{Allocation, Dispatch, Driver, Handle, Value};
+use crate::runtime::{Arg, Call, Command, Data, Executable};
+use std::sync::{Arc, Mutex};
+use upat_engine::interp::Traffic;
+use upat_engine::{Bindings, Error, Graph, Id, Result};
+use upat_rules::Gpu;
+
+pub struct Loaded {
+    pub graph: Graph,
+    pub rendered: Rendered,
+    pub module: Handle,
+    pub driver: Arc<dyn Driver>,
+    pub gpu: Gpu,
+    /// Whether its results are read too, or written only in part.
+    pub updates: bool,
+    /// Sets of scratch buffers that no call is using.
+    pub spare: Mutex<Vec<Vec<Arc<Allocation>>>>,
+}
+
+/// The memory of one call. What lies elsewhere is copied when a kernel first needs it.
+struct Buffers {
+    inputs: Vec<Option<Arc<Allocation>>>,
+    outputs: Vec<Option<Arc<Allocation>>>,
+    scratch: Vec<Arc<Allocation>>,
+}
+
+impl Loaded {
+    fn about(&self, buffer: Id) -> impl Fn(Error) -> Error {
+        move |error| Error::new(format_args!("`{}`: {error}", self.graph.variable(buffer).name))
+    }
+
+    fn is_here(&self, data: Data) -> bool {
+        matches!(data, Data::Device(allocation) if Arc::ptr_eq(&allocation.driver, &self.driver))
+    }
+
+    fn bring(&self, data: Data, is_read: bool) -> Result<Arc<Allocation>> {
+        match data {
+            Data::Device(allocation) if self.is_here(data) => Ok(allocation.clone()),
+            _ if is_read => Allocation::with(&self.driver, &data.read()?),
+            _ => Allocation::new(&self.driver, data.size()),
+        }
+    }
+
+    fn scratch(&self, bindings: &Bindings) -> Result<Vec<Arc<Allocation>>> {
+        let mut spare = lock(&self.spare).pop().unwrap_or_default().into_iter();
+        let slot = |buffers: &Vec<Id>| {
+            let bytes = buffers
+                .iter()
+                .try_fold(0, |most, buffer| bindings.bytes(&self.graph, *buffer).map(|bytes| bytes.max(most)))?;
+            let allocate = || {
+                Allocation::new(&self.driver, bytes)
+                    .map_err(|error| Error::new(format_args!("a tensor between two kernels: {error}")))
+            };
+            spare.next().filter(|old| old.size >= bytes).map_or_else(allocate, Ok)
+        };
+        self.rendered.commands.slots.iter().map(slot).collect()
+    }
+
+    fn dispatch(
+        &self,
+        command: &Command,
+        kernel: &usize,
+        call: &Call,
+        buffers: &mut Buffers,
+        all: &mut Vec<Dispatch>,
+    ) -> Result<()> {
+        let sizes = |place: usize| -> Result<[usize; 3]> {
+            let [x, y, z] = self
+                .graph
+                .srcs(self.graph.operands(command.id)[place])
+                .map(|size| call.bindings.size(&self.graph, size));
+            Ok([x?, y?, z?])
+        };
+        let (groups, threads, most, mut args, mut firsts) =
+            (sizes(0)?, sizes(1)?, self.gpu.groups, Vec::new(), Vec::new());
+        for &(id, arg) in &command.args {
+            let (place, data, is_read) = match arg {
+                Arg::Own(_) => continue,
+                Arg::Input(number) => (&mut buffers.inputs[number], call.inputs[number], true),
+                Arg::Output(number) => (&mut buffers.outputs[number], call.outputs[number].shared(), self.updates),
+                Arg::Shared(slot) => (&mut Some(buffers.scratch[slot].clone()), Data::Host(&[]), false),
+                Arg::Scalar | Arg::FirstGroup(_) => {
+                    firsts.extend(if let Arg::FirstGroup(axis) = arg { Some((args.len(), axis)) } else { None });
+                    args.push(Value::Scalar {
+                        bytes: self.graph.dtype(id).bytes(),
+                        bits: call.bindings.value(&self.graph, id).unwrap_or(0),
+                    });
+                    continue;
+                }
+            };
+            let allocation = place.take().map_or_else(|| self.bring(data, is_read).map_err(self.about(id)), Ok)?;
+            allocation.pass_to(call.queue)?;
+            args.push(Value::Buffer(place.insert(allocation).memory.clone()));
+        }
+        let starts = |axis: usize| (0..groups[axis]).step_by(most[axis]);
+        for first in starts(2).flat_map(|z| starts(1).flat_map(move |y| starts(0).map(move |x| [x, y, z]))) {
+            for &(place, axis) in &firsts {
+                if let Value::Scalar { bits, .. } = &mut args[place] {
+                    *bits = first[axis] as u64;
+                }
+            }
+            all.push(Dispatch {
+                kernel: *kernel,
+                groups: [0, 1, 2].map(|axis| (groups[axis] - first[axis]).min(most[axis])),
+                threads,
+                args: args.clone(),
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Executable for Loaded {
+    fn run(&self, call: Call) -> Result<Option<Traffic>> {
+        let mut buffers = Buffers {
+            inputs: vec![None; call.inputs.len()],
+            outputs: vec![None; call.outputs.len()],
+            scratch: self.scratch(call.bindings)?,
+        };
+        let mut dispatches = Vec::new();
+        for (command, kernel) in self.rendered.commands.kernels.iter().zip(&self.rendered.kernels) {
+            self.dispatch(command, kernel, &call, &mut buffers, &mut dispatches)?;
+        }
+        match call.queue {
+            Some(queue) => {
+                let mut held = lock(&queue.held);
+                let used = buffers.inputs.iter().chain(&buffers.outputs).flatten().chain(&buffers.scratch);
+                held.extend(used.map(|allocation| allocation.memory.clone()).chain([self.module.clone()]));
+                self.driver.submit(Some(&queue.handle), &self.module, &dispatches)?;
+            }
+            // Some kernels may have started before an error.
+            None => self.driver.submit(None, &self.module, &dispatches).and(self.driver.finish(None))?,
+        }
+        for (output, copy) in call.outputs.iter_mut().zip(&buffers.outputs) {
+            if let Some(copy) = copy.as_ref().filter(|_| !self.is_here(output.shared())) {
+                output.write(&Data::Device(copy).read()?)?;
+            }
+        }
+        lock(&self.spare).push(buffers.scratch);
+        Ok(None)
+    }
+}

@@ -1,0 +1,288 @@
+//! A WebGPU device, through wgpu's Vulkan backend.
+
+use crate::gpu::{Dispatch, Driver, Handle, Opened, Source, Value, lock, pack};
+use crate::runtime::Cache;
+use pollster::block_on;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::{Arc, Mutex};
+use upat_engine::{Error, Result, bail};
+use upat_rules::Gpu;
+use wgpu::{Buffer, BufferUsages, ComputePipeline, ErrorFilter, Features};
+
+struct WebGpu {
+    description: String,
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+}
+
+struct Module {
+    /// Each shader, and whether each of its buffers is read-only.
+    shaders: Vec<(wgpu::ShaderModule, Vec<bool>)>,
+    /// For each kernel and size of its groups.
+    pipelines: Mutex<HashMap<(usize, [usize; 3]), ComputePipeline>>,
+}
+
+fn failed(action: &str, cause: impl std::fmt::Display) -> Error {
+    Error::new(format_args!("WebGPU cannot {action}: {cause}"))
+}
+
+/// The adapter with this number, or else the most capable.
+fn find(ordinal: Option<usize>) -> Result<wgpu::Adapter> {
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let mut all = block_on(instance.enumerate_adapters(wgpu::Backends::all()));
+    let kinds = [wgpu::DeviceType::DiscreteGpu, wgpu::DeviceType::IntegratedGpu];
+    all.sort_by_key(|adapter| {
+        kinds.iter().position(|kind| *kind == adapter.get_info().device_type).unwrap_or(kinds.len())
+    });
+    match ordinal.unwrap_or(0) {
+        number if number < all.len() => Ok(all.swap_remove(number)),
+        _ if all.is_empty() => bail!(
+            "no Vulkan driver was found; install your GPU's, or lavapipe for the CPU (Debian: mesa-vulkan-drivers)"
+        ),
+        _ => bail!("WebGPU has only {} device(s), numbered from 0", all.len()),
+    }
+}
+
+pub fn open(ordinal: Option<usize>) -> Result<Opened> {
+    let adapter = find(ordinal)?;
+    let (info, limits, features) = (
+        adapter.get_info(),
+        adapter.limits(),
+        adapter.features() & (Features::SHADER_F64 | Features::SHADER_INT64 | Features::SUBGROUP),
+    );
+    let descriptor =
+        wgpu::DeviceDescriptor { required_features: features, required_limits: limits.clone(), ..Default::default() };
+    let (device, queue) =
+        block_on(adapter.request_device(&descriptor)).map_err(|error| failed("open the device", error))?;
+    // Only where the size is fixed are a subgroup's threads known to be neighbours.
+    let has_subgroups = features.contains(Features::SUBGROUP) && info.subgroup_min_size == info.subgroup_max_size;
+    let gpu = Gpu {
+        group_threads: limits.max_compute_invocations_per_workgroup as usize,
+        group_size: [
+            limits.max_compute_workgroup_size_x,
+            limits.max_compute_workgroup_size_y,
+            limits.max_compute_workgroup_size_z,
+        ]
+        .map(|size| size as usize),
+        groups: [limits.max_compute_workgroups_per_dimension as usize; 3],
+        local_bytes: limits.max_compute_workgroup_storage_size as usize,
+        subgroup: if has_subgroups { info.subgroup_min_size as usize } else { 1 },
+        buffers: limits
+            .max_storage_buffers_per_shader_stage
+            .min(limits.max_buffers_and_acceleration_structures_per_shader_stage - 1)
+            .min(128) as usize,
+    };
+    let has_longs = features.contains(Features::SHADER_INT64);
+    let target = super::target(gpu, has_longs && features.contains(Features::SHADER_F64), has_longs);
+    Ok((
+        target,
+        Arc::new(WebGpu { description: format!("{}, {} {}", info.name, info.driver, info.driver_info), device, queue }),
+    ))
+}
+
+impl WebGpu {
+    /// Turns what wgpu would panic on into an error.
+    fn checked<T>(&self, action: &str, work: impl FnOnce() -> T) -> Result<T> {
+        let scopes = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory]
+            .map(|filter| self.device.push_error_scope(filter));
+        let value = work();
+        let errors: Vec<wgpu::Error> = scopes.into_iter().rev().filter_map(|scope| block_on(scope.pop())).collect();
+        errors.first().map_or(Ok(value), |error| Err(failed(action, error)))
+    }
+
+    fn buffer(&self, bytes: usize, usage: BufferUsages) -> Buffer {
+        self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size: bytes as u64,
+            usage: usage | BufferUsages::COPY_DST,
+            mapped_at_creation: false,
+        })
+    }
+
+    fn pipeline(
+        &self,
+        (shader, read_only): &(wgpu::ShaderModule, Vec<bool>),
+        threads: [usize; 3],
+        is_sized: bool,
+    ) -> ComputePipeline {
+        let kinds = [wgpu::BufferBindingType::Uniform]
+            .into_iter()
+            .chain(read_only.iter().map(|&read_only| wgpu::BufferBindingType::Storage { read_only }));
+        let entry = |(binding, ty)| {
+            let ty = wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None };
+            wgpu::BindGroupLayoutEntry { binding, visibility: wgpu::ShaderStages::COMPUTE, ty, count: None }
+        };
+        let group = self.device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+            label: None,
+            entries: &(0..).zip(kinds).map(entry).collect::<Vec<_>>(),
+        });
+        let layout = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label: None,
+            bind_group_layouts: &[Some(&group)],
+            immediate_size: 0,
+        });
+        let sizes = [("size_x", threads[0] as f64), ("size_y", threads[1] as f64), ("size_z", threads[2] as f64)];
+        self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: None,
+            layout: Some(&layout),
+            module: shader,
+            entry_point: None,
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: if is_sized { &[] } else { &sizes },
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
+        })
+    }
+
+    fn bind(&self, pipeline: &ComputePipeline, args: &[Value]) -> wgpu::BindGroup {
+        let scalars = args.iter().filter_map(|arg| {
+            if let Value::Scalar { bytes, bits } = arg { Some(((*bytes).max(4), *bits)) } else { None }
+        });
+        let bytes = pack([(4, 0)].into_iter().chain(scalars)).0;
+        let uniform = self.buffer(bytes.len().next_multiple_of(16), BufferUsages::UNIFORM);
+        self.queue.write_buffer(&uniform, 0, &bytes);
+        let buffers = args
+            .iter()
+            .filter_map(|arg| if let Value::Buffer(memory) = arg { Some(memory.get::<Buffer>()) } else { None });
+        let entry = |(binding, buffer)| wgpu::BindGroupEntry { binding, resource: Buffer::as_entire_binding(buffer) };
+        let entries: Vec<_> = (0..).zip([&uniform].into_iter().chain(buffers)).map(entry).collect();
+        self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: None,
+            layout: &pipeline.get_bind_group_layout(0),
+            entries: &entries,
+        })
+    }
+}
+
+impl Driver for WebGpu {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn admits(&self, bytes: usize) -> Result<()> {
+        // Positions in packed buffers are 32-bit.
+        let most = self
+            .device
+            .limits()
+            .max_storage_buffer_binding_size
+            .min(self.device.limits().max_buffer_size)
+            .min(u32::MAX.into())
+            / 16
+            * 16;
+        if bytes as u64 > most {
+            bail!(
+                "a buffer of {bytes} bytes is past the device's binding limit of {most} (max_storage_buffer_binding_size)"
+            );
+        }
+        Ok(())
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Handle> {
+        self.checked("allocate a buffer", || {
+            Handle::new(self.buffer(bytes, BufferUsages::STORAGE | BufferUsages::COPY_SRC))
+        })
+    }
+
+    fn write(&self, memory: &Handle, bytes: &[u8]) -> Result<()> {
+        let (words, tail) = bytes.split_at(bytes.len() / 4 * 4);
+        self.checked("write a buffer", || {
+            self.queue.write_buffer(memory.get(), 0, words);
+            self.queue.write_buffer(
+                memory.get(),
+                words.len() as u64,
+                &[tail, &[0; 3]].concat()[..tail.len().next_multiple_of(4)],
+            );
+            self.queue.submit([]);
+        })
+    }
+
+    fn read(&self, memory: &Handle, bytes: &mut [u8]) -> Result<()> {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        let copy = self.checked("read a buffer", || {
+            let (copy, mut encoder) = (
+                self.buffer(bytes.len().next_multiple_of(4), BufferUsages::MAP_READ),
+                self.device.create_command_encoder(&Default::default()),
+            );
+            encoder.copy_buffer_to_buffer(memory.get(), 0, &copy, 0, copy.size());
+            self.queue.submit([encoder.finish()]);
+            copy.map_async(wgpu::MapMode::Read, .., move |outcome| _ = sender.send(outcome));
+            copy
+        })?;
+        self.finish(None)?;
+        receiver
+            .recv()
+            .map_err(|error| failed("read a buffer", error))?
+            .map_err(|error| failed("read a buffer", error))?;
+        bytes.copy_from_slice(
+            &copy.get_mapped_range(..).map_err(|error| failed("read a buffer", error))?[..bytes.len()],
+        );
+        Ok(())
+    }
+
+    fn load(&self, source: &Source, _: Option<Cache>) -> Result<Handle> {
+        let (mut shaders, mut pipelines) = (Vec::new(), HashMap::new());
+        for (number, kernel) in source.kernels.iter().enumerate() {
+            let mut shader = None;
+            let descriptor = wgpu::ShaderModuleDescriptor {
+                label: Some(&kernel.name),
+                source: wgpu::ShaderSource::Wgsl((source.head.clone() + &kernel.text).into()),
+            };
+            let checks =
+                wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+            // SAFETY: bounds are still checked, and only a hand-written kernel can have a loop with no end.
+            let outcome = self.checked("build a kernel", || {
+                shader = Some(unsafe { self.device.create_shader_module_trusted(descriptor, checks) })
+            });
+            let shader = shader.expect("it was just made");
+            if let (Err(error), messages) = (outcome, block_on(shader.get_compilation_info()).messages) {
+                return Err(messages.first().map_or(error, |first| failed("build a kernel", &first.message)));
+            }
+            shaders.push((shader, kernel.read_only.clone()));
+            if let Some(threads) = kernel.threads.map(|threads| [threads, 1, 1]) {
+                pipelines.insert(
+                    (number, threads),
+                    self.checked("build a kernel", || self.pipeline(&shaders[number], threads, true))?,
+                );
+            }
+        }
+        Ok(Handle::new(Module { shaders, pipelines: pipelines.into() }))
+    }
+
+    /// A device has one queue, which serves for all.
+    fn queue(&self) -> Result<Handle> {
+        Ok(Handle::new(()))
+    }
+
+    fn submit(&self, _: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()> {
+        let (module, mut encoder) = (
+            module.get::<Module>(),
+            self.checked("launch a kernel", || self.device.create_command_encoder(&Default::default()))?,
+        );
+        for Dispatch { kernel, groups, threads, args } in dispatches {
+            let pipeline = match lock(&module.pipelines).entry((*kernel, *threads)) {
+                Entry::Occupied(entry) => entry.get().clone(),
+                Entry::Vacant(entry) => entry
+                    .insert(
+                        self.checked("build a kernel", || self.pipeline(&module.shaders[*kernel], *threads, false))?,
+                    )
+                    .clone(),
+            };
+            self.checked("launch a kernel", || {
+                let mut pass = encoder.begin_compute_pass(&Default::default());
+                pass.set_pipeline(&pipeline);
+                pass.set_bind_group(0, &self.bind(&pipeline, args), &[]);
+                pass.dispatch_workgroups(groups[0] as u32, groups[1] as u32, groups[2] as u32);
+            })?;
+        }
+        self.checked("launch a kernel", || drop(self.queue.submit([encoder.finish()])))
+    }
+
+    fn finish(&self, _: Option<&Handle>) -> Result<()> {
+        self.device
+            .poll(wgpu::PollType::wait_indefinitely())
+            .map(drop)
+            .map_err(|error| failed("finish a kernel", error))
+    }
+}

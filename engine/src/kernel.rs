@@ -1,0 +1,61 @@
+//! A `kernel` function at one list of argument types, and the variables that a launch binds.
+
+use crate::{DType, Id, Program};
+use std::fmt;
+
+/// The most threads in a group on any device.
+pub const MOST_GROUP_THREADS: usize = 1024;
+/// The most threads along one axis of a launch.
+pub const MOST_THREADS: usize = (1 << 31) - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ArgumentType {
+    /// Of a complex number, that of its parts.
+    pub dtype: DType,
+    pub is_complex: bool,
+    /// 0 for a scalar.
+    pub rank: usize,
+}
+
+impl fmt::Display for ArgumentType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_complex { write!(f, "c{}", 2 * self.dtype.bits()) } else { self.dtype.fmt(f) }?;
+        if self.rank == 0 { Ok(()) } else { write!(f, "[{}]", vec!["_"; self.rank].join(", ")) }
+    }
+}
+
+/// Elements at `offset + index[0] * strides[0] + ..` in a buffer, where a complex number takes two places.
+#[derive(Clone, Debug)]
+pub struct Array {
+    pub buffer: Id,
+    pub is_complex: bool,
+    pub offset: Id,
+    pub sizes: Vec<Id>,
+    pub strides: Vec<Id>,
+    pub is_written: bool,
+}
+
+/// What a launch binds for an argument, beyond what [`Program::bind`] does.
+#[derive(Clone, Debug)]
+pub enum Argument {
+    Real,
+    Complex { imaginary: Id },
+    Array(Array),
+}
+
+/// The sizes of a launch, along each axis.
+#[derive(Clone, Copy, Debug)]
+pub struct Grid {
+    pub global: [Id; 3],
+    pub local: [Id; 3],
+    pub groups: [Id; 3],
+}
+
+/// The buffer of argument `n` is input `n` of its program, or result `n` if it is written. After those comes a result
+/// of one `i32`, which an access outside an array sets to 1 more than the number of its site.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub program: std::sync::Arc<Program>,
+    pub arguments: Vec<Argument>,
+    pub grid: Grid,
+}

@@ -1,0 +1,166 @@
+//! Finds a contraction from what its loads depend on, and picks its tiles.
+
+use super::super::Scheduler;
+use super::super::formula::{Dependence, Formula, Reduction, volume};
+use super::chain::Chain;
+use super::tiles::{PADDING, Tile};
+use super::{Dimension, Point, check_group, rounded_up};
+use upat_engine::{DType, Id, Op, Result, bail};
+
+/// With fewer rows, columns or terms, local memory does not pay.
+const SHORTEST: i64 = 8;
+const MOST_OPERANDS: usize = 4;
+
+/// A reduction in which no load varies along both the rows and the columns.
+pub struct Contraction {
+    pub batch: Dimension,
+    pub sides: [Dimension; 2],
+    pub terms: Dimension,
+    pub reduction: Reduction,
+    /// The parts of the term that are staged, each with its side.
+    pub operands: Vec<(Id, usize)>,
+    /// The bytes of each side's operands at one point, and of the widest value.
+    pub bytes: [i64; 2],
+    pub widest: usize,
+}
+
+impl Contraction {
+    /// The local memory for tiles of this size.
+    pub fn local_bytes(&self, extents: [i64; 2], depth: i64) -> i64 {
+        2 * depth * (self.bytes[0] * (extents[0] + PADDING) + self.bytes[1] * (extents[1] + PADDING))
+    }
+}
+
+impl Scheduler<'_> {
+    pub(super) fn contraction(&mut self, formula: &Formula) -> Option<Contraction> {
+        let (graph, own) = (&*self.graph, formula.axes.len());
+        let (reduction, axes) = (formula.reduction(graph)?, formula.all_axes(graph));
+        let (dependence, loads) = (Dependence::new(graph, &axes, &[reduction.term]), self.loads(reduction.term));
+        let meet = |a: usize, b: usize| loads.iter().any(|load| dependence.on(*load, a) && dependence.on(*load, b));
+        let apart_from = |others: &[usize]| {
+            (0..own)
+                .filter(|axis| meet(*axis, *axis) && others.iter().all(|other| !meet(*axis, *other)))
+                .collect::<Vec<_>>()
+        };
+        let ids = |places: &[usize]| places.iter().map(|place| axes[*place]).collect::<Vec<_>>();
+        let split = |axis: usize| [apart_from(&[axis]), apart_from(&apart_from(&[axis]))];
+        // The last axis is among the columns if it can be, so that stores run on.
+        let narrowest = |sides: &[Vec<usize>; 2]| sides.iter().map(|side| volume(graph, &ids(side)).min(128)).min();
+        let sides = (0..own).filter(|axis| meet(*axis, *axis)).map(split).max_by_key(narrowest)?;
+        (narrowest(&sides)? >= SHORTEST && volume(graph, &reduction.axes) >= SHORTEST).then_some(())?;
+        let mut operands = Vec::new();
+        for side in 0..2 {
+            let found = dependence.operands(reduction.term, &sides[side], &sides[1 - side]).into_iter();
+            operands
+                .extend(found.filter(|id| (own..axes.len()).any(|axis| dependence.on(*id, axis))).map(|id| (id, side)));
+        }
+        let width = |id: Id| graph.dtype(id).bytes().max(4);
+        let bytes = [0, 1].map(|side| {
+            operands.iter().filter(|operand| operand.1 == side).map(|operand| width(operand.0) as i64).sum()
+        });
+        let widest = operands.iter().map(|operand| width(operand.0)).fold(width(reduction.id), usize::max);
+        (1..=MOST_OPERANDS).contains(&operands.len()).then_some(())?;
+        let batch: Vec<usize> = (0..own).filter(|axis| !sides.concat().contains(axis)).collect();
+        let [batch, rows, columns, terms] =
+            [ids(&batch), ids(&sides[0]), ids(&sides[1]), reduction.axes.clone()].map(|axes| self.dimension(&axes));
+        Some(Contraction { batch, sides: [rows, columns], terms, reduction, operands, bytes, widest })
+    }
+
+    /// The tile with which the slowest compute unit is done first, and how many groups it gives.
+    fn best_tile(&self, contraction: &Contraction) -> ([i64; 2], i64) {
+        let (lengths, units) = (contraction.sides.each_ref().map(|side| side.length), self.units());
+        // Sums in blocks need two sets of totals, which leaves no registers for the largest tile.
+        let is_long = self.graph.facts(contraction.terms.size).hi > 2048;
+        let choices = [[128, 128], [128, 64], [64, 128], [64, 64]].into_iter().skip(if contraction.widest > 4 {
+            3
+        } else {
+            usize::from(is_long)
+        });
+        let priced = |most: [i64; 2]| {
+            let [rows, columns] =
+                [0, 1].map(|side| most[side].min(rounded_up(lengths[side])).min(self.group_size() / 2));
+            let groups = ((lengths[0] - 1) / rows + 1)
+                .saturating_mul((lengths[1] - 1) / columns + 1)
+                .saturating_mul(contraction.batch.length);
+            (
+                ((groups - 1) / units + 1).saturating_mul(rows * columns + 32 * (rows + columns)),
+                ([rows, columns], groups),
+            )
+        };
+        choices.map(priced).min_by_key(|choice| choice.0).expect("there is a smallest tile").1
+    }
+
+    pub(super) fn contract(&mut self, formula: &Formula, contraction: &Contraction, launches: &mut Vec<Id>) {
+        let ((extents, groups), gpu, Contraction { batch, sides, terms, .. }) =
+            (self.best_tile(contraction), self.gpu(), contraction);
+        let threads = extents.map(|extent| (extent / 4).clamp(8, 16).min(1 << (self.group_size().ilog2() / 2)));
+        let depth = [16, 8, 4, 2].into_iter().find(|depth| {
+            *depth <= rounded_up(terms.length) && contraction.local_bytes(extents, *depth) <= gpu.local_bytes as i64
+        });
+        let spare = (self.units() * super::GROUP - 1) / groups.saturating_mul(threads[0] * threads[1]) + 1;
+        let usual = [
+            ("row threads", threads[0]),
+            ("column threads", threads[1]),
+            ("rows each", extents[0] / threads[0]),
+            ("columns each", extents[1] / threads[1]),
+            ("depth", depth.unwrap_or(1)),
+            ("chunks", rounded_up(spare).min(1 << (terms.length / 256).clamp(1, 256).ilog2())),
+        ];
+        let check = |[rows, columns, high, wide, depth, _]: [i64; 6]| -> Result<()> {
+            if high * wide > 128 || (rows * high).max(columns * wide) * depth > 32 * rows * columns {
+                bail!("a thread may have 128 totals, and load 32 elements of an operand at a time");
+            }
+            check_group(gpu, rows * columns, contraction.local_bytes([rows * high, columns * wide], depth))
+        };
+        let [rows, columns, high, wide, depth, chunks] = self.plan_numbers(formula, usual, check);
+        let stand_in = self.placeholder(DType::Index);
+        let (partial, rest) = self.in_chunks(formula, chunks, stand_in);
+        let grid = [
+            self.graph.index(chunks),
+            batch.size,
+            self.ceil_div(sides[0].size, rows * high),
+            self.ceil_div(sides[1].size, columns * wide),
+        ];
+        launches.push(self.launch(&grid, rows * columns, |this, group, thread| {
+            let ([row, column], widest) = (this.divide(thread, columns), contraction.widest);
+            let sides = [
+                this.side(&sides[0], group[2], (row, rows), high, widest),
+                this.side(&sides[1], group[3], (column, columns), wide, widest),
+            ];
+            let outer = [this.point(batch, group[1], 1), vec![(stand_in, group[0])]].concat();
+            let tile = Tile { sides, terms: terms.clone(), depth, outer, thread: (thread, rows * columns) };
+            let totals = this.accumulate_tile(&tile, &contraction.reduction, &contraction.operands, (group[0], chunks));
+            this.store_totals(&tile, &partial, (contraction.reduction.id, &totals), &[]);
+        }));
+        rest.into_iter().for_each(|rest| self.rows(&Chain::of(rest), false, launches));
+    }
+
+    /// Finishes a formula from the `totals` of its reduction, with what else is `known` in each row, and stores it.
+    pub(super) fn store_totals(
+        &mut self,
+        tile: &Tile,
+        formula: &Formula,
+        (reduction, totals): (Id, &[Id]),
+        known: &[Point],
+    ) {
+        let nothing = self.graph.bits(self.graph.ty(reduction), 0);
+        let (rest, side) = (self.replace(formula.value, &[(reduction, nothing)]), &tile.sides[1]);
+        let lanes = self.widest(&[rest], &side.dimension).min(side.lanes);
+        let (columns, mut totals) = (self.points(side, lanes), totals.chunks(lanes as usize));
+        for (place, (row, is_row)) in self.points(&tile.sides[0], 1).into_iter().enumerate() {
+            for ((column, is_column), totals) in columns.iter().zip(&mut totals) {
+                let point = [
+                    &tile.outer[..],
+                    &row,
+                    column,
+                    known.get(place).map_or(&[], Vec::as_slice),
+                    &[(reduction, self.vector(totals))],
+                ]
+                .concat();
+                let [position, value] = [formula.position, formula.value].map(|root| self.replace(root, &point));
+                let mask = self.op(Op::And, is_row, *is_column);
+                self.emit(Op::Store, &[formula.buffer, position, value, mask]);
+            }
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! Launches of a kernel: their sizes, their checks, and the queues that they may wait in.
+
+use super::{Argument, Arguments, Form, Kernel};
+use crate::{Device, Error, Result, Traffic};
+use std::sync::{Arc, Mutex};
+use upat_backends::gpu::{self, lock};
+use upat_backends::{Call, Data, Memory, Storage};
+use upat_engine::kernel::{self as typed, ArgumentType, MOST_GROUP_THREADS, MOST_THREADS};
+use upat_engine::{DType, bail};
+
+/// The size of a group, where the user gives none.
+const USUAL_GROUP: usize = 64;
+
+/// A [`Kernel`] with a device and the sizes of a launch. A mistake in those is reported when it runs.
+#[derive(Clone, Debug)]
+#[must_use = "a launcher does nothing until it is run"]
+pub struct Launcher {
+    kernel: Kernel,
+    device: Device,
+    extent: Extent,
+    local: Option<Vec<usize>>,
+    queue: Option<Queue>,
+}
+
+#[derive(Clone, Debug)]
+enum Extent {
+    Threads(Vec<usize>),
+    Groups(Vec<usize>),
+    Any(usize),
+}
+
+/// Launches that run in order. On a GPU, one whose arrays all lie on the device returns before it is done; whatever
+/// else then uses those arrays waits for it. A clone is the same queue.
+#[derive(Clone)]
+pub struct Queue {
+    device: Device,
+    own: Option<Arc<gpu::Queue>>,
+    /// Where each launch so far reports an access outside an array.
+    faults: Arc<Mutex<Vec<(Arc<Form>, Storage)>>>,
+}
+
+impl Device {
+    /// A new queue for launches on this device.
+    pub fn queue(&self) -> Result<Queue> {
+        Ok(Queue {
+            device: self.clone(),
+            own: self.backend.driver().map(gpu::Queue::new).transpose()?,
+            faults: Arc::default(),
+        })
+    }
+}
+
+impl Queue {
+    /// Waits for all its launches, and gives the first error that any of them had on the device.
+    pub fn wait(&self) -> Result<()> {
+        let faults = std::mem::take(&mut *lock(&self.faults));
+        self.own.iter().try_for_each(|own| own.finish())?;
+        faults.iter().try_for_each(|(form, fault)| form.check(fault))
+    }
+}
+
+impl std::fmt::Debug for Queue {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Queue").field(&self.device).finish()
+    }
+}
+
+impl Form {
+    fn check(&self, fault: &Storage) -> Result<()> {
+        let site = upat_engine::eval::read(DType::I32, &fault.data().read()?, 0) as usize;
+        match self.kernel.program.sites.get(site.wrapping_sub(1)) {
+            Some((place, name)) => {
+                Err(Error::new(format_args!("an index lies outside `{name}`; the device `interp` says which"))
+                    .at(place))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Kernel {
+    fn launcher(&self, device: &Device, extent: Extent) -> Launcher {
+        Launcher { kernel: self.clone(), device: device.clone(), extent, local: None, queue: None }
+    }
+
+    /// A launch of so many threads along one to three axes. The size of its groups must divide that.
+    pub fn global(&self, device: &Device, threads: impl AsRef<[usize]>) -> Launcher {
+        self.launcher(device, Extent::Threads(threads.as_ref().into()))
+    }
+
+    /// A launch of so many groups of so many threads.
+    pub fn groups(&self, device: &Device, groups: impl AsRef<[usize]>, threads: impl AsRef<[usize]>) -> Launcher {
+        self.launcher(device, Extent::Groups(groups.as_ref().into())).local(threads)
+    }
+
+    /// A launch of `count` threads, in groups of `min(count, 64)` unless told.
+    ///
+    /// If the kernel has a barrier, its last group is filled up, and it must compare `global_id(0)` with `global_size(0)`.
+    pub fn forall(&self, device: &Device, count: usize) -> Launcher {
+        self.launcher(device, Extent::Any(count))
+    }
+}
+
+fn three(sizes: &[usize], what: &str) -> Result<[usize; 3]> {
+    if !(1..=3).contains(&sizes.len()) {
+        bail!("the {what} {sizes:?} must have one to three axes");
+    }
+    Ok([0, 1, 2].map(|axis| sizes.get(axis).copied().unwrap_or(1)))
+}
+
+impl Launcher {
+    /// A launcher like this, with groups of this size.
+    pub fn local(&self, threads: impl AsRef<[usize]>) -> Launcher {
+        Launcher { local: Some(threads.as_ref().into()), ..self.clone() }
+    }
+
+    /// A launcher like this, whose launches go to a queue. [`Queue::wait`] reports their errors on the device.
+    pub fn queue(&self, queue: &Queue) -> Launcher {
+        Launcher { queue: Some(queue.clone()), ..self.clone() }
+    }
+
+    /// The global size, the local size and the number of groups.
+    fn sizes(&self) -> Result<[[usize; 3]; 3]> {
+        let (given, gpu) = (
+            self.local.as_deref().map(|local| three(local, "local size")).transpose()?,
+            self.device.backend.target().machine.gpu,
+        );
+        let (most, sides) = gpu.map_or((MOST_GROUP_THREADS, [MOST_GROUP_THREADS; 3]), |gpu| {
+            (gpu.group_threads.min(MOST_GROUP_THREADS), gpu.group_size)
+        });
+        if let Some(local) = given {
+            if local.contains(&0) {
+                bail!("the local size {local:?} has no threads");
+            }
+            if (0..3).any(|axis| local[axis] > sides[axis])
+                || local.iter().fold(1, |all: usize, size| all.saturating_mul(*size)) > most
+            {
+                bail!(
+                    "the local size {local:?} is past the limit of `{}`: {most} threads, and {sides:?} along its axes",
+                    self.device.name()
+                );
+            }
+        }
+        let (global, local) = match &self.extent {
+            Extent::Any(_) if given.is_some_and(|local| local[1..] != [1, 1]) => {
+                bail!("the local size of `forall` has one axis")
+            }
+            Extent::Any(count) => ([*count, 1, 1], given.unwrap_or([USUAL_GROUP.min(most).min(*count).max(1), 1, 1])),
+            Extent::Groups(groups) => {
+                let (groups, local) = (three(groups, "number of groups")?, given.unwrap_or([1; 3]));
+                ([0, 1, 2].map(|axis| groups[axis].saturating_mul(local[axis])), local)
+            }
+            Extent::Threads(threads) => {
+                let (global, mut room) = (three(threads, "global size")?, USUAL_GROUP.min(most));
+                let usual = [0, 1, 2].map(|axis| {
+                    (1..=room.min(sides[axis]))
+                        .rfind(|size| global[axis] % size == 0)
+                        .inspect(|size| room /= size)
+                        .unwrap_or(1)
+                });
+                let local = given.unwrap_or(usual);
+                if (0..3).any(|axis| global[axis] % local[axis] != 0) {
+                    bail!(
+                        "the local size {local:?} does not divide the global size {global:?}; `forall` takes any count"
+                    );
+                }
+                (global, local)
+            }
+        };
+        let groups = [0, 1, 2].map(|axis| global[axis].div_ceil(local[axis]));
+        if (0..3).any(|axis| groups[axis].saturating_mul(local[axis]) > MOST_THREADS)
+            || groups.iter().fold(1, |all: usize, count| all.saturating_mul(*count)) > 1 << 40
+        {
+            bail!(
+                "the global size {global:?} is too large: an axis has at most {MOST_THREADS} threads, and a launch 2^40 groups"
+            );
+        }
+        Ok([global, local, groups])
+    }
+
+    fn types(&self, args: &mut [Argument]) -> Result<Vec<ArgumentType>> {
+        let Kernel { name, params, .. } = &self.kernel;
+        if args.len() != params.len() {
+            bail!("`{name}` takes {} argument(s), but is given {}", params.len(), args.len());
+        }
+        let resolve = |((name, stated), arg): (&(String, Option<ArgumentType>), &mut Argument)| {
+            let given = arg.resolve().map_err(|error| Error::new(format_args!("`{name}`: {error}")))?;
+            match stated
+                .filter(|stated| ArgumentType { dtype: crate::buffer::stored(stated.dtype), ..*stated } != given)
+            {
+                Some(stated) => bail!("`{name}` takes {stated}, but is given {given}"),
+                None => Ok(given),
+            }
+        };
+        params.iter().zip(args).map(resolve).collect()
+    }
+
+    fn launch(&self, mut args: Vec<Argument>) -> Result<Option<Traffic>> {
+        let (sizes, backend) = (self.sizes()?, &self.device.backend);
+        let is_foreign = |queue: &&Queue| match queue.device.backend.driver().zip(backend.driver()) {
+            Some((one, other)) => !Arc::ptr_eq(one, other),
+            None => queue.device.name() != self.device.name(),
+        };
+        if let Some(queue) = self.queue.as_ref().filter(is_foreign) {
+            bail!("the queue is one of `{}`, and the launch is on `{}`", queue.device.name(), self.device.name());
+        }
+        let form = self.kernel.form(&self.device, self.types(&mut args)?)?;
+        let (typed::Kernel { program, arguments, grid }, mut fault) =
+            (&form.kernel, Storage::new(Memory::zeroed(4)?, backend.driver())?);
+        let (graph, mut bindings) = (&program.graph, program.bind(args.iter().map(Argument::for_binding))?);
+        let variables = [grid.global, grid.local, grid.groups];
+        variables
+            .as_flattened()
+            .iter()
+            .zip(sizes.as_flattened())
+            .for_each(|(variable, size)| bindings.set(graph, *variable, *size as u64));
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        for ((arg, wanted), (name, _)) in args.iter_mut().zip(arguments).zip(self.kernel.params.iter()) {
+            let mut data = (Data::Host(&[]), upat_backends::DataMut::Host(&mut []));
+            match wanted {
+                typed::Argument::Real => {}
+                typed::Argument::Complex { imaginary } => bindings.set(graph, *imaginary, arg.imaginary()),
+                typed::Argument::Array(array) => {
+                    data = arg
+                        .bind(graph, array, &mut bindings, backend.in_place())
+                        .map_err(|error| Error::new(format_args!("`{name}`: {error}")))?;
+                }
+            }
+            inputs.push(data.0);
+            outputs.push(data.1);
+        }
+        if sizes[0].contains(&0) {
+            return Ok(Some(Traffic::default()));
+        }
+        outputs.push(fault.data_mut());
+        let queue = self.queue.as_ref().and_then(|queue| queue.own.as_ref());
+        let traffic =
+            form.built.executable.run(Call { bindings: &bindings, inputs: &inputs, outputs: &mut outputs, queue })?;
+        let written = args
+            .iter()
+            .zip(arguments)
+            .filter(|pair| matches!(pair.1, typed::Argument::Array(array) if array.is_written));
+        written.for_each(|pair| pair.0.scatter());
+        match &self.queue {
+            Some(queue) => lock(&queue.faults).push((form, fault)),
+            None => form.check(&fault)?,
+        }
+        Ok(traffic)
+    }
+
+    /// Runs the kernel. The arguments and sizes are checked before anything is written.
+    pub fn run<'a>(&self, args: impl Arguments<'a>) -> Result<()> {
+        self.launch(args.into_vec()).map(drop)
+    }
+
+    /// Runs the kernel on `interp`, which counts what a GPU's memory would do.
+    pub fn traffic<'a>(&self, args: impl Arguments<'a>) -> Result<Traffic> {
+        if !self.device.name().starts_with("interp") {
+            bail!("only the device `interp` counts traffic");
+        }
+        self.launch(args.into_vec()).map(Option::unwrap_or_default)
+    }
+}

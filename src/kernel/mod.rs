@@ -1,0 +1,123 @@
+//! Hand-written kernels, which are specialised for the types of their arguments and kept for each device.
+
+mod arguments;
+mod builder;
+mod launch;
+mod view;
+
+use crate::{Device, Math, OwnOp, Result, RuleSet, Source, Stage};
+pub use arguments::{Argument, Arguments, Scalar};
+pub use builder::KernelBuilder;
+pub use launch::{Launcher, Queue};
+use std::sync::{Arc, Mutex};
+use upat_backends::gpu::lock;
+use upat_backends::{Backend, Built};
+use upat_engine::bail;
+use upat_engine::kernel::{self as typed, ArgumentType};
+use upat_engine::notation::Module;
+use upat_rules::Options;
+pub use view::View;
+
+type Make = dyn Fn(&[ArgumentType]) -> Result<typed::Kernel> + Send + Sync;
+
+/// A `kernel` function: code for one thread, which a [`Launcher`] runs on many. A clone shares its compiled forms.
+///
+/// ```
+/// use upat::{Device, Kernel};
+///
+/// let scale = Kernel::parse("kernel fn scale(x, by) { x[global_id(0)] *= by; }")?;
+/// let mut x = [1.0f32, 2.0, 3.0];
+/// scale.forall(&Device::open("cpu")?, 3).run((&mut x[..], 2.0f32))?;
+/// assert_eq!(x, [2.0, 4.0, 6.0]);
+/// # Ok::<(), upat::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Kernel {
+    name: Arc<str>,
+    /// Each parameter's name, and its type if it states one.
+    params: Arc<[(String, Option<ArgumentType>)]>,
+    make: Arc<Make>,
+    options: Arc<Options>,
+    forms: Arc<Mutex<Vec<Arc<Form>>>>,
+}
+
+/// A kernel at one list of types, on one device.
+struct Form {
+    types: Vec<ArgumentType>,
+    backend: Arc<dyn Backend>,
+    kernel: typed::Kernel,
+    built: Built,
+}
+
+impl Kernel {
+    /// Reads the only `kernel` function of `text`. [`Source::kernel`] has more options.
+    pub fn parse(text: &str) -> Result<Kernel> {
+        Source::new(text).kernel()
+    }
+
+    fn new(name: &str, params: Vec<(String, Option<ArgumentType>)>, make: Arc<Make>) -> Kernel {
+        Kernel { name: name.into(), params: params.into(), make, options: Arc::default(), forms: Arc::default() }
+    }
+
+    pub(crate) fn of_text(file: &str, text: &str, entry: Option<&str>, ops: &[&'static OwnOp]) -> Result<Kernel> {
+        let (name, params) = Module::parse(file, text, ops)?.signature(entry)?;
+        let (file, text, entry, ops) = (file.to_owned(), text.to_owned(), name.clone(), ops.to_vec());
+        let kernel =
+            Kernel::new(&name, params, Arc::new(move |types| Module::parse(&file, &text, &ops)?.kernel(&entry, types)));
+        // With all its types stated, its mistakes need not wait for a call.
+        if kernel.params.iter().all(|param| param.1.is_some()) { kernel.as_typed().map(|_| kernel) } else { Ok(kernel) }
+    }
+
+    pub(crate) fn as_typed(&self) -> Result<typed::Kernel> {
+        let stated = |(name, ty): &(String, Option<ArgumentType>)| {
+            ty.map_or_else(|| bail!("`{name}` of `{}` needs a type for this, as in `{name}: f32[n]`", self.name), Ok)
+        };
+        (self.make)(&self.params.iter().map(stated).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// The name of its function.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn with(&self, change: impl FnOnce(&mut Options)) -> Kernel {
+        let mut options = Options::clone(&self.options);
+        change(&mut options);
+        Kernel { options: Arc::new(options), forms: Arc::default(), ..self.clone() }
+    }
+
+    /// A kernel like this, in another math mode.
+    #[must_use]
+    pub fn math(&self, math: Math) -> Kernel {
+        self.with(|options| options.math = math)
+    }
+
+    /// A kernel like this, with more rules at [`Stage::Simplify`] or a later stage.
+    #[must_use]
+    pub fn rules(&self, stage: Stage, rules: RuleSet) -> Kernel {
+        self.with(|options| options.rules.push((stage, rules)))
+    }
+
+    /// How often it has been compiled: once for each device and list of types.
+    pub fn specialisations(&self) -> usize {
+        lock(&self.forms).len()
+    }
+
+    fn form(&self, device: &Device, types: Vec<ArgumentType>) -> Result<Arc<Form>> {
+        let mut forms = lock(&self.forms);
+        if let Some(form) = forms.iter().find(|form| form.types == types && Arc::ptr_eq(&form.backend, &device.backend))
+        {
+            return Ok(form.clone());
+        }
+        let kernel = (self.make)(&types)?;
+        let built = device.backend.build(&kernel.program, &self.options, true)?;
+        forms.push(Arc::new(Form { types, backend: device.backend.clone(), kernel, built }));
+        Ok(forms[forms.len() - 1].clone())
+    }
+}
+
+impl std::fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Kernel").field(&self.name).finish()
+    }
+}

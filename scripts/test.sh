@@ -3,15 +3,17 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-# Each program, and the Debian package that has it.
+# Each program or file, and the Debian package that has it.
 declare -A packages=(
     [gcc]=gcc [clang-19]=clang-19 [z3]=z3 [chromium]=chromium [shellcheck]=shellcheck
+    [oclgrind]=oclgrind [/etc/OpenCL/vendors/pocl.icd]="pocl-opencl-icd ocl-icd-libopencl1"
+    [/usr/share/vulkan/icd.d/lvp_icd.x86_64.json]="mesa-vulkan-drivers libvulkan1"
     [qemu-aarch64]=qemu-user [aarch64-linux-gnu-gcc]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
 )
 missing=()
 for program in "${!packages[@]}"; do
     read -ra names <<<"${packages[$program]}"
-    command -v "$program" >/dev/null || missing+=("${names[@]}")
+    command -v "$program" >/dev/null || [[ -e $program ]] || missing+=("${names[@]}")
 done
 if ((${#missing[@]})); then
     if command -v apt-get >/dev/null && ((EUID == 0)); then

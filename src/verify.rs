@@ -1,7 +1,7 @@
 //! Proves rules, or tests them.
 
 use crate::selftest::inputs;
-use crate::{Compiler, Device, Program, Result, RuleSet, Stage, Verdict};
+use crate::{Compiler, Device, Kernel, Program, Result, RuleSet, Stage, Verdict};
 use std::fmt;
 use std::path::PathBuf;
 use upat_backends::samples;
@@ -102,7 +102,10 @@ impl Verifier {
             .programs
             .iter()
             .cloned()
-            .chain(texts.map(|text| Program::parse(&text).expect("the samples are well formed")));
+            .chain(texts.map(|text| Program::parse(&text).expect("the samples are well formed")))
+            .chain(
+                Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
+            );
         let mut counts = vec![0; open.len()];
         for (program, device) in programs.flat_map(|program| DEVICES.map(|device| (program.clone(), device))) {
             let device = Device::open(device).expect("the interpreter is always there");
@@ -122,7 +125,8 @@ impl Verifier {
             let blamed: Vec<usize> = places.iter().copied().filter(mends).collect();
             for place in if blamed.is_empty() { places } else { blamed } {
                 if open[place].verdict != Verdict::Refuted {
-                    let text = program.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+                    let text = if program.0.is_kernel() { samples::KERNEL.into() } else { program.to_string() };
+                    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
                     (open[place].verdict, open[place].detail) =
                         (Verdict::Refuted, format!("in `{text}`: {}", error.message()));
                 }
@@ -141,7 +145,23 @@ impl Verifier {
 }
 
 fn agrees(compiler: &Compiler, program: &Program) -> Result<()> {
-    inputs::agrees(compiler, program, &inputs::small_inputs(program, 0, samples::dim))
+    if !program.0.is_kernel() {
+        return inputs::agrees(compiler, program, &inputs::small_inputs(program, 0, samples::dim));
+    }
+    // With the longer count, one thread leaves its array.
+    let outcomes = |kernel: Kernel, device: Device| {
+        [6, 7].map(|count| {
+            let mut x = [3, 1, 4, 1, 5, 9];
+            kernel.forall(&device, count).run((&mut x[..],)).map(|()| x).ok()
+        })
+    };
+    let (kernel, device) = (Kernel::parse(samples::KERNEL)?, Device::of_backend("interp", compiler.backend.clone()));
+    match outcomes(kernel.with(|options| options.clone_from(&compiler.options)), device)
+        == outcomes(kernel, Device::open("interp")?)
+    {
+        true => Ok(()),
+        false => Err(crate::Error::new("the kernel's results differ")),
+    }
 }
 
 impl Report {

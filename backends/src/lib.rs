@@ -20,14 +20,23 @@ pub const DEVICES: [&str; 4] = ["cpu", "interp", "opencl", "webgpu"];
 
 /// The backend called `name` or `name:variant`. One that only emits code need not suit this machine.
 pub fn open(name: &str, settings: &Settings, runs: bool) -> Result<Arc<dyn Backend>> {
-    let (family, variant) = name.split_once(':').map_or((name, None), |(family, variant)| (family, Some(variant)));
-    Ok(match family {
-        "cpu" => Arc::new(cpu::Cpu::open(variant, settings, runs)?),
-        "interp" => Arc::new(interp::Interp::open(variant, settings)?),
-        "opencl" => Arc::new(opencl::open(variant, settings, runs)?),
-        "webgpu" => Arc::new(webgpu::open(variant, settings, runs)?),
-        _ => bail!("unknown device `{name}`; choose {}", DEVICES.join(", ")),
+    Ok(match split(name) {
+        ("cpu", variant) => Arc::new(cpu::Cpu::open(variant, settings, runs)?),
+        ("interp", variant) => Arc::new(interp::Interp::open(variant, settings)?),
+        _ => Arc::new(gpu_backend(name, settings, runs)?),
     })
+}
+
+pub fn gpu_backend(name: &str, settings: &Settings, runs: bool) -> Result<gpu::GpuBackend> {
+    match split(name) {
+        ("opencl", variant) => opencl::open(variant, settings, runs),
+        ("webgpu", variant) => webgpu::open(variant, settings, runs),
+        _ => bail!("unknown device `{name}`; choose {}", DEVICES.join(", ")),
+    }
+}
+
+fn split(name: &str) -> (&str, Option<&str>) {
+    name.split_once(':').map_or((name, None), |(family, variant)| (family, Some(variant)))
 }
 
 /// The backends' own rules that rewrite values.

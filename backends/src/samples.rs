@@ -13,6 +13,9 @@ pub const CHOSEN: [&str; 6] = [
     "fn f(x: f32[n, m], y: f32[m, 40]) { (reshape(permute(x, [1, 0]), [n * m]) + 1.0, flip(matmul(x, y), [1])) }",
 ];
 
+pub const KERNEL: &str =
+    "kernel fn f(x: i32[n]) { let i = global_id(0); if i >= 0 { x[i] += 1; } if i < 0 { x[i] = 0; } }";
+
 /// A program for each kind of schedule. The first ten are one kernel each on a CPU.
 pub const FAMILIES: [&str; 24] = [
     "fn product(a: f32[13, 37], b: f32[37, 70]) { max(matmul(a, b), 1.0) }",

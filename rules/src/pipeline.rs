@@ -247,7 +247,8 @@ impl Pipeline<'_> {
                 let own = self.lowered.graph.own_ops().iter().map(|op| op.expansion());
                 let rules = own.fold(target.lower.clone(), |all, own| all + own) + checks::lowered();
                 if let Some(gpu) = &target.machine.gpu {
-                    checks::within_limits(&self.lowered.graph, tidy, gpu, &target.name)?;
+                    checks::within_limits(&self.lowered.graph, tidy, gpu, &target.name)
+                        .map_err(upat_engine::Error::refusal)?;
                 }
                 let mut root = narrow::narrow(&mut self.lowered.graph, tidy, &target.machine);
                 if target.has_library || self.math > Math::Strict {

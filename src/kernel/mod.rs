@@ -80,7 +80,7 @@ impl Kernel {
         &self.name
     }
 
-    fn with(&self, change: impl FnOnce(&mut Options)) -> Kernel {
+    pub(crate) fn with(&self, change: impl FnOnce(&mut Options)) -> Kernel {
         let mut options = Options::clone(&self.options);
         change(&mut options);
         Kernel { options: Arc::new(options), forms: Arc::default(), ..self.clone() }

@@ -1,8 +1,8 @@
 //! The devices that tests run on, and buffers for them.
 
 use std::process::Command;
-use upat::Device;
 pub use upat::__inputs::*;
+use upat::Device;
 
 /// Whether the slow tests run at their full size.
 pub fn is_thorough() -> bool {

@@ -77,7 +77,9 @@ fn one_compilation_serves_any_size() {
     let compiled = Compiler::new(&cpu()).compile(&program).unwrap();
     for sizes in [[0, 3, 3], [3, 0, 3], [1, 1, 1], [7, 1500, 65], [600, 9, 300], [50, 2100, 130]] {
         let inputs = small_inputs(&program, 0, |name| sizes["mkn".find(name).unwrap()]);
-        compiled.run(&inputs).unwrap()[0].check_against(&crate::devices::interpret(&program, &inputs)[0]).unwrap();
+        compiled.run(&inputs).unwrap()[0]
+            .check_against(&crate::devices::interpret(&program, &inputs).unwrap()[0])
+            .unwrap();
     }
 }
 
@@ -135,7 +137,7 @@ fn results_do_not_depend_on_the_thread_count() {
             .run(&inputs)
             .unwrap()
             .iter()
-            .map(to_bits)
+            .map(|result| to_bits(result).unwrap())
             .collect::<Vec<_>>()
     });
     assert!(one == two);

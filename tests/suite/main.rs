@@ -1,13 +1,14 @@
 //! The test suite. It is one binary, so that it links once.
 
 mod command;
+mod conformance;
 mod devices;
 mod errors;
-mod hazards;
+mod gpus;
+mod kernels;
 mod language;
 mod library;
 mod notation;
-mod ops;
 mod page;
 mod proofs;
 mod random;

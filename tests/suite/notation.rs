@@ -10,7 +10,7 @@ fn gives(body: &str, dtype: DType, values: &[f64]) {
     let printed = Program::parse(&program.to_string()).unwrap();
     for (device, program) in [(Device::open("interp").unwrap(), &printed), (cpu(), &program)] {
         let result = Compiler::new(&device).compile(program).unwrap().call().results().unwrap().remove(0);
-        assert_eq!((result.dtype(), &to_values(&result)[..]), (dtype, values), "{body} on {}", device.name());
+        assert_eq!((result.dtype(), &to_values(&result).unwrap()[..]), (dtype, values), "{body} on {}", device.name());
     }
 }
 

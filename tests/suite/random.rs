@@ -35,6 +35,23 @@ fn on_each_cpu() {
 }
 
 #[test]
+fn on_each_gpu() {
+    for device in devices::gpus() {
+        check(&device, 30_000..if is_thorough() { 30_250 } else { 30_015 });
+    }
+}
+
+#[test]
+fn as_scheduled_for_a_gpu() {
+    for (start, target) in [(40_000, "schedule:opencl"), (50_000, "lower:webgpu")] {
+        check(
+            &Device::open(&format!("interp:{target}")).unwrap(),
+            start..start + if is_thorough() { 2000 } else { 300 },
+        );
+    }
+}
+
+#[test]
 fn after_scheduling() {
     check(&Device::open("interp:schedule").unwrap(), 0..if is_thorough() { 4000 } else { 600 });
 }

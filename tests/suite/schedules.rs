@@ -2,15 +2,19 @@
 
 use crate::devices::{self, agrees, cpu, from_values, interpret, is_thorough, small_inputs, to_values};
 use std::time::Duration;
-use upat_backends::samples::FAMILIES;
 use upat::{Compiler, DType, Device, Math, Program, Schedule, Stage};
+use upat_backends::samples::FAMILIES;
 
 #[test]
 fn each_family_is_uops_that_the_interpreter_runs() {
     for text in FAMILIES {
         let program = Program::parse(text).unwrap();
-        let interpreters = ["interp:schedule:avx512", "interp:lower:avx2"].map(|name| Device::open(name).unwrap());
-        for device in interpreters.into_iter().chain(devices::all_cpus()) {
+        let interpreters =
+            ["interp:schedule:avx512", "interp:lower:avx2", "interp:lower:opencl", "interp:lower:webgpu"]
+                .map(|name| Device::open(name).unwrap());
+        for device in
+            interpreters.into_iter().chain(devices::all_cpus().into_iter().step_by(if is_thorough() { 1 } else { 3 }))
+        {
             agrees(&Compiler::new(&device), &program, &small_inputs(&program, 0, |_| 21)).expect(text);
         }
     }
@@ -18,12 +22,12 @@ fn each_family_is_uops_that_the_interpreter_runs() {
 
 #[test]
 fn each_legal_schedule_gives_the_same_result() {
-    let (compiler, mut rng, mut legal) =
-        (Compiler::new(&Device::open("interp:schedule:avx2").unwrap()), fastrand::Rng::with_seed(0), 0);
-    for text in FAMILIES {
+    let (mut rng, mut legal) = (fastrand::Rng::with_seed(0), 0);
+    for (text, target) in FAMILIES.into_iter().flat_map(|text| ["avx2", "opencl"].map(|target| (text, target))) {
+        let compiler = Compiler::new(&Device::open(&format!("interp:schedule:{target}")).unwrap());
         let program = Program::parse(text).unwrap();
         let (inputs, mut schedule) = (small_inputs(&program, 0, |_| 21), compiler.schedule_of(&program).unwrap());
-        for _ in 0..if is_thorough() { 50 } else { 15 } {
+        for _ in 0..if is_thorough() { 40 } else { 8 } {
             let next = rng.choice(schedule.neighbours()).unwrap();
             let Ok(printed) = compiler.clone().schedule(next).schedule_of(&program) else { continue };
             schedule = printed.to_string().parse().unwrap();
@@ -89,11 +93,13 @@ fn a_mask_shortens_rows_but_keeps_their_nans() {
         let (program, compiler) = (Program::parse(&text).unwrap(), Compiler::new(&cpu()));
         let mut inputs = small_inputs(&program, 0, |_| 0);
         let spoilt = to_values(&inputs[0])
+            .unwrap()
             .into_iter()
             .enumerate()
             .map(|(at, value)| if at % 97 == 0 { [f64::NAN, f64::INFINITY][at % 2] } else { value });
         inputs[0] = from_values(DType::F32, &[100, 4], spoilt);
         agrees(&compiler, &program, &inputs).expect(&masked);
+        agrees(&Compiler::new(&Device::open("interp:schedule:opencl").unwrap()), &program, &inputs).expect(&masked);
         assert_eq!(compiler.schedule_of(&program).unwrap().to_string().contains('?'), is_short, "{masked}");
         assert!(!compiler.math(Math::Strict).schedule_of(&program).unwrap().to_string().contains('?'));
     }
@@ -127,7 +133,7 @@ fn neon_code_runs_right_under_qemu() {
         let (source, lowered) =
             (compiler.emit(&program, Stage::Source).unwrap(), compiler.emit(&program, Stage::Lower).unwrap());
         let (inputs, mut bytes) = (small_inputs(&program, 0, |_| 0), Vec::new());
-        let reference = interpret(&program, &inputs).remove(0);
+        let reference = interpret(&program, &inputs).unwrap().remove(0);
         let size = |buffer: &upat::Buffer| buffer.shape().iter().product::<usize>() * buffer.dtype().bytes();
         let reads: String = inputs
             .iter()

@@ -38,7 +38,7 @@ fn assert_equal(a: &Program, b: &Program, rng: &mut Rng) {
             body(program),
             params.join(", ")
         );
-        to_bits(&interpret(&Program::parse(&text).unwrap(), &inputs)[0])
+        to_bits(&interpret(&Program::parse(&text).unwrap(), &inputs).unwrap()[0]).unwrap()
     });
     assert!(first == second, "{a}{b}");
 }

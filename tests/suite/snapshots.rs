@@ -6,6 +6,9 @@ use upat::{Compiler, Program, Stage};
 fn emit(text: &str, target: &str, stage: Stage) -> String {
     let program = Program::parse(text).unwrap();
     agrees(&Compiler::new(&cpu()), &program, &small_inputs(&program, 0, |_| 37)).unwrap();
+    if let Some(device) = ["opencl", "webgpu"].contains(&target).then(|| crate::devices::gpu(target)).flatten() {
+        agrees(&Compiler::new(&device), &program, &small_inputs(&program, 0, |_| 37)).unwrap();
+    }
     Compiler::for_target(target).unwrap().emit(&program, stage).unwrap()
 }
 
@@ -37,6 +40,22 @@ fn each_level() {
     for level in ["avx512", "avx2", "sse2", "neon"] {
         let text = "fn relu(a: f32, x: f32[n], y: f32[n]) { max(a * x + y, 0.0) }";
         insta::assert_snapshot!(format!("relu_{level}"), emit(text, &format!("cpu:{level}"), Stage::Source));
+    }
+}
+
+#[test]
+fn each_gpu() {
+    let kernel = upat::Kernel::parse(
+        "kernel fn count(x: u8[n], hits: f32[1]) { if x[global_id(0)] > 7 { atomic_add(hits, 0, 0.5); } }",
+    )
+    .unwrap();
+    for target in ["opencl", "webgpu"] {
+        let text = "fn centre(x: i32[8, 32], bias: i8[8, 1]) { i8(reduce_add(x, [1])) + bias }";
+        insta::assert_snapshot!(format!("centre_{target}"), emit(text, target, Stage::Source));
+        insta::assert_snapshot!(
+            format!("count_{target}"),
+            Compiler::for_target(target).unwrap().emit_kernel(&kernel, Stage::Source).unwrap()
+        );
     }
 }
 

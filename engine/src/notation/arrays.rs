@@ -178,6 +178,16 @@ impl Typer {
         }
     }
 
+    /// Gives a local or a private array the name that it is bound to.
+    pub(super) fn name_array(&mut self, name: &str, value: &Value) {
+        let Value::Array(number) = value else { return };
+        let buffer = self.body().arrays[*number].buffer;
+        let number = self.graph.node(buffer).arg as usize;
+        if let variable @ crate::Variable { role: Role::Scratch(_), .. } = &mut self.graph.variables[number] {
+            variable.name = name.into();
+        }
+    }
+
     fn own_array(&mut self, space: Space, ty: &Value, sizes: &Value) -> Result<Value> {
         let (&(Value::Type(dtype) | Value::ComplexType(dtype)), Value::List(sizes)) = (ty, sizes) else {
             bail!("expected a type and a list of sizes, as in `f32, [16, 16]`")

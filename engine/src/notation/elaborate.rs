@@ -196,12 +196,15 @@ impl<'m, 'a> Run<'m, 'a> {
             Code::List(count) => Value::list(pop(*count).into_vec())?,
             Code::Tuple(count) => Value::tuple(pop(*count).into_vec())?,
             Code::Let(name) => {
-                scope.insert(name, pop(1).remove(0));
+                let value = pop(1).remove(0);
+                self.typer.name_array(name, &value);
+                scope.insert(name, value);
                 return Ok(());
             }
             Code::Unpack(names) => {
                 match &pop(1)[0] {
                     Value::Tuple(items) if items.len() == names.len() => {
+                        names.iter().zip(items.iter()).for_each(|(name, item)| self.typer.name_array(name, item));
                         scope.extend(names.iter().copied().zip(items.iter().cloned()))
                     }
                     _ => bail!("expected a tuple of {} to unpack", names.len()),

@@ -19,6 +19,9 @@ upat! {
         held(r * fma(fma(low, s, -0.16666666666666666), s, 1.0))
     }
 
+    /// The cosine of 0 is exactly 1.
+    fn even(x, cosine) { select(abs(x) < 1e-9, 1.0, cosine) }
+
     /// `x`, negated where the top bit of `sign` is set.
     fn flipped(x, sign) { bitcast(bitcast(x, unsigned(T)) ^ sign & 1 << bits(T) - 1, T) }
 
@@ -44,7 +47,7 @@ upat! {
         #[math(default)]
         cos_f32: cos(x: T @ f32) => {
             let shifted = fma(x, 0.31830987, 0.5) + 12582912.0;
-            far_cos(turned(x, shifted - 12582912.0 - 0.5, shifted), x)
+            far_cos(even(x, turned(x, shifted - 12582912.0 - 0.5, shifted)), x)
         };
         #[math(default)]
         sin_f64: sin(x: T @ f64) => {
@@ -54,7 +57,7 @@ upat! {
         #[math(default)]
         cos_f64: cos(x: T @ f64) => {
             let shifted = fma(x, 0.3183098861837907, 0.5) + 6755399441055744.0;
-            far_cos(turned_double(x, shifted - 6755399441055744.0 - 0.5, shifted), x)
+            far_cos(even(x, turned_double(x, shifted - 6755399441055744.0 - 0.5, shifted)), x)
         };
     }
 
@@ -127,10 +130,10 @@ upat! {
         #[math(default)]
         sin_f32_by_table: sin(x: T @ f32) => select(abs(x) < inf, near_sin(odd(x, reduced_float(x, 0))), nan);
         #[math(default)]
-        cos_f32_by_table: cos(x: T @ f32) => select(abs(x) < inf, near_sin(reduced_float(x, 1)), nan);
+        cos_f32_by_table: cos(x: T @ f32) => select(abs(x) < inf, even(x, near_sin(reduced_float(x, 1))), nan);
         #[math(default)]
         sin_f64_by_table: sin(x: T @ f64) => select(abs(x) < inf, near_sin_double(odd(x, reduced_double(x, 0))), nan);
         #[math(default)]
-        cos_f64_by_table: cos(x: T @ f64) => select(abs(x) < inf, near_sin_double(reduced_double(x, 1)), nan);
+        cos_f64_by_table: cos(x: T @ f64) => select(abs(x) < inf, even(x, near_sin_double(reduced_double(x, 1))), nan);
     }
 }

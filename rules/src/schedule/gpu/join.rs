@@ -7,7 +7,7 @@ use upat_engine::{DType, Facts, Id, Math, Op};
 /// The most terms that one float accumulator takes before it is added to another. It bounds the rounding error.
 const LONGEST_CHAIN: i64 = 1024;
 /// How many totals a thread reads from local memory in one round.
-const RADIX: i64 = 16;
+const RADIX: i64 = 8;
 
 impl<'a> Scheduler<'a> {
     /// A total with one more term, whose parts `lane` picks.

@@ -1,0 +1,72 @@
+//! The conformance suite, on each device that runs here.
+
+use crate::devices::{self, is_thorough};
+use upat::{Conformance, Device};
+
+/// Runs these parts of the suite, in which the device may refuse only the cases that are named.
+pub fn check(device: &Device, parts: &[&str], refused: &[&str]) {
+    for part in parts {
+        let found = Conformance::of_some(device, part, |_| ());
+        assert!(
+            found.is_ok() && found.refused().all(|case| refused.contains(&case)),
+            "{:?}\n{found}",
+            device.describe()
+        );
+    }
+}
+
+#[test]
+fn on_each_cpu() {
+    let devices = devices::all_cpus();
+    for (number, device) in devices.iter().enumerate() {
+        // The best level with gcc, and the plainest with clang.
+        let is_whole = is_thorough() || number == 0 || number == devices.len() - 1;
+        check(device, if is_whole { &[""] } else { &["hazards", "functions/f32"] }, &[]);
+    }
+}
+
+#[test]
+fn on_the_interpreter() {
+    check(&Device::open("interp").unwrap(), &["hazards", "kernels"], &[]);
+}
+
+#[test]
+fn with_preconditions_checked() {
+    let hazards: Vec<String> = include_str!("../../src/selftest/hazards.uop")
+        .split("\nfn ")
+        .skip(1)
+        .filter(|case| !case.lines().next().unwrap().split(|c: char| !c.is_ascii_digit()).any(|size| size.len() > 5))
+        .map(|case| format!("hazards/{}", case.split('(').next().unwrap()))
+        .collect();
+    assert!(hazards.len() > 30);
+    let parts: Vec<&str> = hazards.iter().map(String::as_str).chain(["ops", "functions", "kernels"]).collect();
+    for name in ["interp:lower", "interp:lower:opencl"] {
+        check(&Device::open(name).unwrap(), &parts, &[]);
+    }
+}
+
+#[test]
+fn on_opencl() {
+    devices::gpu("opencl").into_iter().for_each(|device| check(&device, &[""], &[]));
+}
+
+#[test]
+fn on_webgpu() {
+    devices::gpu("webgpu").into_iter().for_each(|device| check(&device, &[""], &["kernels/long_atomics"]));
+}
+
+upat::upat! {
+    lower spoilt {
+        forgets_the_sign: abs(x: f32) => x;
+    }
+}
+
+#[test]
+fn a_device_that_is_wrong_fails() {
+    let mut backend =
+        upat_backends::gpu_backend("webgpu", &Default::default(), devices::gpu("webgpu").is_some()).unwrap();
+    backend.target.lower = spoilt() + backend.target.lower;
+    let found = Conformance::of_some(&Device::of_backend("spoilt", std::sync::Arc::new(backend)), "ops/f32", |_| ());
+    assert!(!found.is_ok() && found.to_string().contains("FAILED ops/f32: "), "{found}");
+    assert!(!Conformance::of_some(&devices::cpu(), "no such case", |_| ()).is_ok());
+}

@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 # Each program or file, and the Debian package that has it.
 declare -A packages=(
     [gcc]=gcc [clang-19]=clang-19 [z3]=z3 [chromium]=chromium [shellcheck]=shellcheck
+    [ld.lld-19]=lld-19 [llvm-readelf-19]=llvm-19 [/usr/include/hsa/hsa.h]=libhsa-runtime-dev
     [oclgrind]=oclgrind [/etc/OpenCL/vendors/pocl.icd]="pocl-opencl-icd ocl-icd-libopencl1"
     [/usr/share/vulkan/icd.d/lvp_icd.x86_64.json]="mesa-vulkan-drivers libvulkan1"
     [qemu-aarch64]=qemu-user [aarch64-linux-gnu-gcc]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
@@ -29,6 +30,11 @@ if [[ ! -x $tools/bin/mypy ]]; then
     python3 -m venv "$tools"
     "$tools/bin/pip" install --quiet --disable-pip-version-check 'ruff==0.17.*' 'mypy==2.5.*' numpy
 fi
+if ! compgen -G "$tools/lib/python*/site-packages/nvidia/*/bin/nvdisasm" >/dev/null && [[ $(uname) == Linux ]]; then
+    "$tools/bin/pip" install --quiet --disable-pip-version-check --no-deps \
+        'nvidia-cuda-nvrtc==13.0.*' 'nvidia-nvjitlink==13.0.*' nvidia-cuda-nvdisasm
+fi
+export PATH="$PWD/$tools/bin:$PATH"
 
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings

@@ -99,6 +99,11 @@ impl Compiler {
         self.emit(&Program(kernel.as_typed()?.program), stage)
     }
 
+    /// What the target's compiler makes of the text that [`Stage::Source`] gives. It needs no GPU.
+    pub fn assemble(&self, source: &str, artifact: crate::Artifact) -> Result<Vec<u8>> {
+        self.backend.artifact(source, artifact)
+    }
+
     /// `program` in its simplest form that holds only ops of the notation. The target plays no part.
     pub fn simplify(&self, program: Program) -> Result<Program> {
         upat_rules::simplify(Arc::unwrap_or_clone(program.0), &self.options).map(|program| Program(Arc::new(program)))

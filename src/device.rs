@@ -42,11 +42,12 @@ impl DeviceOptions {
 
     /// Opens the device called `name`.
     pub fn open(self, name: &str) -> Result<Device> {
-        let (Settings { c_compiler, cache, threads }, usual) = (self.0, Settings::from_environment()?);
+        let (Settings { c_compiler, cache, threads, .. }, usual) = (self.0, Settings::from_environment()?);
         let settings = Settings {
             c_compiler: c_compiler.or(usual.c_compiler),
             cache: cache.or(usual.cache),
             threads: threads.or(usual.threads),
+            ..usual
         };
         Ok(Device { backend: upat_backends::open(name, &settings, true)?, name: name.into() })
     }
@@ -117,7 +118,7 @@ impl Device {
 }
 
 /// A buffer that must be written in full before anything reads it.
-pub(crate) fn allocate(backend: &dyn Backend, dtype: DType, shape: &[usize]) -> Result<Buffer> {
+pub(crate) fn allocate(backend: &(dyn Backend + 'static), dtype: DType, shape: &[usize]) -> Result<Buffer> {
     let storage = match (backend.driver().filter(|_| !shape.is_empty()), byte_count(dtype, shape)?) {
         (Some(driver), bytes) => Storage::Device(Allocation::new(driver, bytes)?),
         (None, bytes) => Storage::Host(Memory::zeroed(bytes)?),

@@ -52,7 +52,7 @@ impl Schedule {
                 found.push(Schedule(lines));
             };
             // Each action of a GPU's kernel is a name and a power of two.
-            if actions.iter().any(|action| action.contains("threads")) {
+            if actions.iter().any(|action| action.contains("threads") || action.contains("subgroups")) {
                 for (name, number) in actions.iter().filter_map(|action| action.rsplit_once(' ')) {
                     let numbers = number
                         .parse::<u16>()

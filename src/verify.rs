@@ -1,7 +1,7 @@
 //! Proves rules, or tests them.
 
 use crate::selftest::inputs;
-use crate::{Compiler, Device, Kernel, Program, Result, RuleSet, Stage, Verdict};
+use crate::{Compiler, Device, Kernel, Math, Program, Result, RuleSet, Stage, Verdict};
 use std::fmt;
 use std::path::PathBuf;
 use upat_backends::samples;
@@ -9,7 +9,8 @@ use upat_engine::rewrite::{Kind, RuleRef};
 use upat_engine::verify as scalars;
 
 /// The interpreter runs lowered kernels for these targets, which between them use each shipped rule.
-const DEVICES: [&str; 3] = ["interp:lower:avx512", "interp:lower:sse2", "interp:lower:opencl"];
+const DEVICES: [(&str, Math); 3] =
+    [("interp:lower:avx512", Math::Fast), ("interp:lower:sse2", Math::Strict), ("interp:lower:opencl", Math::Fast)];
 const RANDOM_PROGRAMS: u64 = 150;
 
 /// Checks each rule of a set against the meaning of its ops, with the `z3` on the `PATH`. [`Verifier`] has options.
@@ -107,10 +108,10 @@ impl Verifier {
                 Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
             );
         let mut counts = vec![0; open.len()];
-        for (program, device) in programs.flat_map(|program| DEVICES.map(|device| (program.clone(), device))) {
+        for (program, (device, math)) in programs.flat_map(|program| DEVICES.map(|device| (program.clone(), device))) {
             let device = Device::open(device).expect("the interpreter is always there");
             let compiler = Compiler::new(&device)
-                .math(crate::Math::Fast)
+                .math(math)
                 .rules(Stage::Simplify, of_kind(false))
                 .rules(Stage::Lower, of_kind(true));
             let Ok(trace) = compiler.trace(&program) else { continue };

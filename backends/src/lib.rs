@@ -2,27 +2,35 @@
 //!
 //! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
 
+mod amd;
 mod c;
 mod cpu;
+pub mod cuda;
 pub mod gpu;
 mod interp;
+mod llvm;
 mod opencl;
 mod runtime;
 pub mod samples;
 mod webgpu;
 
-pub use runtime::{Backend, Built, Call, Data, DataMut, Executable, Memory, Settings, Storage};
+#[doc(hidden)]
+pub use amd::PACKET_LAYOUT;
+pub use runtime::{Artifact, Backend, Built, Call, Data, DataMut, Executable, Memory, Settings, Storage};
 use std::sync::Arc;
 use upat_engine::{Result, RuleSet, bail};
 
 /// The names of the devices that this build knows.
-pub const DEVICES: [&str; 4] = ["cpu", "interp", "opencl", "webgpu"];
+pub const DEVICES: [&str; 7] = ["cpu", "interp", "llvm", "opencl", "webgpu", "cuda", "amd"];
 
 /// The backend called `name` or `name:variant`. One that only emits code need not suit this machine.
 pub fn open(name: &str, settings: &Settings, runs: bool) -> Result<Arc<dyn Backend>> {
     Ok(match split(name) {
         ("cpu", variant) => Arc::new(cpu::Cpu::open(variant, settings, runs)?),
         ("interp", variant) => Arc::new(interp::Interp::open(variant, settings)?),
+        ("llvm", variant) if !variant.is_some_and(llvm::is_gpu) => {
+            Arc::new(cpu::Cpu::open(variant, settings, runs)?.through_llvm())
+        }
         _ => Arc::new(gpu_backend(name, settings, runs)?),
     })
 }
@@ -31,6 +39,9 @@ pub fn gpu_backend(name: &str, settings: &Settings, runs: bool) -> Result<gpu::G
     match split(name) {
         ("opencl", variant) => opencl::open(variant, settings, runs),
         ("webgpu", variant) => webgpu::open(variant, settings, runs),
+        ("cuda", variant) => cuda::open(variant, settings, runs),
+        ("amd", variant) => amd::open(variant, settings, runs),
+        ("llvm", Some(processor)) => llvm::for_gpu(processor, settings, runs),
         _ => bail!("unknown device `{name}`; choose {}", DEVICES.join(", ")),
     }
 }
@@ -41,5 +52,5 @@ fn split(name: &str) -> (&str, Option<&str>) {
 
 /// The backends' own rules that rewrite values.
 pub fn shipped() -> RuleSet {
-    c::lower() + webgpu::words()
+    c::lower() + webgpu::words() + llvm::selects()
 }

@@ -70,8 +70,10 @@ pub enum Role {
     Dim,
     /// The first group along this axis, where a launch is too large for one dispatch.
     FirstGroup(usize),
-    /// A function, whose name is a symbol as it stands.
-    Function,
+    /// A function, whose name stands as it is. A linker sees those that are `public`.
+    Function {
+        public: bool,
+    },
     /// The buffer for the program's result with this number.
     Result(usize),
     Scratch(Space),
@@ -292,6 +294,8 @@ impl Graph {
             Op::Ramp | Op::Splat => ty.lanes = lanes,
             Op::Vector => ty.lanes = srcs.len().try_into().ok()?,
             Op::Shuffle => ty.lanes = (srcs.len() - 2).try_into().ok()?,
+            Op::Address => ty.lanes = self.lanes(srcs[1]),
+            Op::MatrixProduct => ty.lanes = self.lanes(srcs[2]),
             Op::Load => ty.lanes = self.align(&mut srcs[1..])?.lanes,
             Op::Store => drop(self.align(&mut srcs[1..])?),
             Op::Carry => drop(self.align(&mut srcs)?),

@@ -17,6 +17,9 @@ pub struct ArgumentType {
     pub rank: usize,
 }
 
+/// A name, and its type if that is stated.
+pub type Parameter = (String, Option<ArgumentType>);
+
 impl fmt::Display for ArgumentType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_complex { write!(f, "c{}", 2 * self.dtype.bits()) } else { self.dtype.fmt(f) }?;

@@ -9,6 +9,7 @@ mod graph;
 pub mod interp;
 pub mod kernel;
 pub mod linear;
+pub mod matrix;
 pub mod notation;
 mod number;
 mod order;
@@ -17,6 +18,7 @@ mod program;
 pub mod render;
 pub mod rewrite;
 mod shape;
+pub mod stored;
 pub mod verify;
 mod walk;
 

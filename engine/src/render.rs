@@ -84,7 +84,7 @@ impl<'a> Renderer<'a> {
     }
 
     fn spell(&mut self, id: Id) -> Result<(String, usize)> {
-        if self.graph.op(id) == Op::Var && self.graph.variable(id).role == Role::Function {
+        if self.graph.op(id) == Op::Var && matches!(self.graph.variable(id).role, Role::Function { .. }) {
             return Ok((self.graph.variable(id).name.clone(), 0));
         }
         if self.graph.op(id) == Op::Var {

@@ -36,15 +36,19 @@ pub fn indices_fit(graph: &Graph, root: Id) -> Result<()> {
     Ok(())
 }
 
-/// Each launch must stay within what the device `name` has.
-pub fn within_limits(graph: &Graph, commands: Id, gpu: &crate::Gpu, name: &str) -> Result<()> {
+/// Each launch must stay within what the device has.
+pub fn within_limits(graph: &Graph, commands: Id, crate::Target { name, machine, .. }: &crate::Target) -> Result<()> {
+    let Some(gpu) = machine.gpu else { return Ok(()) };
     for launch in graph.operands(commands) {
         let mut buffers = graph.find(*launch, Op::Var);
         buffers.retain(|id| !graph.dims(*id).is_empty());
         let in_space =
             |space: Space| buffers.iter().filter(move |id| graph.variable(**id).role == Role::Scratch(space));
-        // Some targets give each element a word.
-        let bytes = |id: &Id| graph.facts(graph.dims(*id)[0]).hi as usize * graph.dtype(*id).bytes().max(4);
+        // A target with no vectors gives each element a word.
+        let bytes = |id: &Id| {
+            graph.facts(graph.dims(*id)[0]).hi as usize
+                * graph.dtype(*id).bytes().max(if machine.vector_bytes > 4 { 1 } else { 4 })
+        };
         let (local, global) = (
             in_space(Space::Group).map(bytes).sum::<usize>(),
             buffers.len() - in_space(Space::Group).chain(in_space(Space::Private)).count(),

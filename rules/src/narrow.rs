@@ -41,7 +41,9 @@ pub fn narrow(graph: &mut Graph, root: Id, machine: &Machine) -> Id {
         }
         let dtype = if node.ty.dtype == DType::Index { width } else { node.ty.dtype };
         match node.op {
-            Op::Var if dtype == DType::Bool && !matches!(graph.variable(id).role, Role::Local | Role::Function) => {
+            Op::Var
+                if dtype == DType::Bool && !matches!(graph.variable(id).role, Role::Local | Role::Function { .. }) =>
+            {
                 let bytes = graph.intern(Node { ty: Type { dtype: DType::U8, ..node.ty }, ..node });
                 Some(if graph.dims(id).is_empty() { graph.cast(bytes, DType::Bool) } else { bytes })
             }

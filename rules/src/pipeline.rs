@@ -91,11 +91,11 @@ impl Options {
 
     pub(crate) fn check_names(&self, target: Option<&Target>) -> Result<()> {
         if !self.off.is_empty() {
-            let own = self
-                .rules
-                .iter()
-                .map(|own| own.1.clone())
-                .chain(target.map(|target| target.lower.clone() + target.spell.clone()));
+            let own = self.rules.iter().map(|own| own.1.clone()).chain(target.map(|target| {
+                target.lower.clone()
+                    + target.spell.clone()
+                    + target.matrices.clone().map(|own| own.1).unwrap_or_default()
+            }));
             let all = own.fold(shipped(), |all, own| all + own);
             self.off
                 .iter()
@@ -230,7 +230,7 @@ impl Pipeline<'_> {
                 let mut rewriter = Rewriter::new(&rules, options.math);
                 rewriter.log = self.logs.then_some(&mut log);
                 let mut commands;
-                (commands, *schedules) = schedule::schedule(graph, root, &target.machine, options, rewriter)?;
+                (commands, *schedules) = schedule::schedule(graph, root, target, options, rewriter)?;
                 logs.push((stage, log));
                 if target.machine.gpu.is_some() {
                     commands = self.rewrite(stage, &rules, commands)?;
@@ -246,10 +246,7 @@ impl Pipeline<'_> {
                 let tidy = self.rewrite(stage, &options.rules_for(None, algebra::tidy())?, root)?;
                 let own = self.lowered.graph.own_ops().iter().map(|op| op.expansion());
                 let rules = own.fold(target.lower.clone(), |all, own| all + own) + checks::lowered();
-                if let Some(gpu) = &target.machine.gpu {
-                    checks::within_limits(&self.lowered.graph, tidy, gpu, &target.name)
-                        .map_err(upat_engine::Error::refusal)?;
-                }
+                checks::within_limits(&self.lowered.graph, tidy, target).map_err(upat_engine::Error::refusal)?;
                 let mut root = narrow::narrow(&mut self.lowered.graph, tidy, &target.machine);
                 if target.has_library || self.math > Math::Strict {
                     return self.rewrite(stage, &with(rules)?, root);

@@ -1,6 +1,7 @@
 //! What the pipeline must know of the hardware that it compiles for.
 
 use std::sync::Arc;
+use upat_engine::matrix::MatrixUnit;
 use upat_engine::rewrite::Costs;
 use upat_engine::{Graph, Node, Op, RuleSet};
 
@@ -45,6 +46,8 @@ pub struct Target {
     pub spell: RuleSet,
     /// Whether it spells the transcendental functions. If not, they are expanded under `strict` too.
     pub has_library: bool,
+    /// Its matrix instruction, and `check` rules that allow each term of a sum which that can take.
+    pub matrices: Option<(&'static MatrixUnit, RuleSet)>,
 }
 
 /// The costs of a machine on which a division is dear unless it is by a power of two.

@@ -6,11 +6,11 @@ mod npy;
 mod run;
 
 use clap::{Args, Parser};
-use std::io::Write;
+use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Mutex;
-use upat::{Compiler, Device, Error, Math, Program, Result, Source, Stage, Verifier};
+use upat::{Artifact, Compiler, Device, Error, Math, Program, Result, Source, Stage, Verifier};
 
 /// Compiles and runs tensor programs, by rewrite rules.
 #[derive(Parser)]
@@ -30,12 +30,12 @@ enum Command {
     Emit {
         #[command(flatten)]
         file: File,
-        /// opencl, webgpu, cpu, or cpu:LEVEL with avx512, avx2, sse2, neon or portable
+        /// A device's name, alone or as in cpu:avx2, cuda:sm_90, amd:gfx1100 and llvm:sm_90
         #[arg(long, default_value = "cpu")]
         target: String,
-        /// tensor, fuse, simplify, schedule, lower or source
-        #[arg(long, default_value = "source")]
-        stage: Stage,
+        /// tensor, fuse, simplify, schedule, lower or source; or, from its compiler, ptx, cubin, sass, asm or object
+        #[arg(long, default_value = "source", value_parser = stage)]
+        stage: (Stage, Option<Artifact>),
         /// Write to this file
         #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
@@ -132,10 +132,17 @@ impl File {
     }
 }
 
+fn stage(name: &str) -> Result<(Stage, Option<Artifact>), String> {
+    let artifact = name.parse().map(|artifact| (Stage::Source, Some(artifact)));
+    artifact
+        .or(name.parse().map(|stage| (stage, None)))
+        .map_err(|error: Error| format!("{error}, ptx, cubin, sass, asm, object"))
+}
+
 /// A reader that has gone away is no error.
-fn print(text: &str) -> Result<()> {
+fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
     let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(Error::new(format_args!("cannot write the output: {error}")))
         }
@@ -169,7 +176,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(run) => run.once(),
         Command::Bench { run, json } => run.bench(json),
         Command::Schedule(run) => run.schedule(),
-        Command::Emit { file, target, stage, output } => {
+        Command::Emit { file, target, stage: (stage, artifact), output } => {
             let compiler = file.configure(Compiler::for_target(&target)?)?;
             let text = file.read(|source| {
                 if source.is_kernel()? {
@@ -178,10 +185,15 @@ fn execute(command: Command) -> Result<()> {
                     compiler.emit(&source.parse()?, stage)
                 }
             })?;
-            output.map_or_else(
-                || print(&text),
-                |path| files::write_all(&[path], |_, file| file.write_all(text.as_bytes())),
-            )
+            if output.is_none()
+                && matches!(artifact, Some(Artifact::Cubin | Artifact::Object))
+                && std::io::stdout().is_terminal()
+            {
+                return Err(Error::new("that is binary; name a file with -o"));
+            }
+            let bytes =
+                artifact.map_or_else(|| Ok(text.clone().into()), |artifact| compiler.assemble(&text, artifact))?;
+            output.map_or_else(|| print(&bytes), |path| files::write_all(&[path], |_, file| file.write_all(&bytes)))
         }
         Command::Simplify(file) => {
             let compiler = file.configure(Compiler::for_target("cpu:portable")?)?;

@@ -3,6 +3,7 @@
 use super::{Argument, Arguments, Form, Kernel};
 use crate::{Device, Error, Result, Traffic};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 use upat_backends::gpu::{self, lock};
 use upat_backends::{Call, Data, Memory, Storage};
 use upat_engine::kernel::{self as typed, ArgumentType, MOST_GROUP_THREADS, MOST_THREADS};
@@ -36,8 +37,10 @@ pub struct Queue {
     device: Device,
     own: Option<Arc<gpu::Queue>>,
     /// Where each launch so far reports an access outside an array.
-    faults: Arc<Mutex<Vec<(Arc<Form>, Storage)>>>,
+    faults: Arc<Mutex<Vec<Report>>>,
 }
+
+type Report = (Arc<Form>, Storage);
 
 impl Device {
     /// A new queue for launches on this device.
@@ -50,7 +53,29 @@ impl Device {
     }
 }
 
+/// The moment at which a [`Queue`] has done all that it was given before. A CUDA card notes it by its own clock.
+pub struct Event(Option<Arc<dyn gpu::Driver>>, gpu::Handle);
+
+impl Event {
+    /// The time from an earlier event on the same device. It waits for both.
+    pub fn since(&self, earlier: &Event) -> Result<Duration> {
+        match (&self.0, &earlier.0) {
+            (None, None) => Ok(self.1.get::<Instant>().saturating_duration_since(*earlier.1.get())),
+            (Some(driver), Some(other)) if Arc::ptr_eq(driver, other) => driver.elapsed(&earlier.1, &self.1),
+            _ => bail!("the two events are on different devices"),
+        }
+    }
+}
+
 impl Queue {
+    /// An event that follows its launches so far.
+    pub fn event(&self) -> Result<Event> {
+        Ok(Event(
+            self.device.backend.driver().cloned(),
+            self.own.as_ref().map_or_else(|| Ok(gpu::Handle::new(Instant::now())), |own| own.event())?,
+        ))
+    }
+
     /// Waits for all its launches, and gives the first error that any of them had on the device.
     pub fn wait(&self) -> Result<()> {
         let faults = std::mem::take(&mut *lock(&self.faults));

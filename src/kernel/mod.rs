@@ -8,17 +8,19 @@ mod view;
 use crate::{Device, Math, OwnOp, Result, RuleSet, Source, Stage};
 pub use arguments::{Argument, Arguments, Scalar};
 pub use builder::KernelBuilder;
-pub use launch::{Launcher, Queue};
+pub use launch::{Event, Launcher, Queue};
 use std::sync::{Arc, Mutex};
 use upat_backends::gpu::lock;
 use upat_backends::{Backend, Built};
 use upat_engine::bail;
-use upat_engine::kernel::{self as typed, ArgumentType};
+use upat_engine::kernel::{self as typed, ArgumentType, Parameter};
 use upat_engine::notation::Module;
 use upat_rules::Options;
 pub use view::View;
 
 type Make = dyn Fn(&[ArgumentType]) -> Result<typed::Kernel> + Send + Sync;
+
+type Load = dyn Fn(&Device) -> Result<(typed::Kernel, Built)> + Send + Sync;
 
 /// A `kernel` function: code for one thread, which a [`Launcher`] runs on many. A clone shares its compiled forms.
 ///
@@ -34,9 +36,10 @@ type Make = dyn Fn(&[ArgumentType]) -> Result<typed::Kernel> + Send + Sync;
 #[derive(Clone)]
 pub struct Kernel {
     name: Arc<str>,
-    /// Each parameter's name, and its type if it states one.
-    params: Arc<[(String, Option<ArgumentType>)]>,
+    params: Arc<[Parameter]>,
     make: Arc<Make>,
+    /// For the kernel of a library, what takes the place of compiling it.
+    load: Option<Arc<Load>>,
     options: Arc<Options>,
     forms: Arc<Mutex<Vec<Arc<Form>>>>,
 }
@@ -55,8 +58,15 @@ impl Kernel {
         Source::new(text).kernel()
     }
 
-    fn new(name: &str, params: Vec<(String, Option<ArgumentType>)>, make: Arc<Make>) -> Kernel {
-        Kernel { name: name.into(), params: params.into(), make, options: Arc::default(), forms: Arc::default() }
+    fn new(name: &str, params: Vec<Parameter>, make: Arc<Make>) -> Kernel {
+        Kernel {
+            name: name.into(),
+            params: params.into(),
+            make,
+            load: None,
+            options: Arc::default(),
+            forms: Arc::default(),
+        }
     }
 
     pub(crate) fn of_text(file: &str, text: &str, entry: Option<&str>, ops: &[&'static OwnOp]) -> Result<Kernel> {
@@ -68,8 +78,38 @@ impl Kernel {
         if kernel.params.iter().all(|param| param.1.is_some()) { kernel.as_typed().map(|_| kernel) } else { Ok(kernel) }
     }
 
+    pub(crate) fn prebuilt(
+        kernel: &typed::Kernel,
+        load: impl Fn(&Device) -> Result<(typed::Kernel, Built)> + Send + Sync + 'static,
+    ) -> Kernel {
+        let (program, graph) = (&kernel.program, &kernel.program.graph);
+        let param = |(id, argument): (&crate::Id, &typed::Argument)| {
+            let is_complex = matches!(
+                argument,
+                typed::Argument::Complex { .. } | typed::Argument::Array(typed::Array { is_complex: true, .. })
+            );
+            (
+                graph.variable(*id).name.clone(),
+                Some(ArgumentType { dtype: graph.dtype(*id), is_complex, rank: graph.dims(*id).len() }),
+            )
+        };
+        let params = program.params.iter().zip(&kernel.arguments).map(param).collect();
+        Kernel {
+            load: Some(Arc::new(load)),
+            ..Kernel::new(
+                &program.name,
+                params,
+                Arc::new(|_| bail!("the kernel of a library is built already, and cannot change")),
+            )
+        }
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
     pub(crate) fn as_typed(&self) -> Result<typed::Kernel> {
-        let stated = |(name, ty): &(String, Option<ArgumentType>)| {
+        let stated = |(name, ty): &Parameter| {
             ty.map_or_else(|| bail!("`{name}` of `{}` needs a type for this, as in `{name}: f32[n]`", self.name), Ok)
         };
         (self.make)(&self.params.iter().map(stated).collect::<Result<Vec<_>>>()?)
@@ -83,7 +123,7 @@ impl Kernel {
     pub(crate) fn with(&self, change: impl FnOnce(&mut Options)) -> Kernel {
         let mut options = Options::clone(&self.options);
         change(&mut options);
-        Kernel { options: Arc::new(options), forms: Arc::default(), ..self.clone() }
+        Kernel { options: Arc::new(options), load: None, forms: Arc::default(), ..self.clone() }
     }
 
     /// A kernel like this, in another math mode.
@@ -109,8 +149,11 @@ impl Kernel {
         {
             return Ok(form.clone());
         }
-        let kernel = (self.make)(&types)?;
-        let built = device.backend.build(&kernel.program, &self.options, true)?;
+        let build = |kernel: typed::Kernel| {
+            device.backend.build(&kernel.program, &self.options, true).map(|built| (kernel, built))
+        };
+        let (kernel, built) =
+            self.load.as_ref().map_or_else(|| (self.make)(&types).and_then(build), |load| load(device))?;
         forms.push(Arc::new(Form { types, backend: device.backend.clone(), kernel, built }));
         Ok(forms[forms.len() - 1].clone())
     }

@@ -11,8 +11,9 @@ use upat_backends::samples;
 
 const RANDOM_PROGRAMS: u64 = 30;
 
-/// A case's name, and its test.
-type Case = (String, Box<dyn Fn(&Device) -> Result<()>>);
+type Test = Box<dyn Fn(&Device) -> Result<()>>;
+/// A test, and its name.
+type Case = (String, Test);
 
 /// What the conformance suite found on one device. It prints as a table, and then each case that did not pass.
 ///
@@ -31,7 +32,7 @@ enum Outcome {
     Failed(String),
 }
 
-fn program(text: String, seed: u64) -> Box<dyn Fn(&Device) -> Result<()>> {
+fn program(text: String, seed: u64) -> Test {
     Box::new(move |device| {
         let (program, math) = (Program::parse(&text)?, if seed % 5 == 4 { Math::Strict } else { Math::Default });
         inputs::agrees(&Compiler::new(device).math(math), &program, &inputs::small_inputs(&program, seed, samples::dim))

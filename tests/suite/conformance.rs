@@ -19,9 +19,9 @@ pub fn check(device: &Device, parts: &[&str], refused: &[&str]) {
 fn on_each_cpu() {
     let devices = devices::all_cpus();
     for (number, device) in devices.iter().enumerate() {
-        // The best level with gcc, and the plainest with clang.
-        let is_whole = is_thorough() || number == 0 || number == devices.len() - 1;
-        check(device, if is_whole { &[""] } else { &["hazards", "functions/f32"] }, &[]);
+        let quick: &[&str] =
+            if number == devices.len() - 1 { &["hazards", "ops", "functions/f32", "kernels"] } else { &["hazards"] };
+        check(device, if is_thorough() || number == 0 { &[""] } else { quick }, &[]);
     }
 }
 
@@ -43,6 +43,16 @@ fn with_preconditions_checked() {
     for name in ["interp:lower", "interp:lower:opencl"] {
         check(&Device::open(name).unwrap(), &parts, &[]);
     }
+}
+
+#[test]
+fn through_llvm() {
+    let parts: &[&str] = if is_thorough() {
+        &[""]
+    } else {
+        &["hazards", "ops/i8", "ops/u32", "ops/f", "functions/f32", "schedules", "kernels"]
+    };
+    devices::clang().into_iter().for_each(|_| check(&devices::open("llvm", "cc").unwrap(), parts, &[]));
 }
 
 #[test]

@@ -133,7 +133,10 @@ fn what_a_device_lacks_is_refused_by_name() {
             format!("kernel fn f({}) {{ x0[0] = {}; }}", arrays.join(", "), reads.join(" + ")),
             "10 buffers, and `webgpu` allows 8",
         ),
-        ("extern fn g(x: f32) -> f32; kernel fn f(x: f32[n]) { x[0] = g(1.0); }".into(), "cannot link"),
+        (
+            "extern fn g(x: f32) -> f32; kernel fn f(x: f32[n]) { x[0] = g(1.0); }".into(),
+            "only a CUDA library can link",
+        ),
     ] {
         assert!(emit(&text).message().contains(cause) && emit(&text).is_refusal(), "{}", emit(&text));
     }

@@ -3,8 +3,10 @@
 mod command;
 mod conformance;
 mod devices;
+mod doubles;
 mod errors;
 mod gpus;
+mod host;
 mod kernels;
 mod language;
 mod library;
@@ -15,3 +17,4 @@ mod random;
 mod schedules;
 mod simplifier;
 mod snapshots;
+mod vendors;

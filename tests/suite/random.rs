@@ -4,7 +4,7 @@ use crate::devices::{self, agrees, is_thorough, small_inputs};
 use upat::{Compiler, Device, Math, Program};
 use upat_backends::samples;
 
-fn check(device: &Device, seeds: std::ops::Range<u64>) {
+pub fn check(device: &Device, seeds: std::ops::Range<u64>) {
     let mut failures = Vec::new();
     for seed in seeds {
         let text = samples::program(seed);

@@ -9,9 +9,14 @@ use upat_backends::samples::FAMILIES;
 fn each_family_is_uops_that_the_interpreter_runs() {
     for text in FAMILIES {
         let program = Program::parse(text).unwrap();
-        let interpreters =
-            ["interp:schedule:avx512", "interp:lower:avx2", "interp:lower:opencl", "interp:lower:webgpu"]
-                .map(|name| Device::open(name).unwrap());
+        let interpreters = [
+            "interp:schedule:avx512",
+            "interp:lower:avx2",
+            "interp:lower:opencl",
+            "interp:lower:webgpu",
+            "interp:lower:amd:gfx1100",
+        ]
+        .map(|name| Device::open(name).unwrap());
         for device in
             interpreters.into_iter().chain(devices::all_cpus().into_iter().step_by(if is_thorough() { 1 } else { 3 }))
         {
@@ -23,7 +28,7 @@ fn each_family_is_uops_that_the_interpreter_runs() {
 #[test]
 fn each_legal_schedule_gives_the_same_result() {
     let (mut rng, mut legal) = (fastrand::Rng::with_seed(0), 0);
-    for (text, target) in FAMILIES.into_iter().flat_map(|text| ["avx2", "opencl"].map(|target| (text, target))) {
+    for (text, target) in FAMILIES.into_iter().flat_map(|text| ["avx2", "cuda:sm_90"].map(|target| (text, target))) {
         let compiler = Compiler::new(&Device::open(&format!("interp:schedule:{target}")).unwrap());
         let program = Program::parse(text).unwrap();
         let (inputs, mut schedule) = (small_inputs(&program, 0, |_| 21), compiler.schedule_of(&program).unwrap());
@@ -149,7 +154,7 @@ fn neon_code_runs_right_under_qemu() {
             .next()
             .unwrap();
         let main = format!("#include <stdio.h>\n#include <stdlib.h>\nint main() {{ void *args[16]; for (int i = 0; i < 16; i++) args[i] = calloc(1, 1 << 20);
-            {reads} run0(args, 0, {tasks}); fwrite(args[{}], 1, {}, stdout); }}", inputs.len(), size(&reference));
+            {reads} {}_k0(args, 0, {tasks}); fwrite(args[{}], 1, {}, stdout); }}", program.name(), inputs.len(), size(&reference));
         inputs.iter().for_each(|input| input.write_bytes(&mut bytes).unwrap());
         std::fs::write(folder.path().join("a.c"), source + &main)
             .and_then(|()| std::fs::write(folder.path().join("input"), bytes))

@@ -49,11 +49,12 @@ fn each_gpu() {
         "kernel fn count(x: u8[n], hits: f32[1]) { if x[global_id(0)] > 7 { atomic_add(hits, 0, 0.5); } }",
     )
     .unwrap();
-    for target in ["opencl", "webgpu"] {
+    for target in ["opencl", "webgpu", "cuda:sm_90", "amd:gfx1100", "llvm:gfx1100"] {
+        let family = target.split(':').next().unwrap();
         let text = "fn centre(x: i32[8, 32], bias: i8[8, 1]) { i8(reduce_add(x, [1])) + bias }";
-        insta::assert_snapshot!(format!("centre_{target}"), emit(text, target, Stage::Source));
+        insta::assert_snapshot!(format!("centre_{family}"), emit(text, target, Stage::Source));
         insta::assert_snapshot!(
-            format!("count_{target}"),
+            format!("count_{family}"),
             Compiler::for_target(target).unwrap().emit_kernel(&kernel, Stage::Source).unwrap()
         );
     }

@@ -1,8 +1,7 @@
 //! What the C dialects of GPUs share. They have no standard headers, and vectors only in loads and stores.
 
 use super::scalars::scalars;
-use crate::gpu::Signature;
-use crate::runtime::Arg;
+use crate::runtime::{Arg, Signature};
 use upat_engine::render::Renderer;
 use upat_engine::{Result, Space, upat};
 
@@ -26,8 +25,14 @@ upat! {
         vector_type: type T<N> => "{T:name}x{N}"
             needs "typedef struct __attribute__((aligned({N * bits(T) / 8}))) {{ {lane(T)} at[{N}]; }} {T:name}x{N};" if N > 1;
         constant_vector: C: T<N> => "{vector(T(C) for I in 0..N)}" if N > 1;
-        lanes: vector(xs..): T => "{T}{{{{{xs..}}}}}";
+        lanes: vector(xs..): T => "{T}{{{{{xs..}}}}}" if bits(T) >= 32;
+        // C computes these as `int`, which C++ does not narrow between braces.
+        narrow_lanes: vector(xs..): T => "make_{T}({xs..})"
+            needs "template <class... Lanes> static inline {T} make_{T}(Lanes... lanes) {{ return {T}{{{{({lane(T)})lanes...}}}}; }}";
         lane: lane(v, I) => "{v}.at[{I}]";
+        override external: external(f: T, params..) => statement "extern \"C\" __device__ {T} {f}({params..});";
+        public_function: function(f: T, body, params..) => statement "extern \"C\" __device__ {T} {f}({params..}) {{\n    {body}\n}}"
+            if rust { graph.variable(f).role == upat_engine::Role::Function { public: true } };
         anywhere: space(_) => "";
         read_run: load(p: T, ramp(i, 1), true, _) => unary "*(const {space(p)}{T} *)&{p}[{i}]";
         read_run_if: load(p: T, ramp(i, 1), splat(m), fill) => choice "{m} ? *(const {space(p)}{T} *)&{p}[{i}] : {fill}";
@@ -35,6 +40,16 @@ upat! {
         write_run_if: store(p: T, ramp(i, 1), v, splat(m)) => statement "if ({m}) *({space(p)}{T} *)&{p}[{i}] = {v};";
     }
 }
+
+/// The sized integers, for a dialect of C++ that has no header for them.
+macro_rules! integer_types {
+    () => {
+        "typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long long int64_t;\n\
+         typedef unsigned char uint8_t; typedef unsigned short uint16_t; typedef unsigned uint32_t; typedef unsigned long long uint64_t;\n"
+    };
+}
+
+pub(crate) use integer_types;
 
 /// The words in which one dialect's kernels differ from another's.
 pub struct Keywords {

@@ -4,6 +4,7 @@ mod device;
 mod scalars;
 mod vectors;
 
+pub(crate) use device::integer_types;
 pub use device::{Keywords, device};
 use upat_engine::upat;
 pub use vectors::vectors;
@@ -31,8 +32,4 @@ pub fn legal(name: &str) -> String {
         true => ascii,
         false => format!("arg_{ascii}_"),
     }
-}
-
-pub fn comments(lines: &[String]) -> String {
-    lines.iter().map(|line| format!("// {line}\n")).collect()
 }

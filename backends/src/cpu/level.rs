@@ -82,7 +82,8 @@ impl Level {
             + lower::circular()
             + lower::lane_by_lane()
             + lower::lanes()
-            + crate::c::lower();
+            + crate::c::lower()
+            + lower::unlinked();
         if self != Level::Avx512 {
             rules = rules + lower::scaling();
         }
@@ -98,6 +99,7 @@ impl Level {
             lower: rules,
             spell,
             has_library: true,
+            matrices: None,
         }
     }
 }

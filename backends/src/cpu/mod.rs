@@ -7,7 +7,7 @@ mod rules;
 mod source;
 mod toolchain;
 
-use crate::runtime::{Backend, Built, Cache, Settings};
+use crate::runtime::{Artifact, Backend, Built, Cache, Rendered, Settings};
 use level::Level;
 use std::sync::Arc;
 use std::time::Instant;
@@ -19,6 +19,8 @@ pub struct Cpu {
     level: Level,
     target: Target,
     settings: Settings,
+    /// Whether its source is LLVM IR, and not C.
+    is_llvm: bool,
 }
 
 impl Cpu {
@@ -32,13 +34,35 @@ impl Cpu {
             true => level.target(settings.threads.unwrap_or(usize::MAX).min(pool::cores()), level::host_cache()),
             false => level.target(level::USUAL_THREADS, level::USUAL_CACHE),
         };
-        Ok(Cpu { level, target, settings: settings.clone() })
+        Ok(Cpu { level, target, settings: settings.clone(), is_llvm: false })
+    }
+
+    /// The same processor, through LLVM IR.
+    pub fn through_llvm(self) -> Cpu {
+        Cpu { target: crate::llvm::for_cpu(self.target), is_llvm: true, ..self }
+    }
+
+    fn toolchain(&self) -> Result<Toolchain> {
+        if self.is_llvm {
+            Toolchain::for_llvm(&self.settings, self.level)
+        } else {
+            Toolchain::find(&self.settings, self.level)
+        }
+    }
+
+    fn render(&self, lowered: &mut Lowered, options: &Options) -> Result<Rendered> {
+        crate::runtime::render(
+            lowered,
+            &self.target,
+            if self.is_llvm { &crate::llvm::FOR_CPU } else { &source::C },
+            options,
+        )
     }
 }
 
 impl Backend for Cpu {
     fn describe(&self) -> Result<String> {
-        let (toolchain, threads) = (Toolchain::find(&self.settings, self.level)?, self.target.machine.threads);
+        let (toolchain, threads) = (self.toolchain()?, self.target.machine.threads);
         Ok(format!(
             "{}, {threads} thread{}, compiled by {toolchain}",
             self.level.name(),
@@ -59,17 +83,20 @@ impl Backend for Cpu {
     }
 
     fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String> {
-        source::render(lowered, &self.target, options).map(|source| source.text)
+        self.render(lowered, options).map(|rendered| rendered.source.text())
+    }
+
+    fn artifact(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {
+        self.toolchain()?.build(source, artifact)
     }
 
     fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built> {
         let start = Instant::now();
         let mut lowered = upat_rules::lower(program, &self.target, options, Stage::Lower, false)?;
-        let source = source::render(&mut lowered, &self.target, options).map_err(|error| error.at(&program.place))?;
-        let (lower_time, kernels) = (start.elapsed(), source.commands.kernels.len());
-        let library =
-            Toolchain::find(&self.settings, self.level)?.load(&source.text, self.cache().filter(|_| uses_cache))?;
-        let executable = Box::new(program::Loaded::new(lowered.graph, source, library, self.target.machine.threads)?);
+        let rendered = self.render(&mut lowered, options).map_err(|error| error.at(&program.place))?;
+        let (lower_time, kernels) = (start.elapsed(), rendered.kernels.len());
+        let library = self.toolchain()?.load(&rendered.source.text(), self.cache().filter(|_| uses_cache))?;
+        let executable = Box::new(program::Loaded::new(lowered.graph, rendered, library, self.target.machine.threads)?);
         Ok(Built { executable, kernels, lower_time, toolchain_time: start.elapsed() - lower_time })
     }
 }

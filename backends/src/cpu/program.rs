@@ -1,8 +1,7 @@
 //! A loaded program: replays its commands on the arguments of each call.
 
 use super::pool;
-use super::source::Source;
-use crate::runtime::{Arg, Call, Commands, Executable, Memory};
+use crate::runtime::{Arg, Call, Commands, Executable, Memory, Rendered};
 use libloading::Library;
 use smallvec::SmallVec;
 use std::sync::{Mutex, PoisonError};
@@ -32,14 +31,20 @@ struct Address(*mut u8, usize);
 unsafe impl Sync for Address {}
 
 impl Loaded {
-    pub fn new(graph: Graph, source: Source, library: Library, threads: usize) -> Result<Loaded> {
+    pub fn new(
+        graph: Graph,
+        Rendered { source, commands, kernels }: Rendered,
+        library: Library,
+        threads: usize,
+    ) -> Result<Loaded> {
         // SAFETY: `source` defines each of these symbols with the signature of `Entry`.
-        let entries =
-            source.entries.iter().map(|name| unsafe { library.get::<Entry>(name.as_bytes()) }.map(|entry| *entry));
+        let entries = kernels
+            .iter()
+            .map(|number| unsafe { library.get::<Entry>(source.kernels[*number].name.as_bytes()) }.map(|entry| *entry));
         let entries = entries
             .collect::<Result<_, _>>()
             .map_err(|error| Error::new(format_args!("cannot find a kernel: {error}")))?;
-        Ok(Loaded { graph, commands: source.commands, entries, threads, spare: Mutex::default(), _library: library })
+        Ok(Loaded { graph, commands, entries, threads, spare: Mutex::default(), _library: library })
     }
 
     fn room(&self, bindings: &Bindings, buffer: upat_engine::Id) -> Result<usize> {

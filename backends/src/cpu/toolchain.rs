@@ -1,9 +1,10 @@
-//! Builds C into a shared library with the system's compiler, and loads it.
+//! Builds C or LLVM IR into a shared library with the system's compiler, and loads it.
 
 use super::level::Level;
-use crate::runtime::{Cache, Settings, run_tool};
+use crate::runtime::{Artifact, Cache, Clang, Settings, convert, locate, stamp};
 use libloading::Library;
 use std::fmt;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use upat_engine::{Error, Result, bail};
@@ -14,18 +15,16 @@ const FLAGS: [&str; 7] = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-e
 pub struct Toolchain {
     compiler: PathBuf,
     flags: Vec<String>,
-}
-
-fn locate(name: &str) -> Option<PathBuf> {
-    let folders = if name.contains('/') {
-        vec![PathBuf::new()]
-    } else {
-        std::env::split_paths(&std::env::var_os("PATH")?).collect()
-    };
-    folders.into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+    /// The name of a source file, which says its language.
+    file: &'static str,
 }
 
 impl Toolchain {
+    pub fn for_llvm(settings: &Settings, level: Level) -> Result<Toolchain> {
+        let flags = FLAGS[1..].iter().chain(level.flags()).map(|flag| flag.to_string()).collect();
+        Ok(Toolchain { compiler: Clang::find(settings.clang.as_deref())?, flags, file: "kernels.ll" })
+    }
+
     pub fn find(settings: &Settings, level: Level) -> Result<Toolchain> {
         let chosen = settings.c_compiler.as_ref().map(|command| command.to_string_lossy());
         let words: Vec<&str> = match chosen.as_deref() {
@@ -42,37 +41,54 @@ impl Toolchain {
                 .ok_or("no C compiler was found; install gcc or clang, or name one in CC".into()),
         };
         let flags = words.iter().skip(1).chain(&FLAGS).chain(level.flags()).map(|flag| flag.to_string()).collect();
-        Ok(Toolchain { compiler: compiler.map_err(Error::new)?, flags })
+        Ok(Toolchain { compiler: compiler.map_err(Error::new)?, flags, file: "kernels.c" })
     }
 
-    /// The compiler is known by its file, so that a hit starts no process.
-    fn key(&self, source: &str) -> String {
-        let file = self.compiler.canonicalize().ok();
-        let stamp = self.compiler.metadata().ok().map(|data| (data.len(), data.modified().ok()));
-        Cache::key(&[
-            source.as_bytes(),
-            format!("{file:?} {stamp:?} {:?} {}", self.flags, std::env::consts::ARCH).as_bytes(),
-        ])
+    pub fn build(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {
+        if !matches!(artifact, Artifact::Asm | Artifact::Object) {
+            bail!("only NVIDIA's targets have `{}`; choose asm or object", artifact.name());
+        }
+        let bytes = convert(self.file, source.as_bytes(), |input, output| {
+            let mut command = Command::new(&self.compiler);
+            command.args(&self.flags).arg(input).arg("-o").arg(output).arg(if artifact == Artifact::Asm {
+                "-S"
+            } else {
+                "-lm"
+            });
+            command
+        })?;
+        if bytes.is_empty() { bail!("`{self}` succeeded but wrote no library; is it a C compiler?") } else { Ok(bytes) }
     }
 
     pub fn load(&self, source: &str, cache: Option<Cache>) -> Result<Library> {
-        let key = self.key(source);
+        let key = Cache::key(&[
+            source.as_bytes(),
+            format!("{} {:?} {}", stamp(&self.compiler), self.flags, std::env::consts::ARCH).as_bytes(),
+        ]);
         if let Some(Ok(library)) = cache.as_ref().and_then(|cache| cache.find(&key)).map(|path| open(&path)) {
             return Ok(library);
         }
-        let failed = |error: std::io::Error| {
-            Error::new(format_args!("cannot compile in {}: {error}", std::env::temp_dir().display()))
-        };
-        let folder = tempfile::Builder::new().prefix("upat").tempdir().map_err(failed)?;
-        let (input, output) = (folder.path().join("kernels.c"), folder.path().join("kernels.so"));
-        std::fs::write(&input, source).map_err(failed)?;
-        run_tool(Command::new(&self.compiler).args(&self.flags).arg(&input).arg("-o").arg(&output).arg("-lm"))?;
-        let Ok(bytes) = std::fs::read(&output) else {
-            bail!("`{self}` succeeded but wrote no library; is it a C compiler?")
-        };
+        let bytes = self.build(source, Artifact::Object)?;
         // The temporary folder may forbid running code, where the cache's does not.
         let cached = cache.and_then(|cache| cache.insert(&key, &bytes).ok().and_then(|()| cache.find(&key)));
-        open(&output).or_else(|error| cached.map_or(Err(error), |path| open(&path)))
+        cached.and_then(|path| open(&path).ok()).map_or_else(
+            || {
+                let write = || {
+                    tempfile::Builder::new()
+                        .prefix("upat")
+                        .tempfile()
+                        .and_then(|mut file| file.write_all(&bytes).map(|()| file))
+                };
+                open(
+                    write()
+                        .map_err(|error| {
+                            Error::new(format_args!("cannot write to {}: {error}", std::env::temp_dir().display()))
+                        })?
+                        .path(),
+                )
+            },
+            Ok,
+        )
     }
 }
 

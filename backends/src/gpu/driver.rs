@@ -1,10 +1,10 @@
 //! What a GPU's driver does, and the buffers and queues that make it safe to use.
 
 use super::Source;
-use crate::runtime::Cache;
 use std::any::Any;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::{Duration, Instant};
 use upat_engine::{Result, bail};
 
 /// Something of a driver's own: memory, loaded code, or a queue.
@@ -30,6 +30,16 @@ pub enum Value {
         bytes: usize,
         bits: u64,
     },
+}
+
+impl Value {
+    /// Its width and bits, for [`pack`].
+    pub fn packed(&self, address: impl Fn(&Handle) -> u64) -> (usize, u64) {
+        match self {
+            Value::Buffer(memory) => (size_of::<usize>(), address(memory)),
+            Value::Scalar { bytes, bits } => (*bytes, *bits),
+        }
+    }
 }
 
 pub struct Dispatch {
@@ -68,12 +78,23 @@ pub trait Driver: Send + Sync {
     fn write(&self, memory: &Handle, bytes: &[u8]) -> Result<()>;
     fn read(&self, memory: &Handle, bytes: &mut [u8]) -> Result<()>;
 
-    fn load(&self, source: &Source, cache: Option<Cache>) -> Result<Handle>;
+    /// `object` is what the backend's toolchain made of the source, if it has one.
+    fn load(&self, source: &Source, object: &[u8]) -> Result<Handle>;
     fn queue(&self) -> Result<Handle>;
 
     /// Starts kernels, each after the one before. All that they use lives until [`Driver::finish`] returns.
     fn submit(&self, queue: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()>;
     fn finish(&self, queue: Option<&Handle>) -> Result<()>;
+
+    /// The moment at which a queue has done all that it was given so far.
+    fn event(&self, queue: &Handle) -> Result<Handle> {
+        self.finish(Some(queue)).map(|()| Handle::new(Instant::now()))
+    }
+
+    /// Waits for two events, and gives the time between them.
+    fn elapsed(&self, start: &Handle, end: &Handle) -> Result<Duration> {
+        Ok(end.get::<Instant>().saturating_duration_since(*start.get()))
+    }
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -134,6 +155,10 @@ pub struct Queue {
 impl Queue {
     pub fn new(driver: &Arc<dyn Driver>) -> Result<Arc<Queue>> {
         Ok(Arc::new(Queue { driver: driver.clone(), handle: driver.queue()?, held: Mutex::default() }))
+    }
+
+    pub fn event(&self) -> Result<Handle> {
+        self.driver.event(&self.handle)
     }
 
     pub fn finish(&self) -> Result<()> {

@@ -2,15 +2,13 @@
 
 mod driver;
 mod program;
-mod source;
 
-use crate::runtime::{Backend, Built, Cache, Settings};
+pub use crate::runtime::Source;
+use crate::runtime::{Artifact, Backend, Built, Cache, Dialect, Rendered, Settings, Toolchain, render};
 pub use driver::{Allocation, Dispatch, Driver, Handle, Queue, Value, lock, pack};
-pub use source::{Dialect, Signature, Source};
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
-use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 use upat_engine::{Graph, Id, Program, Result, Role, RuleSet, Space, bail};
 use upat_rules::{Gpu, Lowered, Machine, Options, Stage, Target, lower};
 
@@ -20,6 +18,8 @@ pub type Opened = (Target, Arc<dyn Driver>);
 pub struct GpuBackend {
     pub target: Target,
     pub dialect: Dialect,
+    /// None if the driver compiles source code itself.
+    pub toolchain: Option<Arc<dyn Toolchain>>,
     /// None if it only emits code.
     pub driver: Option<Arc<dyn Driver>>,
     pub settings: Settings,
@@ -48,7 +48,7 @@ pub fn target(name: String, gpu: Gpu, units: usize, own: RuleSet, spell: RuleSet
         gpu: Some(gpu),
     };
     let lower = own + lower::halves() + lower::integers() + lower::values();
-    Target { name, machine, costs: Arc::new(upat_rules::usual_costs), lower, spell, has_library: false }
+    Target { name, machine, costs: Arc::new(upat_rules::usual_costs), lower, spell, has_library: false, matrices: None }
 }
 
 /// All transcendental functions but `sin` and `cos`, each in its own width.
@@ -72,22 +72,32 @@ pub fn ordinal(family: &str, variant: Option<&str>) -> Result<Option<usize>> {
         .transpose()
 }
 
-/// A device as it was first opened, so that all users of one share its memory.
+/// A device as it was opened before, if it is still in use, so that all users of one share its memory.
 pub fn opened(name: (&'static str, Option<usize>), open: impl FnOnce() -> Result<Opened>) -> Result<Opened> {
-    static OPENED: Mutex<BTreeMap<(&str, Option<usize>), Opened>> = Mutex::new(BTreeMap::new());
-    match driver::lock(&OPENED).entry(name) {
-        Entry::Occupied(entry) => Ok(entry.get().clone()),
-        Entry::Vacant(entry) => Ok(entry.insert(open()?).clone()),
-    }
+    type Known = BTreeMap<(&'static str, Option<usize>), (Target, Weak<dyn Driver>)>;
+    static KNOWN: Mutex<Known> = Mutex::new(BTreeMap::new());
+    let mut known = lock(&KNOWN);
+    let opened = known
+        .get(&name)
+        .and_then(|(target, driver)| Some((target.clone(), driver.upgrade()?)))
+        .map_or_else(open, Ok)?;
+    known.insert(name, (opened.0.clone(), Arc::downgrade(&opened.1)));
+    Ok(opened)
 }
 
-pub fn left_out(family: &str, _ordinal: Option<usize>) -> Result<GpuBackend> {
+/// For a driver that is slow to open, or that may not outlive being closed on another thread.
+pub fn keep_open(opened: &Opened) {
+    std::mem::forget(opened.1.clone());
+}
+
+pub fn left_out<T>(family: &str, _ordinal: Option<usize>) -> Result<T> {
     bail!("this upat was built without its `{family}` feature")
 }
 
 impl Backend for GpuBackend {
     fn describe(&self) -> Result<String> {
-        self.driver.as_ref().map_or_else(|| bail!("this is only a target"), |driver| Ok(driver.describe()))
+        self.toolchain.iter().try_for_each(|toolchain| toolchain.identity().map(drop))?;
+        Ok(self.device()?.describe())
     }
 
     fn target(&self) -> &Target {
@@ -98,32 +108,58 @@ impl Backend for GpuBackend {
         self.settings.cache.as_deref().map(Cache::new)
     }
 
-    fn driver(&self) -> Option<&Arc<dyn Driver>> {
-        self.driver.as_ref()
+    fn as_gpu(&self) -> Option<&GpuBackend> {
+        Some(self)
+    }
+
+    fn artifact(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {
+        let Some(toolchain) = &self.toolchain else {
+            bail!("only its driver compiles `{}`; choose the stage `source`", self.target.name)
+        };
+        toolchain.build(source, artifact)
     }
 
     fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String> {
-        source::render(lowered, &self.target, &self.dialect, options).map(|rendered| rendered.source.text())
+        render(lowered, &self.target, &self.dialect, options).map(|rendered| rendered.source.text())
     }
 
     fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built> {
-        let Some(driver) = self.driver.clone() else { bail!("this is only a target") };
-        let start = Instant::now();
+        let (start, (graph, rendered)) = (Instant::now(), self.render(program, options)?);
+        let (lower_time, cache) = (start.elapsed(), self.cache().filter(|_| uses_cache));
+        let object = self
+            .toolchain
+            .as_ref()
+            .map_or(Ok(Vec::new()), |toolchain| toolchain.object(&rendered.source.text(), cache))?;
+        let module = self.device()?.load(&rendered.source, &object)?;
+        self.loaded(graph, rendered, module, program.is_kernel()).map(|built| Built {
+            lower_time,
+            toolchain_time: start.elapsed() - lower_time,
+            ..built
+        })
+    }
+}
+
+impl GpuBackend {
+    pub fn device(&self) -> Result<&Arc<dyn Driver>> {
+        self.driver.as_ref().map_or_else(|| bail!("`{}` is only a target here", self.target.name), Ok)
+    }
+
+    pub fn render(&self, program: &Program, options: &Options) -> Result<(Graph, Rendered)> {
         let mut lowered = upat_rules::lower(program, &self.target, options, Stage::Lower, false)?;
-        let rendered = source::render(&mut lowered, &self.target, &self.dialect, options)
-            .map_err(|error| error.at(&program.place))?;
-        let (lower_time, kernels) = (start.elapsed(), rendered.kernels.len());
-        let module = driver.load(&rendered.source, self.cache().filter(|_| uses_cache))?;
-        let (gpu, updates) = (self.target.machine.gpu.expect("a GPU's target has its limits"), program.is_kernel());
-        let executable = Box::new(program::Loaded {
-            graph: lowered.graph,
-            rendered,
-            module,
-            driver,
-            gpu,
-            updates,
-            spare: Default::default(),
-        });
-        Ok(Built { executable, kernels, lower_time, toolchain_time: start.elapsed() - lower_time })
+        let rendered =
+            render(&mut lowered, &self.target, &self.dialect, options).map_err(|error| error.at(&program.place))?;
+        Ok((lowered.graph, rendered))
+    }
+
+    /// A program whose code the device has loaded. One that `updates` its results also reads them.
+    pub fn loaded(&self, graph: Graph, rendered: Rendered, module: Handle, updates: bool) -> Result<Built> {
+        let (driver, gpu, kernels) = (
+            self.device()?.clone(),
+            self.target.machine.gpu.expect("a GPU's target has its limits"),
+            rendered.kernels.len(),
+        );
+        let executable =
+            Box::new(program::Loaded { graph, rendered, module, driver, gpu, updates, spare: Default::default() });
+        Ok(Built { executable, kernels, lower_time: Duration::ZERO, toolchain_time: Duration::ZERO })
     }
 }

@@ -1,9 +1,8 @@
 //! A loaded program: turns its commands and the arguments of one call into dispatches.
 
 use super::driver::lock;
-use super::source::Rendered;
 use super::{Allocation, Dispatch, Driver, Handle, Value};
-use crate::runtime::{Arg, Call, Command, Data, Executable};
+use crate::runtime::{Arg, Call, Command, Data, Executable, Rendered};
 use std::sync::{Arc, Mutex};
 use upat_engine::interp::Traffic;
 use upat_engine::{Bindings, Error, Graph, Id, Result};

@@ -1,7 +1,6 @@
 //! An OpenCL device, through whichever driver the system's loader finds.
 
-use crate::gpu::{Dispatch, Driver, Handle, Opened, Source, Value, lock, pack};
-use crate::runtime::Cache;
+use crate::gpu::{Dispatch, Driver, Handle, Opened, Source, lock, pack};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
 use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device};
@@ -113,7 +112,7 @@ impl Driver for OpenCl {
             .map_err(failed("read a buffer"))
     }
 
-    fn load(&self, source: &Source, _: Option<Cache>) -> Result<Handle> {
+    fn load(&self, source: &Source, _: &[u8]) -> Result<Handle> {
         let program = Program::create_and_build_from_source(&self.context, &source.text(), self.flags);
         let program = program.map_err(|log| Error::new(format_args!("OpenCL cannot build the kernels: {log}")))?;
         let kernels =
@@ -128,10 +127,8 @@ impl Driver for OpenCl {
     fn submit(&self, queue: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()> {
         let (queue, kernels) = (queue.map_or(&self.queue, Handle::get), lock(module.get::<Kernels>()));
         for Dispatch { kernel, groups, threads, args } in dispatches {
-            let (bytes, places) = pack(args.iter().map(|arg| match arg {
-                Value::Buffer(memory) => (size_of::<usize>(), lock(memory.get::<Memory>()).get() as u64),
-                Value::Scalar { bytes, bits } => (*bytes, *bits),
-            }));
+            let (bytes, places) =
+                pack(args.iter().map(|arg| arg.packed(|memory| lock(memory.get::<Memory>()).get() as u64)));
             let (kernel, global) = (kernels[*kernel].get(), [0, 1, 2].map(|axis| groups[axis] * threads[axis]));
             for (number, place) in (0..).zip(places) {
                 // SAFETY: the value has the type of that parameter, and the driver copies it.

@@ -5,8 +5,8 @@ mod device;
 mod rules;
 
 use crate::c::Keywords;
-use crate::gpu::{self, Dialect, GpuBackend};
-use crate::runtime::Settings;
+use crate::gpu::{self, GpuBackend};
+use crate::runtime::{Dialect, Settings};
 use upat_engine::Result;
 use upat_rules::{Gpu, Target};
 
@@ -22,12 +22,12 @@ const KEYWORDS: Keywords = Keywords {
     local: "__local",
 };
 
-const DIALECT: Dialect = Dialect {
-    head: "#pragma OPENCL FP_CONTRACT OFF\n\
+const DIALECT: Dialect = Dialect::new(
+    "#pragma OPENCL FP_CONTRACT OFF\n\
            typedef char int8_t; typedef short int16_t; typedef int int32_t; typedef long int64_t;\n\
            typedef uchar uint8_t; typedef ushort uint16_t; typedef uint uint32_t; typedef ulong uint64_t;\n",
-    kernel: |renderer, signature| KEYWORDS.kernel(renderer, signature),
-};
+    |renderer, signature| KEYWORDS.kernel(renderer, signature),
+);
 
 /// `lacks` names the extensions that a device is without.
 fn target(limits: Gpu, units: usize, lacks: impl Fn(&str) -> bool) -> Target {
@@ -38,7 +38,13 @@ fn target(limits: Gpu, units: usize, lacks: impl Fn(&str) -> bool) -> Target {
             .all(|(name, needed)| rule.name != *name || lacks(needed))
     });
     // The standard lets its `tanh`, `erf` and `pow` be up to 16 ulp off.
-    gpu::target("opencl".into(), limits, units, gpu::exponentials() + checks, rules::opencl())
+    gpu::target(
+        "opencl".into(),
+        limits,
+        units,
+        gpu::exponentials() + checks + upat_rules::lower::unlinked(),
+        rules::opencl(),
+    )
 }
 
 pub fn open(variant: Option<&str>, settings: &Settings, runs: bool) -> Result<GpuBackend> {
@@ -46,11 +52,10 @@ pub fn open(variant: Option<&str>, settings: &Settings, runs: bool) -> Result<Gp
     let (target, driver) = match runs {
         false => (target(gpu::USUAL, gpu::USUAL_UNITS, |_| false), None),
         #[cfg(feature = "opencl")]
-        true => {
-            gpu::opened(("opencl", ordinal), || device::open(ordinal)).map(|(target, driver)| (target, Some(driver)))?
-        }
+        true => gpu::opened(("opencl", ordinal), || device::open(ordinal).inspect(gpu::keep_open))
+            .map(|(target, driver)| (target, Some(driver)))?,
         #[cfg(not(feature = "opencl"))]
         true => return gpu::left_out("opencl", ordinal),
     };
-    Ok(GpuBackend { target, dialect: DIALECT, driver, settings: settings.clone() })
+    Ok(GpuBackend { target, dialect: DIALECT, toolchain: None, driver, settings: settings.clone() })
 }

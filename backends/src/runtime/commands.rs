@@ -18,6 +18,7 @@ pub enum Arg {
     Own(Space),
 }
 
+#[derive(Clone)]
 pub struct Command {
     /// An `exec` or a `launch`.
     pub id: Id,
@@ -26,6 +27,7 @@ pub struct Command {
     pub args: Vec<(Id, Arg)>,
 }
 
+#[derive(Clone)]
 pub struct Commands {
     /// The functions that kernels call.
     pub functions: Vec<Id>,
@@ -34,11 +36,24 @@ pub struct Commands {
     pub slots: Vec<Vec<Id>>,
 }
 
+impl Arg {
+    pub fn of(graph: &Graph, variable: Id, slot: impl FnOnce() -> usize) -> Arg {
+        match graph.variable(variable).role {
+            Role::Param(number) if !graph.dims(variable).is_empty() => Arg::Input(number),
+            Role::Result(number) => Arg::Output(number),
+            Role::Scratch(Space::Global) => Arg::Shared(slot()),
+            Role::Scratch(space) => Arg::Own(space),
+            Role::FirstGroup(axis) => Arg::FirstGroup(axis),
+            _ => Arg::Scalar,
+        }
+    }
+}
+
 impl Commands {
     pub fn new(graph: &Graph, root: Id) -> Commands {
         let variables = |exec: &Id| {
             let mut found = graph.find(graph.operands(*exec)[2], Op::Var);
-            found.retain(|id| !matches!(graph.variable(*id).role, Role::Local | Role::Function));
+            found.retain(|id| !matches!(graph.variable(*id).role, Role::Local | Role::Function { .. }));
             found.sort_by_key(|id| graph.node(*id).arg);
             found
         };
@@ -50,15 +65,10 @@ impl Commands {
         let (mut commands, mut slot_of) =
             (Commands { functions, kernels: Vec::new(), slots: Vec::new() }, HashMap::new());
         for (step, (kernel, variables)) in kernels.into_iter().zip(variables).enumerate() {
-            let mut arg = |id: Id| match graph.variable(id).role {
-                Role::Param(number) if !graph.dims(id).is_empty() => Arg::Input(number),
-                Role::Result(number) => Arg::Output(number),
-                Role::Scratch(Space::Global) => Arg::Shared(
-                    *slot_of.entry(id).or_insert_with(|| commands.take_slot(graph, id, |held| last_use[&held] < step)),
-                ),
-                Role::Scratch(space) => Arg::Own(space),
-                Role::FirstGroup(axis) => Arg::FirstGroup(axis),
-                _ => Arg::Scalar,
+            let mut arg = |id: Id| {
+                Arg::of(graph, id, || {
+                    *slot_of.entry(id).or_insert_with(|| commands.take_slot(graph, id, |held| last_use[&held] < step))
+                })
             };
             let args = variables.into_iter().map(|id| (id, arg(id))).collect();
             commands.kernels.push(Command { id: kernel, body: graph.operands(kernel)[2], args });

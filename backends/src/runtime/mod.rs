@@ -2,19 +2,25 @@
 
 mod cache;
 mod commands;
+mod foreign;
 mod memory;
 mod process;
+mod source;
 mod storage;
+mod toolchain;
 
 pub use cache::Cache;
 pub use commands::{Arg, Command, Commands};
+pub(crate) use foreign::foreign;
 pub use memory::Memory;
 pub use process::run_tool;
+pub use source::{Dialect, Kernel, Rendered, Signature, Source, legal, render};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 pub use storage::{Call, Data, DataMut, Storage};
+pub use toolchain::{Artifact, Clang, Toolchain, convert, locate, stamp};
 use upat_engine::interp::Traffic;
 use upat_engine::{Program, Result, bail};
 use upat_rules::{Lowered, Options, Target};
@@ -29,11 +35,6 @@ pub trait Backend: Send + Sync {
         None
     }
 
-    /// Where its buffers lie, unless that is the host's memory.
-    fn driver(&self) -> Option<&Arc<dyn crate::gpu::Driver>> {
-        None
-    }
-
     /// Whether it touches only the elements of a buffer that a kernel names.
     fn in_place(&self) -> bool {
         false
@@ -42,7 +43,24 @@ pub trait Backend: Send + Sync {
     /// The source code of a program that is fully lowered.
     fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String>;
 
+    /// What its compiler makes of source code.
+    fn artifact(&self, _source: &str, _artifact: Artifact) -> Result<Vec<u8>> {
+        bail!("only its driver compiles `{}`; choose the stage `source`", self.target().name)
+    }
+
+    /// The backend of a GPU, for what only those do.
+    fn as_gpu(&self) -> Option<&crate::gpu::GpuBackend> {
+        None
+    }
+
     fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built>;
+}
+
+impl dyn Backend + '_ {
+    /// Where its buffers lie, unless that is the host's memory.
+    pub fn driver(&self) -> Option<&Arc<dyn crate::gpu::Driver>> {
+        self.as_gpu()?.driver.as_ref()
+    }
 }
 
 pub trait Executable: Send + Sync {
@@ -64,6 +82,9 @@ pub struct Settings {
     pub c_compiler: Option<OsString>,
     pub cache: Option<PathBuf>,
     pub threads: Option<usize>,
+    pub clang: Option<PathBuf>,
+    /// The only folder in which to look for NVIDIA's compilers.
+    pub cuda_home: Option<PathBuf>,
 }
 
 impl Settings {
@@ -78,6 +99,12 @@ impl Settings {
             threads => threads.and_then(Result::ok),
         };
         let cache = variable("UPAT_CACHE").map(PathBuf::from).or(home.map(|home| home.join("upat")));
-        Ok(Settings { c_compiler: variable("CC"), cache, threads })
+        Ok(Settings {
+            c_compiler: variable("CC"),
+            cache,
+            threads,
+            clang: variable("UPAT_CLANG").map(Into::into),
+            cuda_home: variable("UPAT_CUDA").map(Into::into),
+        })
     }
 }

@@ -9,7 +9,8 @@ const PATIENCE: Duration = Duration::from_secs(300);
 /// How much of a failed tool's log an error shows.
 const LOG_LINES: usize = 30;
 
-pub fn run_tool(command: &mut Command) -> Result<()> {
+/// Gives what the tool printed.
+pub fn run_tool(command: &mut Command) -> Result<Vec<u8>> {
     let name = command.get_program().to_string_lossy().into_owned();
     let failed = |error: std::io::Error| Error::new(format_args!("cannot run `{name}`: {error}"));
     let mut log = tempfile::tempfile().map_err(failed)?;
@@ -25,13 +26,13 @@ pub fn run_tool(command: &mut Command) -> Result<()> {
             }
         }
     };
+    let mut text = Vec::new();
+    log.rewind().and_then(|()| log.read_to_end(&mut text)).map_err(failed)?;
     if !status.success() {
-        let mut text = Vec::new();
-        log.rewind().and_then(|()| log.read_to_end(&mut text)).map_err(failed)?;
         bail!(
             "`{name}` failed ({status}):\n{}",
             String::from_utf8_lossy(&text).lines().take(LOG_LINES).collect::<Vec<_>>().join("\n")
         );
     }
-    Ok(())
+    Ok(text)
 }

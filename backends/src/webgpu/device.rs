@@ -1,7 +1,6 @@
 //! A WebGPU device, through wgpu's Vulkan backend.
 
 use crate::gpu::{Dispatch, Driver, Handle, Opened, Source, Value, lock, pack};
-use crate::runtime::Cache;
 use pollster::block_on;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -221,7 +220,7 @@ impl Driver for WebGpu {
         Ok(())
     }
 
-    fn load(&self, source: &Source, _: Option<Cache>) -> Result<Handle> {
+    fn load(&self, source: &Source, _: &[u8]) -> Result<Handle> {
         let (mut shaders, mut pipelines) = (Vec::new(), HashMap::new());
         for (number, kernel) in source.kernels.iter().enumerate() {
             let mut shader = None;
@@ -231,9 +230,9 @@ impl Driver for WebGpu {
             };
             let checks =
                 wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-            // SAFETY: bounds are still checked, and only a hand-written kernel can have a loop with no end.
             let outcome = self.checked("build a kernel", || {
-                shader = Some(unsafe { self.device.create_shader_module_trusted(descriptor, checks) })
+                // SAFETY: bounds are still checked, and only a hand-written kernel can have a loop with no end.
+                shader = Some(unsafe { self.device.create_shader_module_trusted(descriptor, checks) });
             });
             let shader = shader.expect("it was just made");
             if let (Err(error), messages) = (outcome, block_on(shader.get_compilation_info()).messages) {
@@ -276,7 +275,7 @@ impl Driver for WebGpu {
                 pass.dispatch_workgroups(groups[0] as u32, groups[1] as u32, groups[2] as u32);
             })?;
         }
-        self.checked("launch a kernel", || drop(self.queue.submit([encoder.finish()])))
+        self.checked("launch a kernel", || _ = self.queue.submit([encoder.finish()]))
     }
 
     fn finish(&self, _: Option<&Handle>) -> Result<()> {

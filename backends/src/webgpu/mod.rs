@@ -6,14 +6,14 @@
 mod device;
 mod rules;
 
-use crate::gpu::{self, Dialect, GpuBackend, Signature};
-use crate::runtime::{Arg, Settings};
+use crate::gpu::{self, GpuBackend};
+use crate::runtime::{Arg, Dialect, Settings, Signature};
 pub use rules::words;
 use upat_engine::render::Renderer;
 use upat_engine::{DType, Result, Space};
 use upat_rules::{Gpu, Target, lower};
 
-const DIALECT: Dialect = Dialect { head: "", kernel };
+const DIALECT: Dialect = Dialect::new("", kernel);
 
 fn kernel(renderer: &mut Renderer, signature: &Signature) -> Result<String> {
     let (mut fields, mut outside, mut inside, mut binding) = (String::new(), String::new(), Vec::new(), 0);
@@ -57,8 +57,13 @@ fn target(limits: Gpu, has_doubles: bool, has_longs: bool) -> Target {
     let mut checks = rules::limits();
     checks.retain(|rule| !(rule.name == "doubles" && has_doubles || rule.name == "longs" && has_longs));
     let functions = gpu::exponentials() + lower::circular_by_table();
-    let mut target =
-        gpu::target("webgpu".into(), limits, gpu::USUAL_UNITS, functions + words() + checks, rules::wgsl());
+    let mut target = gpu::target(
+        "webgpu".into(),
+        limits,
+        gpu::USUAL_UNITS,
+        functions + words() + checks + lower::unlinked(),
+        rules::wgsl(),
+    );
     // A buffer has one type of element, so it cannot be read as both scalars and vectors.
     target.machine.vector_bytes = 4;
     target
@@ -69,11 +74,10 @@ pub fn open(variant: Option<&str>, settings: &Settings, runs: bool) -> Result<Gp
     let (target, driver) = match runs {
         false => (target(Gpu { local_bytes: 16 << 10, buffers: 8, ..gpu::USUAL }, true, true), None),
         #[cfg(feature = "webgpu")]
-        true => {
-            gpu::opened(("webgpu", ordinal), || device::open(ordinal)).map(|(target, driver)| (target, Some(driver)))?
-        }
+        true => gpu::opened(("webgpu", ordinal), || device::open(ordinal).inspect(gpu::keep_open))
+            .map(|(target, driver)| (target, Some(driver)))?,
         #[cfg(not(feature = "webgpu"))]
         true => return gpu::left_out("webgpu", ordinal),
     };
-    Ok(GpuBackend { target, dialect: DIALECT, driver, settings: settings.clone() })
+    Ok(GpuBackend { target, dialect: DIALECT, toolchain: None, driver, settings: settings.clone() })
 }

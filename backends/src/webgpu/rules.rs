@@ -18,7 +18,6 @@ upat! {
         doubles: _: f64 => deny "this WebGPU device has no f64 (SHADER_F64)";
         longs: _: i64 or u64 => deny "this WebGPU device has no 64-bit integers (SHADER_INT64), which a symbolic size may need unless it states a range";
         long_atomics: atomic(_: i64 or u64 or f64, ..) => deny "WebGPU has no 64-bit atomics";
-        externals: external(..) => deny "WebGPU cannot link an `extern` function";
     }
 
     pub spell wgsl {

@@ -192,8 +192,13 @@ ops! {
         LocalId "local_id" INT (T, T) -> T;
         /// `exchange(x, BITS)`: the `x` of the thread in this subgroup whose number differs in those bits.
         Exchange "exchange" VALUE (T, Int) -> T;
+        /// `matrix_product(a, b, c)`: `a * b + c` on matrices that a subgroup's threads hold in their vectors. The
+        /// numbers of lanes say in which layout.
+        MatrixProduct "matrix_product" FLOAT (U, U, T) -> T;
         /// `call(function, arguments..)`
         Call "call" VALUE (T; Any) -> T;
+        /// `address(buffer, position)`: the buffer from there on, for a target that computes addresses apart.
+        Address "address" VALUE (T, Int) -> T;
         /// `space(buffer)`: stands for the memory in which it lies, for `spell` rules.
         Space "space" VALUE (T) -> T;
         /// `parameter(local)`, in a `function`.

@@ -4,6 +4,7 @@
 
 use super::filled;
 use super::watch::{Access, History, Kind, Traffic};
+use crate::matrix::{MatrixUnit, THREADS};
 use crate::notation::excerpt;
 use crate::{Bindings, Error, Graph, Id, Op, Program, Result, Role, Space, bail, eval};
 use rustc_hash::FxHashMap;
@@ -385,8 +386,31 @@ impl Machine<'_> {
                 };
                 active.iter().map(|thread| ids(*thread)[operands[0][0] as usize] as u64).collect()
             }
-            Op::Exchange if active.len() < self.threads => bail!("only some threads reach `{}`", excerpt(graph, id)),
+            Op::Exchange | Op::MatrixProduct if active.len() < self.threads => {
+                bail!("only some threads reach `{}`", excerpt(graph, id))
+            }
             Op::Exchange => all.map(|at| operands[0][at ^ operands[1][at] as usize]).collect(),
+            Op::MatrixProduct => {
+                let Some(unit) = MatrixUnit::with_lanes(graph.lanes(node.srcs[0])) else {
+                    bail!("no GPU has `{}`", excerpt(graph, id))
+                };
+                let float = |at: usize| {
+                    operands[at]
+                        .iter()
+                        .map(|bits| eval::to_f64(graph.dtype(node.srcs[at]), *bits) as f32)
+                        .collect::<Vec<_>>()
+                };
+                let ([a, b, mut c], subgroups) = ([0, 1, 2].map(float), self.threads / THREADS as usize);
+                for ((a, b), c) in a
+                    .chunks(a.len() / subgroups)
+                    .zip(b.chunks(b.len() / subgroups))
+                    .zip(c.chunks_mut(all.len() / subgroups))
+                {
+                    unit.multiply([a, b], c);
+                }
+                self.traffic.multiply_adds += subgroups as u64 * unit.sizes.iter().product::<i64>() as u64;
+                c.into_iter().map(|total| total.to_bits().into()).collect()
+            }
             Op::Call => {
                 let function = self.functions[&node.srcs[0]];
                 if graph.op(function) == Op::External {

@@ -3,7 +3,7 @@
 use super::elaborate::{Module, Run, Scope, suggest};
 use super::parser::{Function, Kind, Param, Step};
 use super::typer::{Typer, Value};
-use crate::kernel::{ArgumentType, Kernel};
+use crate::kernel::{ArgumentType, Kernel, Parameter};
 use crate::{DType, Facts, Id, Op, Result, Role, bail};
 
 impl<'a> Module<'a> {
@@ -28,8 +28,8 @@ impl<'a> Module<'a> {
         named.or(self.functions.last().filter(|_| name.is_none())).is_some_and(|function| function.kind == Kind::Kernel)
     }
 
-    /// A kernel's name, and each parameter's name and stated type.
-    pub fn signature(&self, name: Option<&str>) -> Result<(String, Vec<(String, Option<ArgumentType>)>)> {
+    /// A kernel's name and parameters.
+    pub fn signature(&self, name: Option<&str>) -> Result<(String, Vec<Parameter>)> {
         let kernel = self.find_kernel(name)?;
         Ok((kernel.name.into(), kernel.params.iter().map(|param| (param.name.into(), stated(param))).collect()))
     }
@@ -49,6 +49,33 @@ impl<'a> Module<'a> {
         let result = run.body(function, scope)?;
         let end = self.source.place(function.code.last().map_or(function.offset, |step| step.1));
         run.typer.finish_kernel(name, &result, place).map_err(|error| error.at(&end))
+    }
+}
+
+impl Module<'_> {
+    /// A program of no kernel, in which each typed function of scalars is public under its own name.
+    pub fn device_functions(&self) -> Result<crate::Program> {
+        let place = self.source.place(0);
+        let (mut run, mut count) = (Run::new(self, Typer::for_kernel(self.own_ops, place.clone(), 0)?), 0);
+        for function in self.functions.iter().filter(|function| function.kind == Kind::Plain) {
+            let Some(types) = function.params.iter().map(stated).collect::<Option<Vec<_>>>() else { continue };
+            let is_plain = function.name.is_ascii()
+                && types.iter().all(|ty| ty.rank == 0 && !ty.is_complex && ty.dtype != DType::Index);
+            let dtypes: Vec<DType> = types.iter().map(|ty| ty.dtype).collect();
+            let Some(symbol) = is_plain.then(|| run.specialise(function, &dtypes)).transpose()?.flatten() else {
+                let message = "a library's typed function has an ASCII name, takes and gives real scalars with stated widths, and does nothing else";
+                return Err(self.source.error(function.offset, message));
+            };
+            let variable = run.typer.graph.node(symbol).arg as usize;
+            let variable = &mut run.typer.graph.variables[variable];
+            (variable.name, variable.role, count) = (function.name.into(), Role::Function { public: true }, count + 1);
+        }
+        if count == 0 {
+            bail!("{} has no function that states its types", place.file);
+        }
+        let functions = std::mem::take(&mut run.typer.body().functions);
+        let root = run.typer.graph.make(Op::Seq, &functions);
+        Ok(run.typer.into_program("functions", root, place, Vec::new()))
     }
 }
 
@@ -178,7 +205,12 @@ impl<'a> Run<'_, 'a> {
             let stem: String = function.name.chars().filter(|c| c.is_ascii_alphanumeric()).collect();
             (Op::Function, format!("fn{}_{stem}", typer.body().functions.len()), typer.graph.dtype(result))
         };
-        let symbol = self.typer.graph.declare(&name, dtype.into(), Role::Function, Facts::stored(dtype));
+        let symbol = self.typer.graph.declare(
+            &name,
+            dtype.into(),
+            Role::Function { public: op == Op::External },
+            Facts::stored(dtype),
+        );
         let definition = self.typer.graph.make(op, &[&[symbol], &operands[..]].concat());
         self.typer.body().functions.push(definition);
         Ok(Some(symbol))

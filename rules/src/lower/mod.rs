@@ -52,6 +52,16 @@ upat! {
         lane_of_constant: lane(C, _) => C;
     }
 
+    /// The terms of a sum that a matrix instruction may take.
+    pub check matrix_terms {
+        half_products: f32(_: f16) * f32(_: f16) => allow;
+        brain_products: f32(_: bf16) * f32(_: bf16) => allow;
+    }
+
+    pub check unlinked {
+        externals: external(..) => deny "only a CUDA library can link an `extern` function";
+    }
+
     /// For a target with no fused multiply-add.
     pub lower unfused {
         #[math(default)]

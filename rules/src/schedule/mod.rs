@@ -11,7 +11,7 @@ mod sweep;
 mod text;
 mod tile;
 
-use crate::{Machine, Options};
+use crate::{Machine, Options, Target};
 use formula::Formula;
 use group::Group;
 use plan::{Schedule, WHOLE};
@@ -26,6 +26,7 @@ const PARALLEL_WORK: i64 = 1 << 17;
 struct Scheduler<'a> {
     graph: &'a mut Graph,
     machine: &'a Machine,
+    matrices: Option<(&'static upat_engine::matrix::MatrixUnit, upat_engine::RuleSet)>,
     math: Math,
     rewriter: Rewriter<'a>,
     /// The first error that a rule set gave.
@@ -46,14 +47,30 @@ struct Scheduler<'a> {
 pub fn schedule<'a>(
     graph: &'a mut Graph,
     defines: Id,
-    machine: &'a Machine,
+    target: &'a Target,
     options: &'a Options,
     rewriter: Rewriter<'a>,
 ) -> Result<(Id, Vec<Vec<String>>)> {
     let (defines, given, (error, blocks, padded, joins, lines)) =
         (graph.operands(defines).to_vec(), options.schedule.as_deref(), Default::default());
-    let mut scheduler =
-        Scheduler { graph, machine, math: options.math, rewriter, error, blocks, padded, joins, given, lines };
+    let matrices = target.matrices.clone().filter(|_| options.math > Math::Strict);
+    let (machine, matrices) = (
+        &target.machine,
+        matrices.map(|(unit, rules)| options.rules_for(None, rules).map(|rules| (unit, rules))).transpose()?,
+    );
+    let mut scheduler = Scheduler {
+        graph,
+        machine,
+        matrices,
+        math: options.math,
+        rewriter,
+        error,
+        blocks,
+        padded,
+        joins,
+        given,
+        lines,
+    };
     let commands = if machine.gpu.is_some() { scheduler.launches(&defines) } else { scheduler.execs(&defines) };
     scheduler.error.map_or(Ok(()), Err)?;
     if let Some(extra) = given.and_then(|given| given.get(scheduler.lines.concat().len())) {

@@ -139,11 +139,17 @@ impl<'a> Scheduler<'a> {
             );
             let (outer, thread) = (this.point(&first.batch, group[0], 1), (thread, rows * columns));
             let sides = [own_rows.clone(), this.side(features, group[2], (column, columns), deep, bytes)];
-            let weighing =
-                Tile { sides, terms: first.sides[1].clone(), depth: keys.extent, outer: outer.clone(), thread };
+            let weighing = Tile {
+                sides,
+                terms: first.sides[1].clone(),
+                depth: keys.extent,
+                outer: outer.clone(),
+                thread,
+                matrices: None,
+            };
             this.attend(
                 &attention,
-                Tile { sides: [own_rows, keys], terms: first.terms.clone(), depth, outer, thread },
+                Tile { sides: [own_rows, keys], terms: first.terms.clone(), depth, outer, thread, matrices: None },
                 &weighing,
             );
         });
@@ -219,16 +225,21 @@ impl<'a> Scheduler<'a> {
                 for (key, score) in scores.iter().enumerate() {
                     let (weight, place) = (
                         weigh(this, *score),
-                        this.scaled(runs[key / lanes as usize], staged[0].row, rows.runs[row / rows.lanes as usize]),
+                        this.scaled(
+                            runs[key / lanes as usize],
+                            staged[0].strides[0],
+                            rows.runs[row / rows.lanes as usize],
+                        ),
                     );
-                    let place = this.with(Op::Add, place, key as i64 % lanes * staged[0].row + row as i64 % rows.lanes);
+                    let place =
+                        this.with(Op::Add, place, key as i64 % lanes * staged[0].strides[0] + row as i64 % rows.lanes);
                     this.emit(Op::Store, &[staged[0].buffer, place, weight, always]);
                     sum = this.graph.make(Op::Add, &[sum, weight]);
                 }
                 sums.push(sum);
             }
             let sums = this.pin(sums);
-            this.deliver(weighing, &staged[1], zero, fetched);
+            this.deliver(&staged[1], zero, fetched);
             this.barrier();
             let totals = carried[2 * high..]
                 .iter()

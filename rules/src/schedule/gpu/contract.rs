@@ -3,7 +3,8 @@
 use super::super::Scheduler;
 use super::super::formula::{Dependence, Formula, Reduction, volume};
 use super::chain::Chain;
-use super::tiles::{PADDING, Tile};
+use super::matrices::Matrices;
+use super::tiles::{PADDING, Side, Tile};
 use super::{Dimension, Point, check_group, rounded_up};
 use upat_engine::{DType, Id, Op, Result, bail};
 
@@ -22,6 +23,14 @@ pub struct Contraction {
     /// The bytes of each side's operands at one point, and of the widest value.
     pub bytes: [i64; 2],
     pub widest: usize,
+}
+
+/// The sizes of a group's tile.
+pub struct Shape {
+    pub extents: [i64; 2],
+    pub threads: i64,
+    pub depth: i64,
+    pub chunks: i64,
 }
 
 impl Contraction {
@@ -67,7 +76,7 @@ impl Scheduler<'_> {
     }
 
     /// The tile with which the slowest compute unit is done first, and how many groups it gives.
-    fn best_tile(&self, contraction: &Contraction) -> ([i64; 2], i64) {
+    pub(super) fn best_tile(&self, contraction: &Contraction) -> ([i64; 2], i64) {
         let (lengths, units) = (contraction.sides.each_ref().map(|side| side.length), self.units());
         // Sums in blocks need two sets of totals, which leaves no registers for the largest tile.
         let is_long = self.graph.facts(contraction.terms.size).hi > 2048;
@@ -91,20 +100,22 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn contract(&mut self, formula: &Formula, contraction: &Contraction, launches: &mut Vec<Id>) {
-        let ((extents, groups), gpu, Contraction { batch, sides, terms, .. }) =
+        if let Some((unit, operands)) = self.matrix_unit(contraction) {
+            return self.contract_matrices(formula, contraction, (unit, &operands), launches);
+        }
+        let ((extents, groups), gpu, Contraction { sides, terms, .. }) =
             (self.best_tile(contraction), self.gpu(), contraction);
         let threads = extents.map(|extent| (extent / 4).clamp(8, 16).min(1 << (self.group_size().ilog2() / 2)));
         let depth = [16, 8, 4, 2].into_iter().find(|depth| {
             *depth <= rounded_up(terms.length) && contraction.local_bytes(extents, *depth) <= gpu.local_bytes as i64
         });
-        let spare = (self.units() * super::GROUP - 1) / groups.saturating_mul(threads[0] * threads[1]) + 1;
         let usual = [
             ("row threads", threads[0]),
             ("column threads", threads[1]),
             ("rows each", extents[0] / threads[0]),
             ("columns each", extents[1] / threads[1]),
             ("depth", depth.unwrap_or(1)),
-            ("chunks", rounded_up(spare).min(1 << (terms.length / 256).clamp(1, 256).ilog2())),
+            ("chunks", self.usual_chunks(terms, groups.saturating_mul(threads[0] * threads[1]))),
         ];
         let check = |[rows, columns, high, wide, depth, _]: [i64; 6]| -> Result<()> {
             if high * wide > 128 || (rows * high).max(columns * wide) * depth > 32 * rows * columns {
@@ -113,24 +124,50 @@ impl Scheduler<'_> {
             check_group(gpu, rows * columns, contraction.local_bytes([rows * high, columns * wide], depth))
         };
         let [rows, columns, high, wide, depth, chunks] = self.plan_numbers(formula, usual, check);
+        let shape = Shape { extents: [rows * high, columns * wide], threads: rows * columns, depth, chunks };
+        self.launch_tiles(formula, contraction, &contraction.operands, shape, launches, |this, blocks, thread| {
+            let ([row, column], widest) = (this.divide(thread, columns), contraction.widest);
+            (
+                [
+                    this.side(&sides[0], blocks[0], (row, rows), high, widest),
+                    this.side(&sides[1], blocks[1], (column, columns), wide, widest),
+                ],
+                None,
+            )
+        });
+    }
+
+    /// Among how many groups the terms are split, where there would be only so many threads.
+    pub(super) fn usual_chunks(&self, terms: &Dimension, threads: i64) -> i64 {
+        rounded_up((self.units() * super::GROUP - 1) / threads + 1).min(1 << (terms.length / 256).clamp(1, 256).ilog2())
+    }
+
+    /// Adds the launches for a contraction. `divide` gives a thread's part of the tile at a place among the tiles.
+    pub(super) fn launch_tiles(
+        &mut self,
+        formula: &Formula,
+        Contraction { batch, sides, terms, reduction, .. }: &Contraction,
+        operands: &[(Id, usize)],
+        Shape { extents, threads, depth, chunks }: Shape,
+        launches: &mut Vec<Id>,
+        divide: impl FnOnce(&mut Self, &[Id], Id) -> ([Side; 2], Option<Matrices>),
+    ) {
         let stand_in = self.placeholder(DType::Index);
         let (partial, rest) = self.in_chunks(formula, chunks, stand_in);
         let grid = [
             self.graph.index(chunks),
             batch.size,
-            self.ceil_div(sides[0].size, rows * high),
-            self.ceil_div(sides[1].size, columns * wide),
+            self.ceil_div(sides[0].size, extents[0]),
+            self.ceil_div(sides[1].size, extents[1]),
         ];
-        launches.push(self.launch(&grid, rows * columns, |this, group, thread| {
-            let ([row, column], widest) = (this.divide(thread, columns), contraction.widest);
-            let sides = [
-                this.side(&sides[0], group[2], (row, rows), high, widest),
-                this.side(&sides[1], group[3], (column, columns), wide, widest),
-            ];
-            let outer = [this.point(batch, group[1], 1), vec![(stand_in, group[0])]].concat();
-            let tile = Tile { sides, terms: terms.clone(), depth, outer, thread: (thread, rows * columns) };
-            let totals = this.accumulate_tile(&tile, &contraction.reduction, &contraction.operands, (group[0], chunks));
-            this.store_totals(&tile, &partial, (contraction.reduction.id, &totals), &[]);
+        launches.push(self.launch(&grid, threads, |this, group, thread| {
+            let ((sides, matrices), outer) = (
+                divide(this, &group[2..], thread),
+                [this.point(batch, group[1], 1), vec![(stand_in, group[0])]].concat(),
+            );
+            let tile = Tile { sides, terms: terms.clone(), depth, outer, thread: (thread, threads), matrices };
+            let totals = this.accumulate_tile(&tile, reduction, operands, (group[0], chunks));
+            this.store_totals(&tile, &partial, (reduction.id, &totals), &[]);
         }));
         rest.into_iter().for_each(|rest| self.rows(&Chain::of(rest), false, launches));
     }

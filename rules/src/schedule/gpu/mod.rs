@@ -7,6 +7,7 @@ mod attention;
 mod chain;
 mod contract;
 mod join;
+mod matrices;
 mod rows;
 mod tiles;
 mod transpose;

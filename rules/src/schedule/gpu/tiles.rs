@@ -17,13 +17,15 @@ pub struct Side {
     pub lanes: i64,
 }
 
-/// An operand that varies along the terms and one side. In local memory each term has a row.
+/// An operand that varies along the terms and one side.
 #[derive(Clone)]
 pub struct Staged {
     pub operand: Id,
     pub side: usize,
     pub buffer: Id,
-    pub row: i64,
+    /// How far apart in it two terms are, and two points of the side; and the length of one copy.
+    pub strides: [i64; 2],
+    pub length: i64,
 }
 
 pub struct Tile {
@@ -35,6 +37,7 @@ pub struct Tile {
     pub outer: Point,
     /// The thread's number and the group's size.
     pub thread: (Id, i64),
+    pub matrices: Option<super::matrices::Matrices>,
 }
 
 /// What a row in local memory has beyond its elements, so that a column lies in several banks and vectors stay aligned.
@@ -88,8 +91,19 @@ impl Scheduler<'_> {
 
     /// Local memory for so many `copies` of an operand's tile.
     pub(super) fn stage(&mut self, tile: &Tile, operand: Id, side: usize, copies: i64) -> Staged {
-        let row = tile.sides[side].extent + PADDING;
-        Staged { operand, side, buffer: self.shared("tile", self.graph.dtype(operand), copies * tile.depth * row), row }
+        let (extent, row) = (tile.sides[side].extent, tile.sides[side].extent + PADDING);
+        // A thread of a matrix instruction takes neighbouring terms, and any other neighbouring points.
+        let (strides, length) = match tile.matrices {
+            Some(_) => ([1, tile.depth + 2 * PADDING], extent * (tile.depth + 2 * PADDING)),
+            None => ([row, 1], tile.depth * row),
+        };
+        Staged {
+            operand,
+            side,
+            buffer: self.shared("tile", self.graph.dtype(operand), copies * length),
+            strides,
+            length,
+        }
     }
 
     /// Loads this thread's part of an operand, from the term `first` on. Past the last term it is 0.
@@ -117,18 +131,20 @@ impl Scheduler<'_> {
             let value = self.masked(operand, &point.concat(), reads);
             let is_zero_already = self.graph.op(operand) == Op::Load && self.graph.operands(operand)[3] == zero;
             let value = if is_zero_already { value } else { self.graph.make(Op::Select, &[is_term, value, zero]) };
-            let (values, position) = (self.lanes_of(value, lanes), self.scaled(term, staged.row, own));
-            for (lane, values) in self.pin(values).chunks(own_lanes as usize).enumerate() {
-                fetched.push((self.with(Op::Add, position, lane as i64 * staged.row), values.to_vec(), is_run));
+            let (values, first) = (self.lanes_of(value, lanes), self.with(Op::Mul, own, staged.strides[1]));
+            let (position, stride) =
+                (self.scaled(term, staged.strides[0], first), staged.strides[usize::from(!along_terms)]);
+            for (lane, values) in self.pin(values).chunks(if stride == 1 { lanes as usize } else { 1 }).enumerate() {
+                fetched.push((self.with(Op::Add, position, lane as i64 * stride), values.to_vec(), is_run));
             }
         }
         fetched
     }
 
     /// Stores what was fetched in one copy of the tile.
-    pub(super) fn deliver(&mut self, tile: &Tile, staged: &Staged, copy: Id, fetched: Fetched) {
+    pub(super) fn deliver(&mut self, staged: &Staged, copy: Id, fetched: Fetched) {
         for (position, lanes, mask) in fetched {
-            let position = self.scaled(copy, tile.depth * staged.row, position);
+            let position = self.scaled(copy, staged.length, position);
             let operands = [staged.buffer, self.ramp(position, lanes.len() as i64), self.vector(&lanes), mask];
             self.emit(Op::Store, &operands);
         }
@@ -160,7 +176,7 @@ impl Scheduler<'_> {
             for own in staged {
                 let side = &tile.sides[own.side];
                 for (run, points) in side.runs.iter().zip(points[own.side].chunks_mut(side.lanes as usize)) {
-                    let position = this.scaled(row, own.row, *run);
+                    let position = this.scaled(row, own.strides[0], *run);
                     let position = this.ramp(position, side.lanes);
                     let load = this.read_shared(own.buffer, version, position);
                     points
@@ -198,7 +214,7 @@ impl Scheduler<'_> {
             staged.iter().map(|own| this.fetch(tile, own, first, is_wanted)).collect()
         };
         let deliver = |this: &mut Self, copy: Id, fetched: Vec<Fetched>| {
-            staged.iter().zip(fetched).for_each(|(own, fetched)| this.deliver(tile, own, copy, fetched));
+            staged.iter().zip(fetched).for_each(|(own, fetched)| this.deliver(own, copy, fetched));
             this.barrier();
         };
         let fetched = fetch(self, start);
@@ -211,7 +227,10 @@ impl Scheduler<'_> {
                 this.with(Op::FloorMod, turn, 2)
             });
             let fetched = fetch(this, next);
-            let totals = this.multiply(tile, reduction, &staged, [copy, first], totals);
+            let totals = match &tile.matrices {
+                Some(matrices) => this.multiply_matrices(tile, matrices, &staged, copy, totals),
+                None => this.multiply(tile, reduction, &staged, [copy, first], totals),
+            };
             deliver(this, other, fetched);
             totals
         })

@@ -1,16 +1,30 @@
 //! Lays out a program's kernels as source code, in the parts that no dialect changes.
 
-use crate::runtime::{Arg, Commands};
+use super::{Arg, Commands};
 use std::collections::HashMap;
 use upat_engine::render::Renderer;
-use upat_engine::{DType, Facts, Graph, Id, Op, Result, Role, order};
+use upat_engine::{Facts, Graph, Id, Op, Result, Role, order};
 use upat_rules::{Gpu, Lowered, Options, Stage, Target};
 
 #[derive(Clone, Copy)]
 pub struct Dialect {
     /// What each file starts with.
     pub head: &'static str,
+    /// What stands before each `static` function.
+    pub qualifier: &'static str,
+    /// A user's name as an identifier.
+    pub legal: fn(&str) -> String,
+    /// The ordered statements in the form that its rules spell.
+    pub prepare: fn(&mut Graph, Id) -> Id,
     pub kernel: fn(&mut Renderer, &Signature) -> Result<String>,
+    /// The last touch to each function's text.
+    pub finish: fn(String) -> String,
+}
+
+impl Dialect {
+    pub const fn new(head: &'static str, kernel: fn(&mut Renderer, &Signature) -> Result<String>) -> Dialect {
+        Dialect { head, qualifier: "", legal, prepare: |_, root| root, kernel, finish: |text| text }
+    }
 }
 
 pub struct Param {
@@ -25,10 +39,11 @@ pub struct Param {
 }
 
 pub struct Signature {
-    /// A kernel's arguments in order, and the buffers that it declares.
+    /// A kernel's arguments in order, and its own buffers.
     pub params: Vec<Param>,
-    /// The size of its groups, if that is fixed.
+    /// The size of its groups, if it has them and that is fixed.
     pub threads: Option<usize>,
+    pub command: Id,
     pub body: Id,
 }
 
@@ -60,6 +75,7 @@ impl Source {
     }
 }
 
+#[derive(Clone)]
 pub struct Rendered {
     pub source: Source,
     pub commands: Commands,
@@ -68,7 +84,7 @@ pub struct Rendered {
 }
 
 /// A user's name as an identifier that is no language's keyword, type or macro.
-fn legal(name: &str) -> String {
+pub fn legal(name: &str) -> String {
     let is_plain = name.len() == 1 && name.starts_with(|c: char| c.is_ascii_lowercase())
         || ["acc", "tile", "totals", "partial"].contains(&name);
     let words: Vec<&str> = name.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
@@ -97,23 +113,23 @@ fn number_groups(graph: &mut Graph, root: Id, gpu: &Gpu) -> Id {
 }
 
 pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options: &Options) -> Result<Rendered> {
-    let root = lowered.root();
-    let root = number_groups(&mut lowered.graph, root, &target.machine.gpu.expect("a GPU's target has its limits"));
-    let root = order(&mut lowered.graph, root);
-    let (commands, rules) =
-        (Commands::new(&lowered.graph, root), options.rules_for(Some(Stage::Source), target.spell.clone())?);
-    let mut renderer = Renderer::new(&mut lowered.graph, &rules, &target.name, options.math);
+    let (root, graph) = (lowered.root(), &mut lowered.graph);
+    let root = target.machine.gpu.map_or(root, |gpu| number_groups(graph, root, &gpu));
+    let root = order(graph, root);
+    let root = (dialect.prepare)(graph, root);
+    let (commands, rules) = (Commands::new(graph, root), options.rules_for(Some(Stage::Source), target.spell.clone())?);
+    let mut renderer = Renderer::new(graph, &rules, &target.name, options.math);
+    let qualified = |text: &str| text.replacen("static ", &format!("{}static ", dialect.qualifier), 1) + "\n";
     let (mut functions, mut texts, mut numbers, mut kernels) = (String::new(), Vec::new(), HashMap::new(), Vec::new());
     for function in &commands.functions {
         let function = renderer.text(*function)?;
-        functions += &format!("\n{}\n", renderer.name(&function, legal));
+        functions += &format!("\n{}", qualified(&(dialect.finish)(renderer.name(&function, dialect.legal))));
     }
     for (command, schedule) in commands.kernels.iter().zip(&lowered.schedules) {
         let (written, mut params) = (renderer.graph().written(command.body), Vec::new());
         for &(id, arg) in &command.args {
             let graph = renderer.graph();
-            let (dtype, length): (DType, _) =
-                (graph.dtype(id), graph.dims(id).first().and_then(|size| graph.int(*size)));
+            let (dtype, length) = (graph.dtype(id), graph.dims(id).first().and_then(|size| graph.int(*size)));
             params.push(Param {
                 id,
                 arg,
@@ -124,12 +140,14 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
             });
         }
         let graph = renderer.graph();
-        let threads =
-            graph.operands(graph.operands(command.id)[1]).iter().map(|size| Some(graph.int(*size)? as usize)).product();
-        let text = (dialect.kernel)(&mut renderer, &Signature { params, threads, body: command.body })?;
-        let number = *numbers.entry(renderer.name(&text, legal)).or_insert_with_key(|text| {
+        let sizes = graph.operands(graph.operands(command.id)[1]).iter().map(|size| Some(graph.int(*size)? as usize));
+        let threads = target.machine.gpu.and_then(|_| sizes.product());
+        let text =
+            (dialect.kernel)(&mut renderer, &Signature { params, threads, command: command.id, body: command.body })?;
+        let number = *numbers.entry(renderer.name(&text, dialect.legal)).or_insert_with_key(|text| {
             let name = format!("{}_k{}", legal(&lowered.name).trim_end_matches('_'), texts.len());
-            let text = crate::c::comments(schedule) + &text.replace(Signature::NAME, &name) + "\n";
+            let comments: String = schedule.iter().map(|line| format!("// {line}\n")).collect();
+            let text = (dialect.finish)(comments + &text.replace(Signature::NAME, &name)) + "\n";
             let buffers =
                 command.args.iter().filter(|arg| matches!(arg.1, Arg::Input(_) | Arg::Output(_) | Arg::Shared(_)));
             texts.push(Kernel {
@@ -142,9 +160,12 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
         });
         kernels.push(number);
     }
-    let (first, later): (Vec<&String>, Vec<_>) =
-        renderer.needs().iter().partition(|need| need.starts_with('#') || need.starts_with("enable "));
-    let lines = |needs: Vec<&String>| needs.into_iter().map(|need| format!("{need}\n")).collect::<String>();
+    let (first, later): (Vec<&str>, Vec<&str>) = renderer
+        .needs()
+        .iter()
+        .map(String::as_str)
+        .partition(|need| need.starts_with('#') || need.starts_with("enable "));
+    let lines = |needs: Vec<&str>| needs.into_iter().map(qualified).collect::<String>();
     Ok(Rendered {
         source: Source { head: lines(first) + dialect.head + &lines(later) + &functions, kernels: texts },
         commands,

@@ -1,0 +1,310 @@
+//! An AMD card, through HSA: dispatches are packets that are written to a ring, after which its doorbell is rung.
+
+use super::hsa::{self, Object, Packet, Ring, Runtime, hsa};
+use crate::gpu::{self, Dispatch, Driver, Handle, Opened, Source, lock, pack};
+use std::ffi::{CString, c_void};
+use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::{Arc, Mutex};
+use upat_engine::{Result, bail};
+
+const MOST_PACKETS: u32 = 1024;
+/// How long a wait lasts, in the runtime's ticks, before it looks for a failure.
+const PATIENCE: u64 = 10_000_000;
+
+/// Something of the runtime's, which `free` ends.
+struct Owned {
+    runtime: Arc<Runtime>,
+    object: Object,
+    free: unsafe extern "C" fn(Object) -> u32,
+}
+
+#[derive(Clone, Copy)]
+struct Kernel {
+    object: u64,
+    /// The bytes of its arguments, its groups' memory and its threads'.
+    bytes: [u32; 3],
+}
+
+/// Each field outlives those before it.
+struct Module {
+    kernels: Vec<Kernel>,
+    _executable: Owned,
+    _reader: Owned,
+    _code: Vec<u8>,
+}
+
+struct Queue {
+    ring: Owned,
+    /// It counts the packets that are not done.
+    signal: Owned,
+    /// The arguments of those. Whoever has the lock may write packets.
+    arguments: Mutex<Vec<Owned>>,
+    /// The status with which the runtime has stopped it.
+    failure: Box<AtomicU32>,
+}
+
+struct Agent {
+    runtime: Arc<Runtime>,
+    object: Object,
+    /// The regions for buffers and for arguments.
+    memory: Object,
+    kernarg: Object,
+}
+
+struct Hsa {
+    description: String,
+    queue: Queue,
+    agent: Agent,
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: the object is live, and so is its runtime.
+        unsafe { (self.free)(self.object) };
+    }
+}
+
+extern "C" fn collect(object: Object, all: *mut c_void) -> u32 {
+    // SAFETY: `listed` passes this vector.
+    unsafe { &mut *all.cast::<Vec<Object>>() }.push(object);
+    0
+}
+
+extern "C" fn note_failure(status: u32, _: *mut Ring, failure: *mut c_void) {
+    // SAFETY: a queue's `failure` outlives its ring.
+    unsafe { &*failure.cast::<AtomicU32>() }.store(status, Ordering::SeqCst);
+}
+
+fn listed(iterate: impl FnOnce(*mut c_void) -> Result<()>) -> Result<Vec<Object>> {
+    let mut all = Vec::new();
+    iterate((&raw mut all).cast()).map(|()| all)
+}
+
+/// What one of the `get_info` functions writes, which takes at most 64 bytes.
+fn info(get: impl FnOnce(*mut c_void) -> Result<()>) -> Result<[u64; 8]> {
+    let mut words = [0; 8];
+    get(words.as_mut_ptr().cast()).map(|()| words)
+}
+
+fn own(
+    runtime: &Arc<Runtime>,
+    free: unsafe extern "C" fn(Object) -> u32,
+    make: impl FnOnce(*mut Object) -> Result<()>,
+) -> Result<Owned> {
+    let mut object = 0;
+    make(&mut object).map(|()| Owned { runtime: runtime.clone(), object, free })
+}
+
+/// The card with this number or processor, else the first.
+pub fn open(ordinal: Option<usize>, wanted: Option<&str>) -> Result<Opened> {
+    let runtime = Arc::new(Runtime::start()?);
+    let (ask, mut cards) =
+        (|agent: Object, what: u32| info(|out| hsa!(runtime, hsa_agent_get_info(agent, what, out)?)), Vec::new());
+    for agent in listed(|all| hsa!(runtime, hsa_iterate_agents(collect, all)?))? {
+        let name: Vec<u8> =
+            ask(agent, hsa::AGENT_NAME)?.into_iter().flat_map(u64::to_le_bytes).take_while(|byte| *byte != 0).collect();
+        cards.extend(
+            (ask(agent, hsa::AGENT_DEVICE)?[0] == hsa::DEVICE_GPU.into())
+                .then(|| (agent, String::from_utf8_lossy(&name).into_owned())),
+        );
+    }
+    let number = wanted.map_or(Some(ordinal.unwrap_or(0)), |wanted| cards.iter().position(|card| card.1 == wanted));
+    let Some((object, name)) = number.and_then(|number| cards.get(number)) else {
+        let list: Vec<String> =
+            cards.iter().enumerate().map(|(number, card)| format!("amd:{number} is {}", card.1)).collect();
+        bail!(
+            "there is no such card; {}",
+            if list.is_empty() { "the runtime has none".into() } else { list.join(", ") }
+        );
+    };
+    gpu::opened(("amd", number), || {
+        let mut regions = Vec::new();
+        for region in listed(|all| hsa!(runtime, hsa_agent_iterate_regions(*object, collect, all)?))? {
+            let ask = |what: u32| {
+                info(|out| hsa!(runtime, hsa_region_get_info(region, what, out)?)).map(|words| words[0] as u32)
+            };
+            if ask(hsa::REGION_SEGMENT)? == hsa::SEGMENT_GLOBAL && ask(hsa::REGION_ALLOWS_ALLOCATION)? != 0 {
+                regions.push((region, ask(hsa::REGION_FLAGS)?));
+            }
+        }
+        let with = |flag: u32| regions.iter().find(|region| region.1 & flag != 0).map(|region| region.0);
+        let Some((memory, kernarg)) = with(hsa::FLAG_COARSE).or(with(hsa::FLAG_FINE)).zip(with(hsa::FLAG_KERNARG))
+        else {
+            bail!("{name} has no memory for buffers or for arguments")
+        };
+        let (agent, units) = (
+            Agent { runtime: runtime.clone(), object: *object, memory, kernarg },
+            ask(*object, hsa::AGENT_COMPUTE_UNITS)?[0] as usize,
+        );
+        Ok((
+            super::target(name, units)?,
+            Arc::new(Hsa { description: format!("{name}, {units} compute units"), queue: agent.queue()?, agent }),
+        ))
+    })
+}
+
+impl Agent {
+    fn ask(&self, what: u32) -> Result<u32> {
+        info(|out| hsa!(self.runtime, hsa_agent_get_info(self.object, what, out)?)).map(|words| words[0] as u32)
+    }
+
+    fn allocate(&self, region: Object, bytes: usize) -> Result<Owned> {
+        own(&self.runtime, self.runtime.0.hsa_memory_free, |out| {
+            hsa!(self.runtime, hsa_memory_allocate(region, bytes, out)?)
+        })
+    }
+
+    fn queue(&self) -> Result<Queue> {
+        let (runtime, failure, size) =
+            (&self.runtime, Box::new(AtomicU32::new(0)), self.ask(hsa::AGENT_QUEUE_MAX_SIZE)?.min(MOST_PACKETS));
+        let signal =
+            own(runtime, runtime.0.hsa_signal_destroy, |out| hsa!(runtime, hsa_signal_create(0, 0, null(), out)?))?;
+        let data = (&raw const *failure).cast();
+        let ring = own(runtime, runtime.0.hsa_queue_destroy, |out| {
+            hsa!(
+                runtime,
+                hsa_queue_create(self.object, size, hsa::QUEUE_SINGLE, note_failure, data, u32::MAX, u32::MAX, out)?
+            )
+        })?;
+        Ok(Queue { ring, signal, arguments: Mutex::default(), failure })
+    }
+}
+
+impl Queue {
+    fn check(&self) -> Result<()> {
+        self.ring.runtime.check("queue", self.failure.load(Ordering::SeqCst))
+    }
+
+    /// The caller has the lock on `arguments`.
+    fn send(&self, packet: Packet) -> Result<()> {
+        let (runtime, address) = (&self.ring.runtime, self.ring.object);
+        // SAFETY: the ring lives as long as this queue, and these fields never change.
+        let Ring { packets, doorbell, size, .. } = *unsafe { &*(address as *const Ring) };
+        let index = hsa!(runtime, hsa_queue_add_write_index_screlease(address, 1));
+        while index - hsa!(runtime, hsa_queue_load_read_index_scacquire(address)) >= size.into() {
+            self.check().map(|()| std::thread::yield_now())?;
+        }
+        hsa!(runtime, hsa_signal_add_screlease(packet.signal, 1));
+        // SAFETY: the card is done with this place, and does not read the rest of a packet until its header is valid.
+        unsafe {
+            let place = packets.add((index % u64::from(size)) as usize).cast::<u32>();
+            place.add(1).copy_from((&raw const packet).cast::<u32>().add(1), size_of::<Packet>() / 4 - 1);
+            AtomicU32::from_ptr(place).store(packet.header, Ordering::Release);
+        }
+        hsa!(runtime, hsa_signal_store_screlease(doorbell, index as i64));
+        Ok(())
+    }
+}
+
+fn address(memory: &Handle) -> u64 {
+    memory.get::<Owned>().object
+}
+
+impl Driver for Hsa {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Handle> {
+        self.agent.allocate(self.agent.memory, bytes).map(Handle::new)
+    }
+
+    fn write(&self, memory: &Handle, bytes: &[u8]) -> Result<()> {
+        hsa!(self.agent.runtime, hsa_memory_copy(address(memory), bytes.as_ptr() as u64, bytes.len())?)
+    }
+
+    fn read(&self, memory: &Handle, bytes: &mut [u8]) -> Result<()> {
+        hsa!(self.agent.runtime, hsa_memory_copy(bytes.as_mut_ptr() as u64, address(memory), bytes.len())?)
+    }
+
+    fn load(&self, source: &Source, object: &[u8]) -> Result<Handle> {
+        let (Agent { runtime, object: agent, .. }, code, profile) =
+            (&self.agent, object.to_vec(), self.agent.ask(hsa::AGENT_PROFILE)?);
+        let reader = own(runtime, runtime.0.hsa_code_object_reader_destroy, |out| {
+            hsa!(runtime, hsa_code_object_reader_create_from_memory(code.as_ptr(), code.len(), out)?)
+        })?;
+        let executable = own(runtime, runtime.0.hsa_executable_destroy, |out| {
+            hsa!(runtime, hsa_executable_create_alt(profile, 0, null(), out)?)
+        })?;
+        hsa!(
+            runtime,
+            hsa_executable_load_agent_code_object(executable.object, *agent, reader.object, null(), null_mut())?
+        )?;
+        hsa!(runtime, hsa_executable_freeze(executable.object, null())?)?;
+        let find = |kernel: &crate::runtime::Kernel| {
+            let (name, mut symbol) = (CString::new(format!("{}.kd", kernel.name)).unwrap_or_default(), 0);
+            hsa!(runtime, hsa_executable_get_symbol_by_name(executable.object, name.as_ptr(), agent, &mut symbol)?)?;
+            let ask = |what: u32| {
+                info(|out| hsa!(runtime, hsa_executable_symbol_get_info(symbol, what, out)?)).map(|words| words[0])
+            };
+            let bytes =
+                [ask(hsa::SYMBOL_KERNARG_BYTES)?, ask(hsa::SYMBOL_GROUP_BYTES)?, ask(hsa::SYMBOL_PRIVATE_BYTES)?]
+                    .map(|bytes| bytes as u32);
+            Ok(Kernel { object: ask(hsa::SYMBOL_KERNEL_OBJECT)?, bytes })
+        };
+        let kernels = source.kernels.iter().map(find).collect::<Result<_>>()?;
+        Ok(Handle::new(Module { kernels, _executable: executable, _reader: reader, _code: code }))
+    }
+
+    fn queue(&self) -> Result<Handle> {
+        self.agent.queue().map(Handle::new)
+    }
+
+    fn submit(&self, queue: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()> {
+        let (queue, kernels) = (queue.map_or(&self.queue, Handle::get), &module.get::<Module>().kernels);
+        // One block holds all arguments. Each kernel's start on a cache line, with zeros for any hidden ones.
+        let (mut block, mut starts) = (Vec::new(), Vec::new());
+        for Dispatch { kernel, args, .. } in dispatches {
+            starts.push(block.len());
+            block.extend(pack(args.iter().map(|arg| arg.packed(address))).0);
+            block.resize(
+                block
+                    .len()
+                    .max(starts[starts.len() - 1] + kernels[*kernel].bytes[0].max(1) as usize)
+                    .next_multiple_of(64),
+                0,
+            );
+        }
+        let (memory, mut arguments) =
+            (self.agent.allocate(self.agent.kernarg, block.len().max(64))?, lock(&queue.arguments));
+        let first = memory.object;
+        // SAFETY: the host can write this region, and the memory has room for the block.
+        unsafe { (first as *mut u8).copy_from(block.as_ptr(), block.len()) };
+        arguments.push(memory);
+        dispatches.iter().zip(starts).try_for_each(|(Dispatch { kernel, groups, threads, .. }, start)| {
+            let (Kernel { object, bytes: [_, group_bytes, private_bytes] }, signal) =
+                (kernels[*kernel], queue.signal.object);
+            let (group, grid) =
+                (threads.map(|count| count as u16), [0, 1, 2].map(|axis| (groups[axis] * threads[axis]) as u32));
+            let (header, arguments) = (hsa::DISPATCH_HEADER, first + start as u64);
+            queue.check().and_then(|()| {
+                queue.send(Packet {
+                    header,
+                    group,
+                    grid,
+                    private_bytes,
+                    group_bytes,
+                    kernel: object,
+                    arguments,
+                    signal,
+                    ..Packet::default()
+                })
+            })
+        })
+    }
+
+    fn finish(&self, queue: Option<&Handle>) -> Result<()> {
+        let queue = queue.map_or(&self.queue, Handle::get);
+        let mut arguments = lock(&queue.arguments);
+        while hsa!(
+            self.agent.runtime,
+            hsa_signal_wait_scacquire(queue.signal.object, hsa::CONDITION_EQUAL, 0, PATIENCE, hsa::WAIT_BLOCKED)
+        ) != 0
+        {
+            queue.check()?;
+        }
+        arguments.clear();
+        queue.check()
+    }
+}

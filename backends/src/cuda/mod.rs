@@ -1,0 +1,119 @@
+//! The CUDA backend: CUDA C, built by NVRTC and nvJitLink and run by NVIDIA's driver.
+
+#[cfg(feature = "cuda")]
+mod device;
+mod library;
+mod rules;
+mod saved;
+mod toolchain;
+
+use crate::c::{Keywords, integer_types};
+use crate::gpu::{self, GpuBackend};
+use crate::runtime::{Dialect, Settings};
+pub use library::{Build, Code, Library};
+use std::sync::Arc;
+pub use toolchain::Nvidia;
+use upat_engine::matrix::{M16N8K8, M16N8K16};
+use upat_engine::{Error, Result, bail};
+use upat_rules::{Gpu, Target, lower};
+
+const KEYWORDS: Keywords = Keywords {
+    kernel: |threads| format!("extern \"C\" __global__ void GROUP_OF({})", threads.unwrap_or(LIMITS.group_threads)),
+    global: "",
+    restrict: "__restrict__",
+    local: "__shared__",
+};
+
+const HEAD: &str = concat!(
+    "#ifdef UPAT_LIMITS_REGISTERS\n#define GROUP_OF(threads)\n#else\n#define GROUP_OF(threads) __launch_bounds__(threads)\n#endif\n",
+    integer_types!()
+);
+
+const DIALECT: Dialect = Dialect {
+    qualifier: "__device__ ",
+    ..Dialect::new(HEAD, |renderer, signature| KEYWORDS.kernel(renderer, signature))
+};
+
+/// The same on each card. A kernel's arguments take at most 4 KB.
+pub const LIMITS: Gpu = Gpu {
+    group_threads: 1024,
+    group_size: [1024, 1024, 64],
+    groups: [(1 << 31) - 1, 65535, 65535],
+    local_bytes: 48 << 10,
+    subgroup: 32,
+    buffers: 256,
+};
+const USUAL_UNITS: usize = 128;
+
+/// A generation of NVIDIA's GPUs. It parses from and prints as `sm_90`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Capability(u32);
+
+impl Capability {
+    /// What is assumed where there is no card to ask.
+    const USUAL: Capability = Capability(80);
+
+    /// Whether a card of this generation runs machine code that was built for `other`.
+    fn runs(self, other: Capability) -> bool {
+        self.0 / 10 == other.0 / 10 && other <= self
+    }
+}
+
+impl std::str::FromStr for Capability {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Capability> {
+        match name.strip_prefix("sm_").and_then(|number| number.parse().ok()) {
+            Some(number @ 50..1000) => Ok(Capability(number)),
+            _ => bail!("unknown architecture `{name}`; NVIDIA's are named as sm_90 is"),
+        }
+    }
+}
+
+impl std::fmt::Display for Capability {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "sm_{}", self.0)
+    }
+}
+
+fn target(capability: Capability, units: usize) -> Target {
+    // Its library has each function within 4 ulp.
+    let mut target = Target {
+        has_library: true,
+        ..gpu::target(format!("cuda:{capability}"), LIMITS, units, Default::default(), rules::cuda())
+    };
+    let mut terms = lower::matrix_terms();
+    target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16"));
+    terms.retain(|rule| rule.name != "brain_products" || capability.0 >= 80);
+    target.matrices = (capability.0 >= 75).then_some((if capability.0 >= 80 { &M16N8K16 } else { &M16N8K8 }, terms));
+    target
+}
+
+/// The capability that a CUDA target is for.
+pub fn capability_of(target: &Target) -> Result<Capability> {
+    target
+        .name
+        .strip_prefix("cuda:")
+        .map_or_else(|| bail!("this needs a `cuda` device, not `{}`", target.name), str::parse)
+}
+
+/// `variant` is a card's number or a capability.
+pub fn open(variant: Option<&str>, settings: &Settings, runs: bool) -> Result<GpuBackend> {
+    let (ordinal, wanted) = match variant.map(|text| (text, text.parse::<usize>())) {
+        Some((text, Err(_))) => (None, Some(text.parse::<Capability>()?)),
+        variant => (variant.and_then(|variant| variant.1.ok()), None),
+    };
+    #[cfg(feature = "cuda")]
+    let card = || {
+        device::find(ordinal, wanted).and_then(|ordinal| gpu::opened(("cuda", Some(ordinal)), || device::open(ordinal)))
+    };
+    #[cfg(not(feature = "cuda"))]
+    let card = || gpu::left_out("cuda", ordinal);
+    let (target, driver) = match wanted {
+        _ if runs => card().map(|(target, driver): gpu::Opened| (target, Some(driver)))?,
+        Some(capability) => (target(capability, USUAL_UNITS), None),
+        None => (card().map_or_else(|_| target(Capability::USUAL, USUAL_UNITS), |card| card.0), None),
+    };
+    let toolchain = Arc::new(Nvidia::new(settings, capability_of(&target)?));
+    Ok(GpuBackend { target, dialect: DIALECT, toolchain: Some(toolchain), driver, settings: settings.clone() })
+}

@@ -88,7 +88,8 @@ impl Compiler {
         let mut lowered = upat_rules::lower(&program.0, self.backend.target(), &self.options, stage, false)?;
         match stage {
             Stage::Source => {
-                self.backend.source(&mut lowered, &self.options).map_err(|error| error.at(&program.0.place))
+                let rendered = self.backend.render(&mut lowered, &self.options);
+                rendered.map(|rendered| rendered.source.text()).map_err(|error| error.at(&program.0.place))
             }
             _ => Ok(lowered.text(&program.0, stage, lowered.root())),
         }

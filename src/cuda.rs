@@ -130,14 +130,8 @@ impl Library {
 
     /// Writes the source, PTX, cubin and log for each capability that it has been asked for, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, bytes) = (path.as_ref(), self.0.to_bytes()?);
-        let write = || {
-            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            let mut file =
-                tempfile::Builder::new().prefix(".upat").make_in(folder, |path| std::fs::File::create_new(path))?;
-            file.write_all(&bytes).and_then(|()| file.persist(path).map(drop).map_err(|error| error.error))
-        };
-        write().map_err(|error| Error::new(format_args!("cannot write {}: {error}", path.display())))
+        let bytes = self.0.to_bytes()?;
+        upat_backends::write_all(&[path.as_ref().into()], |_, file| file.write_all(&bytes))
     }
 
     /// A saved library, which runs with no compiler. It holds machine code, so load only what you trust.

@@ -1,6 +1,6 @@
 //! The interpreter as a device: of the program as written, or of the kernels that a stage has made of it.
 
-use crate::runtime::{Backend, Built, Call, Executable, Settings};
+use crate::runtime::{Backend, Built, Call, Executable, Rendered, Settings};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_engine::interp::{self, Traffic};
@@ -39,7 +39,7 @@ impl Backend for Interp {
         &self.target
     }
 
-    fn source(&self, _: &mut Lowered, _: &Options) -> Result<String> {
+    fn render(&self, _: &mut Lowered, _: &Options) -> Result<Rendered> {
         bail!("the target `interp` has no source code; choose `cpu`, or an earlier stage")
     }
 

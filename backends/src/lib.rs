@@ -6,9 +6,11 @@ mod amd;
 mod c;
 mod cpu;
 pub mod cuda;
+pub mod export;
 pub mod gpu;
 mod interp;
 mod llvm;
+pub mod metal;
 mod opencl;
 mod runtime;
 pub mod samples;
@@ -16,12 +18,12 @@ mod webgpu;
 
 #[doc(hidden)]
 pub use amd::PACKET_LAYOUT;
-pub use runtime::{Artifact, Backend, Built, Call, Data, DataMut, Executable, Memory, Settings, Storage};
+pub use runtime::{Artifact, Backend, Built, Call, Data, DataMut, Executable, Memory, Settings, Storage, write_all};
 use std::sync::Arc;
 use upat_engine::{Result, RuleSet, bail};
 
 /// The names of the devices that this build knows.
-pub const DEVICES: [&str; 7] = ["cpu", "interp", "llvm", "opencl", "webgpu", "cuda", "amd"];
+pub const DEVICES: [&str; 8] = ["cpu", "interp", "llvm", "opencl", "webgpu", "cuda", "amd", "metal"];
 
 /// The backend called `name` or `name:variant`. One that only emits code need not suit this machine.
 pub fn open(name: &str, settings: &Settings, runs: bool) -> Result<Arc<dyn Backend>> {
@@ -41,6 +43,7 @@ pub fn gpu_backend(name: &str, settings: &Settings, runs: bool) -> Result<gpu::G
         ("webgpu", variant) => webgpu::open(variant, settings, runs),
         ("cuda", variant) => cuda::open(variant, settings, runs),
         ("amd", variant) => amd::open(variant, settings, runs),
+        ("metal", variant) => metal::open(variant, settings, runs),
         ("llvm", Some(processor)) => llvm::for_gpu(processor, settings, runs),
         _ => bail!("unknown device `{name}`; choose {}", DEVICES.join(", ")),
     }

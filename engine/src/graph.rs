@@ -70,7 +70,7 @@ pub enum Role {
     Dim,
     /// The first group along this axis, where a launch is too large for one dispatch.
     FirstGroup(usize),
-    /// A function, whose name stands as it is. A linker sees those that are `public`.
+    /// A function or a string, whose name stands as it is. A linker sees those that are `public`.
     Function {
         public: bool,
     },

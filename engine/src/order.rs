@@ -33,9 +33,10 @@ fn order_kernel(graph: &mut Graph, command: Id) -> Id {
     graph.make(graph.op(command), &operands)
 }
 
-/// A ramp or a uniform mask is written out at each use, where rules for loads and stores can see it.
+/// A ramp, an argument or a uniform mask is written out at each use, where the rules for its user can see it.
 fn is_spelled_out(graph: &Graph, id: Id) -> bool {
-    graph.op(id) == Op::Ramp || graph.op(id) == Op::Splat && graph.dtype(id) == crate::DType::Bool
+    matches!(graph.op(id), Op::Ramp | Op::Argument | Op::Address)
+        || graph.op(id) == Op::Splat && graph.dtype(id) == crate::DType::Bool
 }
 
 #[derive(Clone, Copy)]

@@ -16,6 +16,15 @@ pub struct Program {
     pub requirements: Vec<Requirement>,
     /// The accesses and barriers of a `kernel` function: the place of each, and its array's name.
     pub sites: Vec<(Place, String)>,
+    pub calls: Vec<Inlined>,
+}
+
+/// One call of a function in a program's text, and the values that went in and came out.
+#[derive(Clone, Debug)]
+pub struct Inlined {
+    pub name: String,
+    pub args: Vec<Id>,
+    pub results: Vec<Id>,
 }
 
 /// A condition on sizes that could not be decided when compiling.

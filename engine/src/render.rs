@@ -54,7 +54,7 @@ impl<'a> Renderer<'a> {
 
     /// Names the variables of a finished function. `legal` adapts a user's name to the language.
     pub fn name(&mut self, function: &str, legal: impl Fn(&str) -> String) -> String {
-        let code = function.split(MARK).step_by(2);
+        let code = function.split(MARK).step_by(2).flat_map(|code| code.split('"').step_by(2));
         let mut taken: FxHashSet<String> =
             code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_')).map(Into::into).collect();
         let (mut names, mut counts) = (FxHashMap::default(), FxHashMap::<String, usize>::default());

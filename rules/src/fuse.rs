@@ -37,7 +37,7 @@ fn squeezed(graph: &Graph, id: Id) -> Vec<Id> {
 }
 
 /// The operands that are tensors, and not sizes or axes.
-fn tensors(graph: &Graph, id: Id) -> impl Iterator<Item = Id> {
+pub fn tensor_operands(graph: &Graph, id: Id) -> impl Iterator<Item = Id> {
     let is_data = move |place: &usize| {
         !matches!(graph.op(id).info().operand(*place), Some(Slot::Void | Slot::Index)) || graph.op(id) == Op::Within
     };
@@ -63,7 +63,7 @@ impl Fuser<'_> {
     fn visit(&mut self, id: Id) {
         let (graph, op) = (self.graph, self.graph.op(id));
         let mut total = Inline { reads_memory: op == Op::Var && !graph.dims(id).is_empty(), ..Inline::default() };
-        for (place, operand) in tensors(graph, id).enumerate() {
+        for (place, operand) in tensor_operands(graph, id).enumerate() {
             let inline = self.inline(operand);
             let is_one_to_one = match op {
                 Op::Reshape => squeezed(graph, id) == squeezed(graph, operand),
@@ -111,7 +111,7 @@ impl Fuser<'_> {
             if self.stored.contains(&id) {
                 reader = Some(FxBuildHasher.hash_one(id));
             }
-            for (place, operand) in tensors(self.graph, id).enumerate() {
+            for (place, operand) in tensor_operands(self.graph, id).enumerate() {
                 let way =
                     reader.map(|way| if op.is_elementwise() { way } else { FxBuildHasher.hash_one((way, id, place)) });
                 readers
@@ -135,10 +135,10 @@ impl Fuser<'_> {
                     }
                     base => reads[&base].clone(),
                 };
-                let mut read: Vec<Id> = tensors(graph, id).flat_map(of).collect();
+                let mut read: Vec<Id> = tensor_operands(graph, id).flat_map(of).collect();
                 read.sort();
                 read.dedup();
-                match tensors(graph, id).max_by_key(|operand| of(*operand).len()) {
+                match tensor_operands(graph, id).max_by_key(|operand| of(*operand).len()) {
                     Some(widest) if read.len() >= most && of(widest).len() > 1 => self.stored.insert(self.base(widest)),
                     _ => break read,
                 };
@@ -172,7 +172,7 @@ pub fn fuse(graph: &mut Graph, results: Id, most_buffers: Option<usize>) -> Id {
 
     let (stored, mut seen, mut defines) = (fuser.stored, FxHashMap::default(), Vec::new());
     for id in order {
-        let data: Vec<Id> = tensors(graph, id).collect();
+        let data: Vec<Id> = tensor_operands(graph, id).collect();
         let operands: Vec<Id> =
             graph.operands(id).iter().map(|src| if data.contains(src) { seen[src] } else { *src }).collect();
         let mut value = graph.again(id, &operands).expect("a buffer has its tensor's type");

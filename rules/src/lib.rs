@@ -17,6 +17,7 @@ mod tensors;
 mod threads;
 mod vectors;
 
+pub use fuse::tensor_operands;
 pub use pipeline::{Lowered, Options, Stage, lower, shipped};
 pub use simplify::simplify;
 pub use target::{Gpu, Machine, Target, usual_costs};

@@ -244,8 +244,9 @@ impl Pipeline<'_> {
             }
             _ => {
                 let tidy = self.rewrite(stage, &options.rules_for(None, algebra::tidy())?, root)?;
+                let shipped = target.lower_fast.as_ref().filter(|_| self.math == Math::Fast).unwrap_or(&target.lower);
                 let own = self.lowered.graph.own_ops().iter().map(|op| op.expansion());
-                let rules = own.fold(target.lower.clone(), |all, own| all + own) + checks::lowered();
+                let rules = own.fold(shipped.clone(), |all, own| all + own) + checks::lowered();
                 checks::within_limits(&self.lowered.graph, tidy, target).map_err(upat_engine::Error::refusal)?;
                 let mut root = narrow::narrow(&mut self.lowered.graph, tidy, &target.machine);
                 if target.has_library || self.math > Math::Strict {

@@ -43,11 +43,21 @@ pub struct Target {
     pub costs: Arc<Costs>,
     /// Expands what the target lacks and selects its machine ops; `check` rules here say what may be left.
     pub lower: RuleSet,
+    /// What takes the place of `lower` under `fast`, if the target's compiler then reorders float arithmetic itself.
+    pub lower_fast: Option<RuleSet>,
     pub spell: RuleSet,
     /// Whether it spells the transcendental functions. If not, they are expanded under `strict` too.
     pub has_library: bool,
     /// Its matrix instruction, and `check` rules that allow each term of a sum which that can take.
     pub matrices: Option<(&'static MatrixUnit, RuleSet)>,
+}
+
+impl Target {
+    /// One with the usual costs, no library of functions and no matrix instruction.
+    pub fn new(name: String, machine: Machine, lower: RuleSet, spell: RuleSet) -> Target {
+        let costs = Arc::new(usual_costs);
+        Target { name, machine, costs, lower, lower_fast: None, spell, has_library: false, matrices: None }
+    }
 }
 
 /// The costs of a machine on which a division is dear unless it is by a power of two.

@@ -1,5 +1,6 @@
 //! The `upat` command.
 
+mod export;
 mod files;
 mod inputs;
 mod npy;
@@ -40,6 +41,8 @@ enum Command {
         #[arg(short, long, value_name = "PATH")]
         output: Option<PathBuf>,
     },
+    /// Write a program as C++ that needs nothing of upat's
+    Export(export::Export),
     /// Print the schedule that `run` would use
     Schedule(run::Run),
     /// Print each function of a file, simplified
@@ -175,6 +178,7 @@ fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(run) => run.once(),
         Command::Bench { run, json } => run.bench(json),
+        Command::Export(export) => export.write(),
         Command::Schedule(run) => run.schedule(),
         Command::Emit { file, target, stage: (stage, artifact), output } => {
             let compiler = file.configure(Compiler::for_target(&target)?)?;
@@ -193,7 +197,10 @@ fn execute(command: Command) -> Result<()> {
             }
             let bytes =
                 artifact.map_or_else(|| Ok(text.clone().into()), |artifact| compiler.assemble(&text, artifact))?;
-            output.map_or_else(|| print(&bytes), |path| files::write_all(&[path], |_, file| file.write_all(&bytes)))
+            output.map_or_else(
+                || print(&bytes),
+                |path| upat_backends::write_all(&[path], |_, file| file.write_all(&bytes)),
+            )
         }
         Command::Simplify(file) => {
             let compiler = file.configure(Compiler::for_target("cpu:portable")?)?;
@@ -213,7 +220,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Trace { file, target, output } => {
             let trace = file.configure(Compiler::for_target(&target)?)?.trace(&file.program()?)?;
             trace.error().cloned().map_or(Ok(()), Err)?;
-            files::write_all(output.as_slice(), |_, file| file.write_all(trace.html().as_bytes()))?;
+            upat_backends::write_all(output.as_slice(), |_, file| file.write_all(trace.html().as_bytes()))?;
             print(&trace.statistics().to_string())
         }
         Command::Traffic { file, target, inputs } => {

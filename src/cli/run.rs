@@ -1,7 +1,7 @@
 //! `upat run` and `upat bench`.
 
 use crate::inputs::Inputs;
-use crate::{File, files, npy, print};
+use crate::{File, npy, print};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
 use std::path::PathBuf;
@@ -68,7 +68,7 @@ impl Run {
         if self.output.is_empty() {
             print(&text)
         } else {
-            files::write_all(&self.output, |_, file| file.write_all(text.as_bytes()))
+            upat_backends::write_all(&self.output, |_, file| file.write_all(text.as_bytes()))
         }
     }
 
@@ -101,7 +101,7 @@ impl Run {
                 errors.into_iter().fold(0.0, f64::max)
             );
         }
-        files::write_all(&self.output, |number, file| npy::write(&results[number], file))?;
+        upat_backends::write_all(&self.output, |number, file| npy::write(&results[number], file))?;
         Ok(Session { compiled, parse_time, inputs, results, verdict })
     }
 

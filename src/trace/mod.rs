@@ -29,7 +29,7 @@ impl Compiler {
             .into_iter()
             .map(|(stage, root)| (stage, lowered.text(&program.0, stage, root)))
             .collect();
-        let source = self.backend.source(&mut lowered, &self.options);
+        let source = self.backend.render(&mut lowered, &self.options).map(|rendered| rendered.source.text());
         texts.push((Stage::Source, source.clone().unwrap_or_else(|error| error.to_string())));
         Ok(Trace { program: program.clone(), lowered, texts, error: source.err() })
     }

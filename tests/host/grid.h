@@ -58,12 +58,13 @@ struct Arguments {
     void **each;
     const char *block;
     unsigned long offset = 0;
+};
 
-    template <class T> T next() {
+template <class T> struct Next {
+    static T from(Arguments &given) {
         T value;
-        offset = (offset + sizeof value - 1) / sizeof value * sizeof value;
-        __builtin_memcpy(&value, each ? *each++ : block + offset, sizeof value);
-        offset += sizeof value;
+        if (!given.each) given.offset = (given.offset + sizeof value - 1) / sizeof value * sizeof value + sizeof value;
+        __builtin_memcpy(&value, given.each ? *given.each++ : given.block + given.offset - sizeof value, sizeof value);
         return value;
     }
 };
@@ -74,7 +75,7 @@ template <class... Params> void launch(void (*kernel)(Params...), Arguments argu
     static Arguments given;
     struct Call { Call(Params... values) { function(values...); } };
     function = kernel, given = arguments;
-    body = [] { Arguments left = given; Call{left.next<Params>()...}; };
+    body = [] { Arguments left = given; Call{Next<Params>::from(left)...}; };
     for (blockIdx.z = 0; blockIdx.z < sizes[2]; blockIdx.z++)
         for (blockIdx.y = 0; blockIdx.y < sizes[1]; blockIdx.y++)
             for (blockIdx.x = 0; blockIdx.x < sizes[0]; blockIdx.x++) run_group(sizes + 3);
@@ -84,5 +85,5 @@ inline float from_f16(unsigned short bits) { return __builtin_bit_cast(_Float16,
 inline float from_bf16(unsigned short bits) { return __builtin_bit_cast(float, (unsigned)bits << 16); }
 }  // namespace grid
 
-#define ENTRY(kernel) \
-    extern "C" void run_##kernel(void **each, const char *block, const unsigned *sizes) { grid::launch(kernel, {each, block}, sizes); }
+#define ENTRY(name) \
+    extern "C" void run_##name(void **each, const char *block, const unsigned *sizes) { grid::launch(name, {each, block}, sizes); }

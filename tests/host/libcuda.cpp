@@ -14,6 +14,8 @@ static auto &waiting = *new std::map<Handle, std::vector<std::function<void()>>>
 #define ENTER DEMAND(!current.empty()); START
 #define OWN(object, kind, ...) DEMAND(!current.empty() && is(object, kind, current.back(), ##__VA_ARGS__))
 
+#define INSIDE(at, size) OWN((--things.upper_bound(at))->first, "buffer", at + size - (--things.upper_bound(at))->first)
+
 static void drain(Handle stream) {
     for (auto &work : waiting[stream]) work();
     waiting.erase(stream);
@@ -56,13 +58,18 @@ int cuStreamDestroy_v2(Handle stream) { OWN(stream, "stream"); DEMAND(!waiting.c
 int cuStreamSynchronize(Handle stream) { OWN(stream, "stream"); drain(stream); ENTER; return 0; }
 
 int cuMemcpyHtoDAsync_v2(Handle to, const void *from, size_t size, Handle stream) {
-    ENTER; OWN(to, "buffer", size); OWN(stream, "stream");
+    ENTER; INSIDE(to, size); OWN(stream, "stream");
     return waiting[stream].push_back([=] { memcpy((void *)to, from, size); }), 0;
 }
 
 int cuMemcpyDtoHAsync_v2(void *to, Handle from, size_t size, Handle stream) {
-    ENTER; OWN(from, "buffer", size); OWN(stream, "stream");
+    ENTER; INSIDE(from, size); OWN(stream, "stream");
     return waiting[stream].push_back([=] { memcpy(to, (void *)from, size); }), 0;
+}
+
+int cuMemcpyDtoDAsync_v2(Handle to, Handle from, size_t size, Handle stream) {
+    ENTER; INSIDE(to, size); INSIDE(from, size); OWN(stream, "stream");
+    return waiting[stream].push_back([=] { memcpy((void *)to, (void *)from, size); }), 0;
 }
 
 int cuModuleLoadData(Handle *module, const unsigned char *image) {

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::{Arc, Mutex};
 use upat::{Artifact, Compiler, Device, Error, Result};
 use upat_backends::gpu::{Dispatch, Driver, Handle, Source, pack};
+use upat_backends::metal::Binding;
 
 pub const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/host");
 
@@ -35,10 +36,9 @@ pub fn build_for_host(target: &str, source: &str, library: &Path) -> Result<()> 
         let (own, rest) = definition.split_at(end.unwrap_or(definition.len()));
         text += &[if own.contains(" asm") { "" } else { own }, rest].concat();
     }
-    let kernels = source
-        .lines()
-        .filter(|line| line.contains(" __global__ void"))
-        .map(|line| line.split(") ").nth(1).unwrap().split('(').next().unwrap());
+    let text = text.replace("alignas(32) threadgroup ", "alignas(32) static ");
+    let kernels = source.lines().filter(|line| line.contains(" __global__ void") || line.contains("]] kernel void"));
+    let kernels = kernels.map(|line| line.rsplit_once('(').unwrap().0.rsplit(' ').next().unwrap());
     let (entries, file): (String, _) =
         (kernels.map(|name| format!("ENTRY({name})\n")).collect(), library.with_extension("cpp"));
     std::fs::write(
@@ -54,6 +54,9 @@ pub fn build_for_host(target: &str, source: &str, library: &Path) -> Result<()> 
 
 /// Whether a target's own compiler is installed. A test goes on without it, except in CI.
 pub fn has_compiler(target: &str) -> bool {
+    if target == "metal" {
+        return clang().is_some();
+    }
     let outcome = Compiler::for_target(target)
         .unwrap()
         .assemble("", if target.contains("sm_") { Artifact::Sass } else { Artifact::Object });
@@ -142,12 +145,19 @@ impl Driver for Host {
             );
             let (library, source) =
                 self.target.as_ref().map(|_| module.get::<(libloading::Library, Source)>()).ok_or(Error::new(BUILT))?;
+            let value = |binding| match binding {
+                Binding::Buffer(memory) => (address(memory) as usize).to_ne_bytes().into(),
+                Binding::Bytes(bytes) => bytes,
+            };
+            let values: Vec<Vec<u8>> = upat_backends::metal::bindings(args).into_iter().map(value).collect();
+            let each: Vec<*const u8> = values.iter().map(|value| value.as_ptr()).collect();
+            let each = if self.target.as_deref() == Some("metal") { each.as_ptr() as usize } else { 0 };
             // SAFETY: this is the type of an `ENTRY`, and the kernel stays inside its buffers.
             unsafe {
                 let run = library.get::<unsafe extern "C" fn(usize, *const u8, *const [u32; 3])>(
                     format!("run_{}", source.kernels[*kernel].name).as_bytes(),
                 );
-                run.map_err(Error::new)?(0, block.as_ptr(), sizes.as_ptr());
+                run.map_err(Error::new)?(each, block.as_ptr(), sizes.as_ptr());
             }
         }
         Ok(())

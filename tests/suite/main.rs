@@ -5,6 +5,7 @@ mod conformance;
 mod devices;
 mod doubles;
 mod errors;
+mod export;
 mod gpus;
 mod host;
 mod kernels;

@@ -117,8 +117,9 @@ fn each_shipped_rule_fires_and_is_proved_or_tested() {
     assert!(idle.is_empty(), "{idle:?}");
     let scalar: Vec<_> = report.findings().iter().filter(|finding| !finding.dtypes.is_empty()).collect();
     assert!(scalar.iter().filter(|finding| finding.rule.has_rust).count() * 10 <= scalar.len());
-    let integer: Vec<_> =
-        scalar.iter().filter(|finding| finding.dtypes.iter().any(|dtype| !dtype.is_float())).collect();
+    // An approximation of a float function is no rule on integers, whatever it does with their bits.
+    let exact = scalar.iter().filter(|finding| finding.rule.math == upat::Math::Strict);
+    let integer: Vec<_> = exact.filter(|finding| finding.dtypes.iter().any(|dtype| !dtype.is_float())).collect();
     let proved = integer.iter().filter(|finding| finding.verdict == Verdict::Proved).count();
     eprintln!("{proved} of {} rules on integers and truths are proved", integer.len());
     assert!(!has_solver || proved * 10 >= integer.len() * 9, "{report}");

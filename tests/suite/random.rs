@@ -13,7 +13,8 @@ pub fn check(device: &Device, seeds: std::ops::Range<u64>) {
             let program = Program::parse(&text)?;
             agrees(&compiler, &program, &small_inputs(&program, seed, samples::dim))
         }));
-        if !matches!(outcome, Ok(Ok(()))) {
+        let lacks_doubles = matches!(&outcome, Ok(Err(error)) if error.message().contains("Metal has no f64"));
+        if !matches!(outcome, Ok(Ok(()))) && !lacks_doubles {
             failures.push(format!("seed {seed} on {}: {outcome:?}\n{text}", device.name()));
         }
     }

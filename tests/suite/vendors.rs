@@ -1,4 +1,4 @@
-//! NVIDIA's and AMD's targets with no card: their code is built by the real compilers, and its source run on the host.
+//! The vendors' targets with no GPU: their code is built by the real compilers where those exist, and run on the host.
 
 use crate::conformance::check;
 use crate::devices::{is_thorough, tool};
@@ -35,6 +35,42 @@ fn cuda_source_runs_on_the_host() {
 fn hip_source_runs_on_the_host() {
     run_on_host("amd:gfx1100", &QUICK);
     run_on_host("amd:gfx942", &["schedules/softmax", "schedules/heads"]);
+}
+
+#[test]
+fn metal_source_runs_on_the_host() {
+    if has_compiler("metal") {
+        let device = host::device("metal", true).0;
+        for part in if is_thorough() { &[""][..] } else { &QUICK } {
+            let found = Conformance::of_some(&device, part, |_| ());
+            let is_stated =
+                |line: &str| line.contains("Metal has no f64") || line.contains("Metal has no 64-bit atomics");
+            assert!(
+                found.is_ok() && found.to_string().lines().filter(|line| line.contains('/')).all(is_stated),
+                "{found}"
+            );
+        }
+        crate::random::check(&device, 60_000..if is_thorough() { 60_060 } else { 60_004 });
+
+        let text = "fn f(x: f32[64]) { erf(x) + pow(abs(x), 1.5) + sin(x) * tanh(x) }";
+        let (program, fast) = (Program::parse(text).unwrap(), Compiler::new(&device).math(upat::Math::Fast));
+        crate::devices::agrees(&fast, &program, &crate::devices::small_inputs(&program, 0, |_| 1)).unwrap();
+        assert!(
+            !fast.emit(&program, Stage::Source).unwrap().contains("12582912"),
+            "fast math would undo this rounding"
+        );
+
+        let (names, mut total) = ((0..40).map(|number| format!("a{number}")).collect::<Vec<_>>(), [0i32]);
+        let kernel = Kernel::parse(&format!(
+            "kernel fn f({}, out) {{ out[0] = i32({}); }}",
+            names.join(", "),
+            names.join(") + i32(")
+        ));
+        let scalar = |number: u8| if number % 3 == 0 { Argument::from(number) } else { i64::from(number).into() };
+        let args: Vec<Argument> = (0..40).map(scalar).chain([(&mut total[..]).into()]).collect();
+        kernel.unwrap().forall(&device, 1).run(args).unwrap();
+        assert_eq!(total, [780]);
+    }
 }
 
 #[test]

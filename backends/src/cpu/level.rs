@@ -1,7 +1,6 @@
 //! The families of processors, and what this machine is.
 
 use super::rules;
-use std::sync::Arc;
 use upat_engine::{Result, bail};
 use upat_rules::{Machine, Target, lower};
 
@@ -92,15 +91,7 @@ impl Level {
         }
         let machine =
             Machine { vector_bytes, vector_registers, cache_bytes, threads, has_fma, prefers_i32: false, gpu: None };
-        Target {
-            name: format!("cpu:{}", self.name()),
-            machine,
-            costs: Arc::new(upat_rules::usual_costs),
-            lower: rules,
-            spell,
-            has_library: true,
-            matrices: None,
-        }
+        Target { has_library: true, ..Target::new(format!("cpu:{}", self.name()), machine, rules, spell) }
     }
 }
 

@@ -8,9 +8,10 @@ mod source;
 mod toolchain;
 
 use crate::runtime::{Artifact, Backend, Built, Cache, Rendered, Settings};
-use level::Level;
+pub use level::Level;
 use std::sync::Arc;
 use std::time::Instant;
+pub use toolchain::C_FLAGS;
 use toolchain::Toolchain;
 use upat_engine::{Program, Result, bail};
 use upat_rules::{Lowered, Options, Stage, Target};
@@ -49,15 +50,6 @@ impl Cpu {
             Toolchain::find(&self.settings, self.level)
         }
     }
-
-    fn render(&self, lowered: &mut Lowered, options: &Options) -> Result<Rendered> {
-        crate::runtime::render(
-            lowered,
-            &self.target,
-            if self.is_llvm { &crate::llvm::FOR_CPU } else { &source::C },
-            options,
-        )
-    }
 }
 
 impl Backend for Cpu {
@@ -82,8 +74,9 @@ impl Backend for Cpu {
         self.settings.cache.as_deref().map(Cache::new)
     }
 
-    fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String> {
-        self.render(lowered, options).map(|rendered| rendered.source.text())
+    fn render(&self, lowered: &mut Lowered, options: &Options) -> Result<Rendered> {
+        let dialect = if self.is_llvm { &crate::llvm::FOR_CPU } else { &source::C };
+        crate::runtime::render(lowered, &self.target, dialect, options)
     }
 
     fn artifact(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {

@@ -10,7 +10,8 @@ use std::process::Command;
 use upat_engine::{Error, Result, bail};
 
 /// Only our rules fuse a product into a sum, so the compiler may not.
-const FLAGS: [&str; 7] = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fPIC", "-shared", "-w"];
+pub const C_FLAGS: [&str; 5] = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-w"];
+const LIBRARY: [&str; 2] = ["-fPIC", "-shared"];
 
 pub struct Toolchain {
     compiler: PathBuf,
@@ -21,7 +22,7 @@ pub struct Toolchain {
 
 impl Toolchain {
     pub fn for_llvm(settings: &Settings, level: Level) -> Result<Toolchain> {
-        let flags = FLAGS[1..].iter().chain(level.flags()).map(|flag| flag.to_string()).collect();
+        let flags = C_FLAGS[1..].iter().chain(&LIBRARY).chain(level.flags()).map(|flag| flag.to_string()).collect();
         Ok(Toolchain { compiler: Clang::find(settings.clang.as_deref())?, flags, file: "kernels.ll" })
     }
 
@@ -40,7 +41,14 @@ impl Toolchain {
                 .find_map(locate)
                 .ok_or("no C compiler was found; install gcc or clang, or name one in CC".into()),
         };
-        let flags = words.iter().skip(1).chain(&FLAGS).chain(level.flags()).map(|flag| flag.to_string()).collect();
+        let flags = words
+            .iter()
+            .skip(1)
+            .chain(&C_FLAGS)
+            .chain(&LIBRARY)
+            .chain(level.flags())
+            .map(|flag| flag.to_string())
+            .collect();
         Ok(Toolchain { compiler: compiler.map_err(Error::new)?, flags, file: "kernels.c" })
     }
 

@@ -135,7 +135,7 @@ impl Library {
             bail!("the library `{}` was saved for {}, and not for {capability}", self.name, saved.join(" and "));
         };
         let (graph, rendered) =
-            super::open(Some(&capability.to_string()), &self.settings, false)?.render(code.program(), options)?;
+            super::open(Some(&capability.to_string()), &self.settings, false)?.translate(code.program(), options)?;
         let (source, (ptx, linked, sass)) = (rendered.source.text(), Default::default());
         Ok(state
             .builds

@@ -131,7 +131,7 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
     );
     let (nothing, params) = (graph.make(Op::Seq, &[]), all(&saved.params)?);
     let mut rendered = Rendered {
-        source: Source { head: String::new(), kernels: Vec::new() },
+        source: Source { is_fast: false, head: String::new(), kernels: Vec::new() },
         commands: Commands { functions: Vec::new(), kernels: Vec::new(), slots: Vec::new() },
         kernels: Vec::new(),
     };
@@ -166,6 +166,7 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
         root,
         requirements,
         sites,
+        calls: Vec::new(),
     });
     let argument = |(saved, param): (SavedArgument, Id)| match saved {
         SavedArgument::Real => Ok(Argument::Real),

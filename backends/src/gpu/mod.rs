@@ -48,7 +48,7 @@ pub fn target(name: String, gpu: Gpu, units: usize, own: RuleSet, spell: RuleSet
         gpu: Some(gpu),
     };
     let lower = own + lower::halves() + lower::integers() + lower::values();
-    Target { name, machine, costs: Arc::new(upat_rules::usual_costs), lower, spell, has_library: false, matrices: None }
+    Target::new(name, machine, lower, spell)
 }
 
 /// All transcendental functions but `sin` and `cos`, each in its own width.
@@ -119,12 +119,12 @@ impl Backend for GpuBackend {
         toolchain.build(source, artifact)
     }
 
-    fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String> {
-        render(lowered, &self.target, &self.dialect, options).map(|rendered| rendered.source.text())
+    fn render(&self, lowered: &mut Lowered, options: &Options) -> Result<Rendered> {
+        render(lowered, &self.target, &self.dialect, options)
     }
 
     fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built> {
-        let (start, (graph, rendered)) = (Instant::now(), self.render(program, options)?);
+        let (start, (graph, rendered)) = (Instant::now(), self.translate(program, options)?);
         let (lower_time, cache) = (start.elapsed(), self.cache().filter(|_| uses_cache));
         let object = self
             .toolchain
@@ -144,7 +144,7 @@ impl GpuBackend {
         self.driver.as_ref().map_or_else(|| bail!("`{}` is only a target here", self.target.name), Ok)
     }
 
-    pub fn render(&self, program: &Program, options: &Options) -> Result<(Graph, Rendered)> {
+    pub fn translate(&self, program: &Program, options: &Options) -> Result<(Graph, Rendered)> {
         let mut lowered = upat_rules::lower(program, &self.target, options, Stage::Lower, false)?;
         let rendered =
             render(&mut lowered, &self.target, &self.dialect, options).map_err(|error| error.at(&program.place))?;

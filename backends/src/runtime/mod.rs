@@ -2,6 +2,7 @@
 
 mod cache;
 mod commands;
+mod files;
 mod foreign;
 mod memory;
 mod process;
@@ -11,6 +12,7 @@ mod toolchain;
 
 pub use cache::Cache;
 pub use commands::{Arg, Command, Commands};
+pub use files::write_all;
 pub(crate) use foreign::foreign;
 pub use memory::Memory;
 pub use process::run_tool;
@@ -40,8 +42,8 @@ pub trait Backend: Send + Sync {
         false
     }
 
-    /// The source code of a program that is fully lowered.
-    fn source(&self, lowered: &mut Lowered, options: &Options) -> Result<String>;
+    /// The source code and the commands of a program that is fully lowered.
+    fn render(&self, lowered: &mut Lowered, options: &Options) -> Result<Rendered>;
 
     /// What its compiler makes of source code.
     fn artifact(&self, _source: &str, _artifact: Artifact) -> Result<Vec<u8>> {

@@ -57,6 +57,8 @@ pub struct Source {
     /// What all kernels need.
     pub head: String,
     pub kernels: Vec<Kernel>,
+    /// Whether a compiler may use the algebra of real numbers.
+    pub is_fast: bool,
 }
 
 #[derive(Clone)]
@@ -167,7 +169,11 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
         .partition(|need| need.starts_with('#') || need.starts_with("enable "));
     let lines = |needs: Vec<&str>| needs.into_iter().map(qualified).collect::<String>();
     Ok(Rendered {
-        source: Source { head: lines(first) + dialect.head + &lines(later) + &functions, kernels: texts },
+        source: Source {
+            head: lines(first) + dialect.head + &lines(later) + &functions,
+            kernels: texts,
+            is_fast: options.math == upat_engine::Math::Fast,
+        },
         commands,
         kernels,
     })

@@ -241,6 +241,35 @@ ops! {
         External "external" VALUE (T; Any) -> Void;
         /// `give(value)`: the result of a function, and its last statement.
         Return "give" VALUE (T) -> Void;
+
+        /// `demand(condition, message)`. This and the rest are the host's commands.
+        Demand "demand" ANY (Bool, Any) -> Void;
+        /// `demand_all(buffer, count, LEAST, GREATEST, message)`
+        DemandAll "demand_all" INT (T, Index, T, T, Any) -> Void;
+        /// `accept(buffer, given, name, sizes..)`: checks what a caller gave for a parameter.
+        Accept "accept" VALUE (T, Any, Any; Index) -> Void;
+        /// `produce(buffer, given, name, sizes..)`: as `accept`, for a result.
+        Produce "produce" VALUE (T, Any, Any; Index) -> Void;
+        /// `reserve(buffer, bytes, ON_HOST)`: scratch memory.
+        Reserve "reserve" VALUE (T, Index, Bool) -> Void;
+        /// `show(buffer, LIKE, label, sizes..)`: prints a summary of its elements, which are of the constant's type.
+        Show "show" VALUE (Any, T, Any; Index) -> Void;
+        /// `tasks(kernel, count, own_bytes, arguments..)`: runs an `exec` that has been compiled.
+        Tasks "tasks" ANY (Any, Index, Index; Any) -> Void;
+        /// `dispatch(kernel, x, y, z, wide, high, deep, arguments..)`: runs a `launch` that has been compiled.
+        Dispatch "dispatch" ANY (Any, Index, Index, Index, Index, Index, Index; Void) -> Void;
+        /// `argument(NUMBER, value)`, in a `dispatch`.
+        Argument "argument" VALUE (Index, T) -> Void;
+        /// `run(arguments, count, event)`: runs what the event names, on arguments that lie packed at an address.
+        Run "run" INT (T, T, T) -> Void;
+        /// `copy(to, from, what)`: `what` is a number of bytes, or an event that has it.
+        Copy "copy" ANY (Any, Any, Any) -> Void;
+        /// `wait(signal, value, EXACT)`: until it is at least the value, or exactly that.
+        Wait "wait" INT (T, T, Bool) -> Void;
+        /// `signal(signal, value)`
+        Signal "signal" INT (T, T) -> Void;
+        /// `timestamp(signal)`
+        Timestamp "timestamp" INT (T) -> Void;
     }
 }
 

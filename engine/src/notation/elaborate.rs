@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 const DEEPEST_CALL: usize = 100;
+const MOST_NOTED_CALLS: usize = 1 << 20;
 /// The most steps that inlining may take.
 const MOST_STEPS: usize = 20_000_000;
 
@@ -243,8 +244,12 @@ impl<'m, 'a> Run<'m, 'a> {
         }
         let source = &self.module.source;
         self.typer.place_requirements(|| source.place(offset));
+        let args = scope.values().flat_map(Value::nodes).collect();
         let result =
             if self.typer.body.is_some() { self.device_call(function, scope) } else { self.body(function, scope) };
+        if let Some(result) = result.as_ref().ok().filter(|_| self.typer.calls.len() < MOST_NOTED_CALLS) {
+            self.typer.calls.push(crate::program::Inlined { name: name.into(), args, results: result.nodes() });
+        }
         result.map_err(|error| match self.calls.len() > 8 {
             true => error,
             false => error.note(format_args!("in `{name}`, called at {}", source.place(offset))),

@@ -31,6 +31,15 @@ pub enum Value {
 }
 
 impl Value {
+    /// The typed values that it is or holds.
+    pub fn nodes(&self) -> Vec<Id> {
+        match self {
+            Value::Node(id) => vec![*id],
+            Value::List(items) | Value::Tuple(items) => items.iter().flat_map(Value::nodes).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     pub fn list(items: Vec<Value>) -> Result<Value> {
         let is_nested = |item: &Value| matches!(item, Value::List(_) | Value::Tuple(_));
         if items.iter().any(|item| {
@@ -73,6 +82,7 @@ pub struct Typer {
     params: Vec<Id>,
     names: FxHashMap<String, Id>,
     pub(super) requirements: Vec<Requirement>,
+    pub(super) calls: Vec<crate::program::Inlined>,
     placed: usize,
     own_ops: Vec<&'static OwnOp>,
     /// The statements so far, if this is a kernel.
@@ -86,7 +96,18 @@ pub(super) fn arguments(count: usize) -> String {
 impl Typer {
     pub fn new(own_ops: &[&'static OwnOp]) -> Self {
         let (graph, untyped, typed, params, names, requirements) = Default::default();
-        Typer { graph, untyped, typed, params, names, requirements, placed: 0, own_ops: own_ops.to_vec(), body: None }
+        Typer {
+            graph,
+            untyped,
+            typed,
+            params,
+            names,
+            requirements,
+            calls: Vec::new(),
+            placed: 0,
+            own_ops: own_ops.to_vec(),
+            body: None,
+        }
     }
 
     fn declare(&mut self, name: &str, ty: Type, role: Role, facts: Facts) -> Result<Id> {
@@ -179,8 +200,8 @@ impl Typer {
     }
 
     pub(super) fn into_program(self, name: &str, root: Id, place: Place, sites: Vec<(Place, String)>) -> Program {
-        let Typer { graph, params, requirements, .. } = self;
-        Program { root, graph, name: name.into(), place, params, requirements, sites }
+        let Typer { graph, params, requirements, calls, .. } = self;
+        Program { root, graph, name: name.into(), place, params, requirements, sites, calls }
     }
 
     fn untyped(&mut self, form: Form, is_float: bool, divides: bool) -> Value {

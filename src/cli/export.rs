@@ -1,0 +1,51 @@
+//! `upat export`.
+
+use crate::{File, print};
+use std::path::PathBuf;
+use upat::{Abi, Compiler, Result};
+
+#[derive(clap::Args)]
+pub struct Export {
+    #[command(flatten)]
+    file: File,
+    /// cpu, cuda or metal, alone or as in cpu:avx2 and cuda:sm_90
+    #[arg(long, default_value = "cpu")]
+    target: String,
+    /// c, or aoti for PyTorch's tensor handles [default: c; for metal, aoti]
+    #[arg(long)]
+    abi: Option<Abi>,
+    /// The folder for the sources, the header and the CMake file
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// The stem of the files and functions [default: the entry's name; for `main`, the file's]
+    #[arg(long)]
+    name: Option<String>,
+    /// Run the calls of these functions on the CPU
+    #[arg(long, value_name = "FUNCTION,..", value_delimiter = ',')]
+    on_cpu: Vec<String>,
+    /// The CPU's level for those
+    #[arg(long, value_name = "LEVEL", default_value = "portable")]
+    cpu_level: String,
+    /// Have the wrapper print the buffers of these kernels, or of all, before and after each call
+    #[arg(long, value_name = "KERNEL,..", value_delimiter = ',', num_args = 0..=1)]
+    debug_print: Option<Vec<String>>,
+}
+
+impl Export {
+    pub fn write(self) -> Result<()> {
+        let (program, stem) = (self.file.program()?, self.file.file.file_stem().unwrap_or_default().to_string_lossy());
+        let name = self.name.as_deref().unwrap_or(if program.name() == "main" { &stem } else { program.name() });
+        let mut export =
+            self.file.configure(Compiler::for_target(&self.target)?)?.export().name(name).cpu_level(&self.cpu_level);
+        export = self.abi.into_iter().fold(export, upat::Export::abi);
+        export = self.on_cpu.iter().fold(export, |export, function| export.on_cpu(function));
+        export = self.debug_print.iter().fold(export, upat::Export::debug_print);
+        print(
+            &export
+                .write(&program, &self.output)?
+                .iter()
+                .map(|path| format!("{}\n", path.display()))
+                .collect::<String>(),
+        )
+    }
+}

@@ -2,7 +2,7 @@
 
 use crate::{DType, Number, Result, bf16, f16};
 use std::fmt;
-use upat_backends::Storage;
+use upat_backends::{Recorder, Storage};
 use upat_engine::{bail, eval};
 
 mod sealed {
@@ -55,6 +55,7 @@ pub struct Buffer {
     pub(crate) shape: Vec<usize>,
     /// Each `bool` in it is 0 or 1. A scalar lies on the host, which reads it at each call.
     pub(crate) storage: Storage,
+    pub(crate) device: std::sync::Arc<crate::device::State>,
 }
 
 impl Buffer {
@@ -68,12 +69,18 @@ impl Buffer {
         &self.shape
     }
 
+    fn bytes(&self) -> Result<std::borrow::Cow<'_, [u8]>> {
+        let data = self.storage.data();
+        let is_copied = matches!(self.storage, Storage::Device(_)) && data.virtual_address().is_none();
+        Recorder::copy([self.device.recorder.as_ref().filter(|_| is_copied), None], data.size(), || data.read())
+    }
+
     /// A copy of its elements, which must be of the type `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         if T::DTYPE != self.dtype {
             bail!("the buffer holds {}, not {}", self.dtype, T::DTYPE);
         }
-        let bytes = self.storage.data().read()?;
+        let bytes = self.bytes()?;
         // SAFETY: each chunk is a valid value of this type.
         Ok(bytes
             .chunks_exact(size_of::<T>())
@@ -83,7 +90,7 @@ impl Buffer {
 
     /// Writes its elements as bytes, in this machine's order.
     pub fn write_bytes(&self, writer: &mut impl std::io::Write) -> std::io::Result<()> {
-        writer.write_all(&self.storage.data().read().map_err(std::io::Error::other)?)
+        writer.write_all(&self.bytes().map_err(std::io::Error::other)?)
     }
 
     /// Compares it with a reference, and gives the norm of the difference over the reference's norm.

@@ -4,7 +4,10 @@ use crate::buffer::{byte_count, bytes_of, stored};
 use crate::{Buffer, Compiled, DType, Element, Error, Result, Traffic};
 use smallvec::SmallVec;
 use std::borrow::Cow;
-use upat_backends::{Data, DataMut};
+use std::ops::Range;
+use std::sync::Arc;
+use upat_backends::gpu::{Allocation, Queue};
+use upat_backends::{Data, DataMut, Storage};
 use upat_engine::notation::type_text;
 use upat_engine::{Bindings, bail};
 
@@ -19,6 +22,8 @@ pub struct Input<'a> {
     /// None for a scalar that lies in `scalar`.
     data: Option<Data<'a>>,
     scalar: [u64; 1],
+    /// Some rows of a buffer on a GPU, which take the place of `data`.
+    part: Option<Arc<Allocation>>,
 }
 
 /// Where a result goes: a `&mut Buffer`, or a mutable slice with its shape.
@@ -26,6 +31,54 @@ pub struct Output<'a> {
     dtype: DType,
     shape: Shape,
     data: DataMut<'a>,
+    /// For some rows of a buffer on a GPU, where the result lies first, and the byte at which it then goes.
+    part: Option<(Arc<Allocation>, usize)>,
+}
+
+impl Buffer {
+    /// The shape and the bytes of a range of its first axis.
+    fn span(&self, rows: Range<usize>) -> Result<(Shape, Range<usize>)> {
+        let mut shape = Shape::from_slice(&self.shape);
+        if shape.first().is_none_or(|count| rows.start > rows.end || rows.end > *count) {
+            bail!("{}{:?} has no rows {rows:?}", self.dtype, self.shape);
+        }
+        let row = self.storage.data().size() / std::mem::replace(&mut shape[0], rows.len()).max(1);
+        Ok((shape, rows.start * row..rows.end * row))
+    }
+
+    /// A range of its first axis, as an argument. A GPU copies it, unless it starts at 0.
+    pub fn rows(&self, rows: Range<usize>) -> Result<Input<'_>> {
+        let (shape, bytes) = self.span(rows)?;
+        Ok(match &self.storage {
+            Storage::Host(memory) => Input { shape, data: Some(Data::Host(&memory[bytes])), ..self.into() },
+            Storage::Device(whole) => Input { shape, part: Some(whole.part(bytes)?), ..self.into() },
+        })
+    }
+
+    /// A range of its first axis, as the place for a result. So a call updates a part of it, and keeps the rest.
+    ///
+    /// ```
+    /// use upat::{Compiler, Device, Program};
+    ///
+    /// let device = Device::open("cpu")?;
+    /// let twice = Compiler::new(&device).compile(&Program::parse("fn f(x: i32[n]) { x * 2 }")?)?;
+    /// let (x, mut all) = (device.upload(&[1, 2, 3], [3])?, device.zeros::<i32>([4])?);
+    /// twice.call().arg("x", x.rows(1..3)?).out(all.rows_mut(2..4)?).run()?;
+    /// assert_eq!(all.to_vec::<i32>()?, [0, 0, 4, 6]);
+    /// # Ok::<(), upat::Error>(())
+    /// ```
+    pub fn rows_mut(&mut self, rows: Range<usize>) -> Result<Output<'_>> {
+        let ((shape, bytes), dtype) = (self.span(rows)?, self.dtype);
+        Ok(match &mut self.storage {
+            Storage::Host(memory) => Output { dtype, shape, data: DataMut::Host(&mut memory[bytes]), part: None },
+            Storage::Device(whole) => Output {
+                dtype,
+                shape,
+                part: Some((whole.another(bytes.len())?, bytes.start)),
+                data: DataMut::Device(whole),
+            },
+        })
+    }
 }
 
 impl<'a> From<&'a Buffer> for Input<'a> {
@@ -35,13 +88,20 @@ impl<'a> From<&'a Buffer> for Input<'a> {
             shape: Shape::from_slice(&buffer.shape),
             data: Some(buffer.storage.data()),
             scalar: [0],
+            part: None,
         }
     }
 }
 
 impl<'a, T: Element, S: AsRef<[usize]>> From<(&'a [T], S)> for Input<'a> {
     fn from((elements, shape): (&'a [T], S)) -> Self {
-        Input { dtype: T::DTYPE, shape: shape.as_ref().into(), data: Some(Data::Host(bytes_of(elements))), scalar: [0] }
+        Input {
+            dtype: T::DTYPE,
+            shape: shape.as_ref().into(),
+            data: Some(Data::Host(bytes_of(elements))),
+            scalar: [0],
+            part: None,
+        }
     }
 }
 
@@ -49,13 +109,18 @@ impl<T: Element> From<T> for Input<'_> {
     fn from(value: T) -> Self {
         let mut bytes = [0; 8];
         bytes[..size_of::<T>()].copy_from_slice(bytes_of(&[value]));
-        Input { dtype: T::DTYPE, shape: Shape::new(), data: None, scalar: [u64::from_ne_bytes(bytes)] }
+        Input { dtype: T::DTYPE, shape: Shape::new(), data: None, scalar: [u64::from_ne_bytes(bytes)], part: None }
     }
 }
 
 impl<'a> From<&'a mut Buffer> for Output<'a> {
     fn from(buffer: &'a mut Buffer) -> Self {
-        Output { dtype: buffer.dtype, shape: Shape::from_slice(&buffer.shape), data: buffer.storage.data_mut() }
+        Output {
+            dtype: buffer.dtype,
+            shape: Shape::from_slice(&buffer.shape),
+            data: buffer.storage.data_mut(),
+            part: None,
+        }
     }
 }
 
@@ -63,13 +128,24 @@ impl<'a, T: Element, S: AsRef<[usize]>> From<(&'a mut [T], S)> for Output<'a> {
     fn from((elements, shape): (&'a mut [T], S)) -> Self {
         // SAFETY: no element has padding, and a program writes only valid values of the dtype that is checked.
         let bytes = unsafe { std::slice::from_raw_parts_mut(elements.as_mut_ptr().cast(), size_of_val(elements)) };
-        Output { dtype: T::DTYPE, shape: shape.as_ref().into(), data: DataMut::Host(bytes) }
+        Output { dtype: T::DTYPE, shape: shape.as_ref().into(), data: DataMut::Host(bytes), part: None }
     }
 }
 
 impl Input<'_> {
     fn data(&self) -> Data<'_> {
-        self.data.unwrap_or_else(|| Data::Host(&bytes_of(&self.scalar)[..self.dtype.bytes()]))
+        let given = self.part.as_ref().map(Data::Device).or(self.data);
+        given.unwrap_or_else(|| Data::Host(&bytes_of(&self.scalar)[..self.dtype.bytes()]))
+    }
+
+    pub(crate) fn scalar(dtype: DType, bits: u64) -> Self {
+        Input { dtype, ..bits.into() }
+    }
+}
+
+impl Output<'_> {
+    fn data(&mut self) -> DataMut<'_> {
+        self.part.as_ref().map_or_else(|| self.data.reborrow(), |part| DataMut::Device(&part.0))
     }
 }
 
@@ -80,6 +156,7 @@ pub struct Call<'a> {
     inputs: SmallVec<[Option<Input<'a>>; 4]>,
     outputs: SmallVec<[Output<'a>; 1]>,
     error: Option<Error>,
+    pub(crate) queue: Option<&'a Arc<Queue>>,
 }
 
 impl<'a> Call<'a> {
@@ -89,6 +166,7 @@ impl<'a> Call<'a> {
             inputs: compiled.program.0.params.iter().map(|_| None).collect(),
             outputs: SmallVec::new(),
             error: None,
+            queue: None,
         }
     }
 
@@ -140,7 +218,12 @@ impl<'a> Call<'a> {
         }
         let inputs = || self.inputs.iter().flatten();
         let read = |(number, input): (usize, &'_ Input)| {
-            if program.reads_elements(number) { input.data().read().map(Cow::into_owned) } else { Ok(Vec::new()) }
+            let is_null = input.data().virtual_address().is_some() && !input.shape.is_empty();
+            if program.reads_elements(number) && !is_null {
+                input.data().read().map(Cow::into_owned)
+            } else {
+                Ok(Vec::new())
+            }
         };
         if inputs().all(|input| matches!(input.data(), Data::Host(_))) {
             return program.bind(inputs().map(|input| (input.dtype, &input.shape[..], input.data().bytes())));
@@ -163,7 +246,8 @@ impl<'a> Call<'a> {
             bindings,
             inputs: &inputs,
             outputs: &mut outputs,
-            queue: None,
+            queue: self.queue,
+            recorder: self.compiled.device.recorder(),
         })
     }
 
@@ -178,21 +262,16 @@ impl<'a> Call<'a> {
                 self.outputs.len()
             );
         }
-        for (number, (output, result)) in self.outputs.iter().zip(program.results()).enumerate() {
-            let (dtype, shape) = (stored(program.graph.dtype(*result)), bindings.shape(&program.graph, *result)?);
-            if (dtype, &shape[..], byte_count(dtype, &shape)?)
-                != (output.dtype, &output.shape[..], output.data.shared().size())
-            {
-                let count = output.data.shared().size() / output.dtype.bytes();
-                bail!(
-                    "result {number} is {dtype}{shape:?}, but its place is {}{:?} with {count} elements",
-                    output.dtype,
-                    output.shape
-                );
-            }
+        let mut outputs = std::mem::take(&mut self.outputs);
+        for (number, output) in outputs.iter_mut().enumerate() {
+            let bytes = output.data().shared().size();
+            self.compiled.check_result(&bindings, number, (output.dtype, &output.shape, bytes))?;
         }
-        let outputs = std::mem::take(&mut self.outputs);
-        self.execute(&bindings, outputs.into_iter().map(|output| output.data)).map(drop)
+        self.execute(&bindings, outputs.iter_mut().map(Output::data))?;
+        outputs.iter().try_for_each(|output| match (&output.data, &output.part) {
+            (DataMut::Device(whole), Some((part, start))) => whole.copy(*start, part, 0..part.size),
+            _ => Ok(()),
+        })
     }
 
     /// Runs the program, and gives its results in new buffers.
@@ -213,14 +292,28 @@ impl<'a> Call<'a> {
             bail!("`results` allocates the results; to write to the places that `out` gives, call `run`");
         }
         let allocate = |result: &_| {
-            crate::device::allocate(
-                &*self.compiled.backend,
-                program.graph.dtype(*result),
-                &bindings.shape(&program.graph, *result)?,
-            )
+            self.compiled.device.allocate(program.graph.dtype(*result), &bindings.shape(&program.graph, *result)?)
         };
         let mut buffers = program.results().iter().map(allocate).collect::<Result<Vec<_>>>()?;
         let traffic = self.execute(&bindings, buffers.iter_mut().map(|buffer| buffer.storage.data_mut()))?;
         Ok((buffers, traffic))
+    }
+}
+
+impl Compiled {
+    /// An error unless a place with this dtype, shape and number of bytes suits a result.
+    pub(crate) fn check_result(
+        &self,
+        bindings: &Bindings,
+        number: usize,
+        place: (DType, &[usize], usize),
+    ) -> Result<()> {
+        let (graph, result) = (&self.program.0.graph, self.program.0.results()[number]);
+        let (dtype, shape) = (stored(graph.dtype(result)), bindings.shape(graph, result)?);
+        if (dtype, &shape[..], byte_count(dtype, &shape)?) != place {
+            let (given, sizes, count) = (place.0, place.1, place.2 / place.0.bytes());
+            bail!("result {number} is {dtype}{shape:?}, but its place is {given}{sizes:?} with {count} elements");
+        }
+        Ok(())
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::{Call, Device, Math, Program, Result, RuleSet, Stage};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use upat_backends::{Backend, Built, Settings};
 use upat_engine::bail;
 use upat_rules::Options;
@@ -13,27 +13,34 @@ use upat_rules::Options;
 pub struct Compiler {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) options: Options,
-    has_device: bool,
+    device: Option<Device>,
     uses_cache: bool,
 }
 
-/// A program that is ready to run. It is `Send + Sync`, and calls from several threads at once are safe.
+/// A program that is ready to run. It is `Send + Sync`, and calls from several threads at once are safe. A clone
+/// shares its code.
+#[derive(Clone)]
 pub struct Compiled {
     pub(crate) program: Program,
-    pub(crate) built: Built,
-    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) built: Arc<Built>,
+    pub(crate) device: Device,
 }
 
 impl Compiler {
     /// A compiler for this device.
     pub fn new(device: &Device) -> Compiler {
-        Compiler { backend: device.backend.clone(), options: Options::default(), has_device: true, uses_cache: true }
+        Compiler {
+            backend: device.backend.clone(),
+            options: Options::default(),
+            device: Some(device.clone()),
+            uses_cache: true,
+        }
     }
 
     /// A compiler that only emits, for a target such as `cpu:neon` that this machine need not have.
     pub fn for_target(name: &str) -> Result<Compiler> {
         let backend = upat_backends::open(name, &Settings::from_environment()?, false)?;
-        Ok(Compiler { backend, options: Options::default(), has_device: false, uses_cache: true })
+        Ok(Compiler { backend, options: Options::default(), device: None, uses_cache: true })
     }
 
     /// Adds rules to a stage. They come before the shipped ones, and after those that were added earlier.
@@ -73,13 +80,13 @@ impl Compiler {
 
     /// Takes `program` through all stages, and loads it on the device.
     pub fn compile(&self, program: &Program) -> Result<Compiled> {
-        if !self.has_device {
+        let Some(device) = self.device.clone() else {
             bail!("this compiler has a target but no device; make it with `Compiler::new`");
-        }
+        };
         Ok(Compiled {
             program: program.clone(),
-            backend: self.backend.clone(),
-            built: self.backend.build(&program.0, &self.options, self.uses_cache)?,
+            built: device.build(&program.0, &self.options, self.uses_cache)?.into(),
+            device,
         })
     }
 
@@ -111,6 +118,25 @@ impl Compiler {
     }
 }
 
+impl Device {
+    pub(crate) fn build(
+        &self,
+        program: &Arc<upat_engine::Program>,
+        options: &Options,
+        uses_cache: bool,
+    ) -> Result<Built> {
+        let (mut start, built) = (Instant::now(), self.backend.build(program, options, uses_cache)?);
+        if let Some(recorder) = self.recorder() {
+            let stages = Stage::ALL.iter().map(|stage| stage.name()).zip(&built.times);
+            for (stage, time) in stages.chain([("toolchain", &built.toolchain_time)]) {
+                recorder.span("compile", &format!("{}: {stage}", program.name), start, *time);
+                start += *time;
+            }
+        }
+        Ok(built)
+    }
+}
+
 impl Compiled {
     /// Starts a call, which takes each argument by name.
     pub fn call(&self) -> Call<'_> {
@@ -137,7 +163,7 @@ impl Compiled {
 
     /// How long it took from the program to its source code.
     pub fn lower_time(&self) -> Duration {
-        self.built.lower_time
+        self.built.times.iter().sum()
     }
 
     /// How long it took from the source code to loaded code.

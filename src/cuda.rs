@@ -161,7 +161,7 @@ impl Library {
     pub fn compiled(&self, device: &Device) -> Result<Compiled> {
         let Code::Program(_) = self.0.code() else { return self.mismatch("tensor program") };
         let (code, built) = self.on(&*device.backend)?;
-        Ok(Compiled { program: Program(code.program().clone()), built, backend: device.backend.clone() })
+        Ok(Compiled { program: Program(code.program().clone()), built: built.into(), device: device.clone() })
     }
 
     /// Its kernel, to launch on any card that it suits.

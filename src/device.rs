@@ -6,20 +6,26 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use upat_backends::gpu::Allocation;
-use upat_backends::{Backend, Memory, Settings, Storage};
+use upat_backends::{Backend, Memory, Profile, Recorder, Settings, Storage};
 use upat_engine::bail;
 
 /// Something that runs programs. A clone is the same device.
 #[derive(Clone)]
 pub struct Device {
     pub(crate) backend: Arc<dyn Backend>,
-    name: Arc<str>,
+    pub(crate) state: Arc<State>,
+}
+
+pub(crate) struct State {
+    pub name: Arc<str>,
+    pub recorder: Option<Recorder>,
+    pub progress: crate::queue::Progress,
 }
 
 /// How to open a [`Device`]. What is not set comes from the environment: `CC`, `UPAT_CACHE` and `UPAT_THREADS`.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct DeviceOptions(Settings);
+pub struct DeviceOptions(Settings, Option<Profile>);
 
 impl DeviceOptions {
     /// The C compiler for `cpu`, gcc or clang, with any arguments of its own.
@@ -40,16 +46,36 @@ impl DeviceOptions {
         self
     }
 
+    /// Notes the device's compilations, kernels and copies in a profile. A GPU then waits for each kernel.
+    pub fn profile(mut self, profile: &Profile) -> Self {
+        self.1 = Some(profile.clone());
+        self
+    }
+
+    /// Whether a null device also runs its target's compiler.
+    pub fn null_compiles(mut self, compiles: bool) -> Self {
+        self.0.null_compiles = compiles;
+        self
+    }
+
+    /// Whether a null device's buffers may be read, as zeros.
+    pub fn null_reads(mut self, allows: bool) -> Self {
+        self.0.null_reads = allows;
+        self
+    }
+
     /// Opens the device called `name`.
     pub fn open(self, name: &str) -> Result<Device> {
-        let (Settings { c_compiler, cache, threads, .. }, usual) = (self.0, Settings::from_environment()?);
+        let (own, usual) = (self.0, Settings::from_environment()?);
         let settings = Settings {
-            c_compiler: c_compiler.or(usual.c_compiler),
-            cache: cache.or(usual.cache),
-            threads: threads.or(usual.threads),
+            c_compiler: own.c_compiler.or(usual.c_compiler),
+            cache: own.cache.or(usual.cache),
+            threads: own.threads.or(usual.threads),
+            null_compiles: own.null_compiles,
+            null_reads: own.null_reads,
             ..usual
         };
-        Ok(Device { backend: upat_backends::open(name, &settings, true)?, name: name.into() })
+        Device::new(name, upat_backends::open(name, &settings, true)?, self.1.as_ref())
     }
 }
 
@@ -69,9 +95,9 @@ impl Device {
         upat_backends::DEVICES.into_iter()
     }
 
-    /// The name by which it was opened.
+    /// The name by which it was opened. Each null device but the first has its number in it.
     pub fn name(&self) -> &str {
-        &self.name
+        &self.state.name
     }
 
     /// A line on what it is, or an error that says why it cannot run programs.
@@ -101,6 +127,9 @@ impl Device {
     ) -> Result<Buffer> {
         let (shape, driver) = (shape.as_ref(), self.backend.driver().filter(|_| !shape.as_ref().is_empty()));
         let bytes = byte_count(dtype, shape)?;
+        if driver.is_some() && self.backend.as_null().is_some() {
+            return self.allocate(dtype, shape);
+        }
         let mut memory = driver.map_or(Ok(()), |driver| driver.admits(bytes)).and_then(|()| Memory::zeroed(bytes))?;
         reader
             .read_exact(&mut memory)
@@ -108,26 +137,54 @@ impl Device {
         if dtype == DType::Bool {
             memory.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), storage: Storage::new(memory, driver)? })
+        let storage = Recorder::copy([None, self.recorder().filter(|_| driver.is_some())], bytes, || {
+            Storage::new(memory, driver)
+        })?;
+        Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), storage, device: self.state.clone() })
+    }
+
+    /// What a null device has been sent since this was last asked. It keeps about a million words.
+    pub fn take_stream(&self) -> Result<crate::queue::Stream> {
+        self.backend.as_null().map_or_else(
+            || bail!("only a null device keeps its stream, and this is `{}`", self.name()),
+            |null| Ok(null.take_stream()),
+        )
     }
 
     #[doc(hidden)]
     pub fn of_backend(name: &str, backend: Arc<dyn Backend>) -> Device {
-        Device { backend, name: name.into() }
+        Device::new(name, backend, None).expect("only a null device that is full has no room for a timeline")
     }
-}
 
-/// A buffer that must be written in full before anything reads it.
-pub(crate) fn allocate(backend: &(dyn Backend + 'static), dtype: DType, shape: &[usize]) -> Result<Buffer> {
-    let storage = match (backend.driver().filter(|_| !shape.is_empty()), byte_count(dtype, shape)?) {
-        (Some(driver), bytes) => Storage::Device(Allocation::new(driver, bytes)?),
-        (None, bytes) => Storage::Host(Memory::zeroed(bytes)?),
-    };
-    Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), storage })
+    fn new(name: &str, backend: Arc<dyn Backend>, profile: Option<&Profile>) -> Result<Device> {
+        let name: Arc<str> = match backend.as_null().map(|null| null.number) {
+            Some(number @ 1..) if !name.contains(&format!("null:{number}")) => {
+                name.replacen("null", &format!("null:{number}"), 1).into()
+            }
+            _ => name.into(),
+        };
+        let (recorder, progress) =
+            (profile.map(|profile| Recorder::new(profile, &name)), crate::queue::Progress::new(&*backend)?);
+        Ok(Device { backend, state: Arc::new(State { name, recorder, progress }) })
+    }
+
+    pub(crate) fn recorder(&self) -> Option<&Recorder> {
+        self.state.recorder.as_ref()
+    }
+
+    /// A buffer that must be written in full before anything reads it.
+    pub(crate) fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Buffer> {
+        let driver = self.backend.driver().filter(|_| !shape.is_empty() || self.backend.as_null().is_some());
+        let storage = match (driver, byte_count(dtype, shape)?) {
+            (Some(driver), bytes) => Storage::Device(Allocation::new(driver, bytes)?),
+            (None, bytes) => Storage::Host(Memory::zeroed(bytes)?),
+        };
+        Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), storage, device: self.state.clone() })
+    }
 }
 
 impl std::fmt::Debug for Device {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Device").field(&self.name).finish()
+        f.debug_tuple("Device").field(&self.name()).finish()
     }
 }

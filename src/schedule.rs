@@ -127,6 +127,9 @@ impl Compiler {
         budget: Duration,
         mut progress: impl FnMut(Duration),
     ) -> Result<Schedule> {
+        if self.backend.as_null().is_some() {
+            upat_engine::bail!("a null device runs nothing, so it has no time to tune by");
+        }
         let (start, compiler) = (Instant::now(), self.clone().cache(false));
         let shapes: Vec<&[usize]> = inputs.iter().map(Buffer::shape).collect();
         let what = format!(

@@ -43,6 +43,10 @@ impl Backend for Interp {
         bail!("the target `interp` has no source code; choose `cpu`, or an earlier stage")
     }
 
+    fn load(&self, _: &Program, _: Graph, _: Rendered, _: bool) -> Result<Box<dyn Executable>> {
+        bail!("the interpreter loads no code")
+    }
+
     fn build(&self, program: &Arc<Program>, options: &Options, _: bool) -> Result<Built> {
         let start = Instant::now();
         let stage = match self.stage {
@@ -57,7 +61,7 @@ impl Backend for Interp {
             program: program.clone(),
             kernels: stage.map(|(root, mut graph)| (order(&mut graph, root), graph)),
         });
-        Ok(Built { executable, kernels, lower_time: start.elapsed(), toolchain_time: Duration::ZERO })
+        Ok(Built { executable, kernels, times: vec![start.elapsed()], toolchain_time: Duration::ZERO })
     }
 }
 
@@ -68,7 +72,8 @@ struct Interpreted {
 
 impl Executable for Interpreted {
     fn run(&self, call: Call) -> Result<Option<Traffic>> {
-        call.on_host(|Call { bindings, inputs, outputs, .. }| {
+        let (start, recorder) = (Instant::now(), call.recorder);
+        let traffic = call.on_host(|Call { bindings, inputs, outputs, .. }| {
             let inputs: Vec<&[u8]> = inputs.iter().map(|input| input.bytes()).collect();
             let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(|output| output.bytes()).collect();
             match &self.kernels {
@@ -77,6 +82,8 @@ impl Executable for Interpreted {
                 }
                 None => interp::run(&self.program, bindings, &inputs, &mut outputs).map(|()| None),
             }
-        })
+        });
+        recorder.inspect(|recorder| recorder.span("compute", &self.program.name, start, start.elapsed()));
+        traffic
     }
 }

@@ -11,6 +11,7 @@ pub mod gpu;
 mod interp;
 mod llvm;
 pub mod metal;
+pub mod null;
 mod opencl;
 mod runtime;
 pub mod samples;
@@ -18,17 +19,21 @@ mod webgpu;
 
 #[doc(hidden)]
 pub use amd::PACKET_LAYOUT;
-pub use runtime::{Artifact, Backend, Built, Call, Data, DataMut, Executable, Memory, Settings, Storage, write_all};
+pub use runtime::{
+    Artifact, Backend, Built, Call, Data, DataMut, Encoder, Executable, Launch, Memory, Packet, Profile, Recorder,
+    Settings, Storage, Word, write_all,
+};
 use std::sync::Arc;
 use upat_engine::{Result, RuleSet, bail};
 
 /// The names of the devices that this build knows.
-pub const DEVICES: [&str; 8] = ["cpu", "interp", "llvm", "opencl", "webgpu", "cuda", "amd", "metal"];
+pub const DEVICES: [&str; 9] = ["cpu", "interp", "llvm", "opencl", "webgpu", "cuda", "amd", "metal", "null"];
 
 /// The backend called `name` or `name:variant`. One that only emits code need not suit this machine.
 pub fn open(name: &str, settings: &Settings, runs: bool) -> Result<Arc<dyn Backend>> {
     Ok(match split(name) {
         ("cpu", variant) => Arc::new(cpu::Cpu::open(variant, settings, runs)?),
+        ("null", variant) => Arc::new(null::open(variant, settings)?),
         ("interp", variant) => Arc::new(interp::Interp::open(variant, settings)?),
         ("llvm", variant) if !variant.is_some_and(llvm::is_gpu) => {
             Arc::new(cpu::Cpu::open(variant, settings, runs)?.through_llvm())

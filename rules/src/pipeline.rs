@@ -2,6 +2,7 @@
 
 use crate::{Target, algebra, checks, fuse, indexing, kernels, narrow, schedule, simplify, tensors, threads, vectors};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use upat_engine::rewrite::{Costs, Kind, Log, Rewriter};
 use upat_engine::{Graph, Id, Math, Op, Program, Result, RuleSet, bail, notation, order};
 
@@ -121,6 +122,8 @@ pub struct Lowered {
     pub graph: Graph,
     /// The root after each stage so far. From [`Stage::Schedule`] on it is a list of commands.
     pub stages: Vec<(Stage, Id)>,
+    /// How long each took.
+    pub times: Vec<Duration>,
     /// The schedule of each kernel, as text.
     pub schedules: Vec<Vec<String>>,
     /// With a log, each stage and what its rules did.
@@ -270,14 +273,17 @@ pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage,
         name: program.name.clone(),
         graph: program.graph.clone(),
         stages: Vec::new(),
+        times: Vec::new(),
         schedules: Vec::new(),
         logs: Vec::new(),
     };
     let (mut pipeline, mut root) =
         (Pipeline { lowered, options, math: options.math, logs, is_kernel: program.is_kernel() }, program.root);
     for &stage in Stage::ALL.iter().filter(|stage| **stage <= last.min(Stage::Lower)) {
+        let start = Instant::now();
         root = pipeline.stage(stage, root, target).map_err(|error| error.at(&program.place))?;
         pipeline.lowered.stages.push((stage, root));
+        pipeline.lowered.times.push(start.elapsed());
     }
     Ok(pipeline.lowered)
 }

@@ -4,6 +4,7 @@ mod export;
 mod files;
 mod inputs;
 mod npy;
+mod rgp;
 mod run;
 
 use clap::{Args, Parser};
@@ -83,6 +84,8 @@ enum Command {
         #[arg(long, value_name = "START", default_value = "")]
         only: String,
     },
+    /// Read, change and make files of AMD's Radeon GPU Profiler
+    Rgp(rgp::Rgp),
     /// List the devices, and what each one is or lacks
     Devices,
 }
@@ -142,10 +145,18 @@ fn stage(name: &str) -> Result<(Stage, Option<Artifact>), String> {
         .map_err(|error: Error| format!("{error}, ptx, cubin, sass, asm, object"))
 }
 
-/// A reader that has gone away is no error.
 fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
-    let mut out = std::io::stdout().lock();
-    match out.write_all(text.as_ref()).and_then(|()| out.flush()) {
+    output(|out| out.write_all(text.as_ref()))
+}
+
+fn show(value: &impl std::fmt::Display) -> Result<()> {
+    output(|out| write!(out, "{value}"))
+}
+
+/// A reader that has gone away is no error.
+fn output(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<()> {
+    let mut out = std::io::BufWriter::new(std::io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
             Err(Error::new(format_args!("cannot write the output: {error}")))
         }
@@ -179,6 +190,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Run(run) => run.once(),
         Command::Bench { run, json } => run.bench(json),
         Command::Export(export) => export.write(),
+        Command::Rgp(rgp) => rgp.run(),
         Command::Schedule(run) => run.schedule(),
         Command::Emit { file, target, stage: (stage, artifact), output } => {
             let compiler = file.configure(Compiler::for_target(&target)?)?;

@@ -6,7 +6,8 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
-use upat::{Buffer, Compiled, Compiler, Device, Error, Program, Result};
+use upat::queue::Stream;
+use upat::{Buffer, Compiled, Compiler, Device, Error, Profile, Program, Result};
 use upat_engine::bail;
 
 /// How long and how often, at least, a benchmark calls its program.
@@ -35,10 +36,24 @@ pub struct Run {
     /// How long that search may take
     #[arg(long, value_name = "SECONDS", default_value_t = 30, requires = "tune")]
     budget: u32,
+    /// Write a trace for Perfetto to this file, and print the time of each kernel
+    #[arg(long, value_name = "t.json", conflicts_with = "tune")]
+    profile: Option<PathBuf>,
+    /// On a null device, run the target's compiler too
+    #[arg(long)]
+    compile: bool,
+    /// On a null device, let the results be read, as zeros
+    #[arg(long)]
+    allow_reads: bool,
+    /// On a null device, print its commands
+    #[arg(long)]
+    stream: bool,
 }
 
 /// A program after its first call.
 struct Session {
+    device: Device,
+    profile: Profile,
     compiled: Compiled,
     parse_time: Duration,
     inputs: Vec<Buffer>,
@@ -73,7 +88,16 @@ impl Run {
     }
 
     fn start(&self, uses_cache: bool) -> Result<Session> {
-        let (device, start) = (Device::open(&self.device)?, Instant::now());
+        let (profile, options) =
+            (Profile::new(), Device::options().null_compiles(self.compile).null_reads(self.allow_reads));
+        let device = if self.profile.is_some() { options.profile(&profile) } else { options }.open(&self.device)?;
+        if (self.compile || self.allow_reads || self.stream) && device.take_stream().is_err() {
+            bail!(
+                "--compile, --allow-reads and --stream are for a null device, such as `--device null:{}`",
+                self.device
+            );
+        }
+        let start = Instant::now();
         let (program, parse_time) = (self.file.program()?, start.elapsed());
         if !self.output.is_empty() && self.output.len() != program.result_count() {
             bail!(
@@ -101,18 +125,37 @@ impl Run {
                 errors.into_iter().fold(0.0, f64::max)
             );
         }
-        upat_backends::write_all(&self.output, |number, file| npy::write(&results[number], file))?;
-        Ok(Session { compiled, parse_time, inputs, results, verdict })
+        Ok(Session { device, profile, compiled, parse_time, inputs, results, verdict })
+    }
+
+    /// Writes the results and the profile, all or none.
+    fn save(&self, results: &[Buffer], profile: &Profile) -> Result<()> {
+        let paths: Vec<PathBuf> = self.output.iter().chain(&self.profile).cloned().collect();
+        upat_backends::write_all(&paths, |number, file| match number < self.output.len() {
+            true => npy::write(&results[number], file),
+            false => file.write_all(profile.to_json().as_bytes()),
+        })
+    }
+
+    fn table(&self, profile: &Profile) -> String {
+        self.profile.iter().map(|_| profile.to_string()).collect()
     }
 
     pub fn once(&self) -> Result<()> {
-        let Session { results, verdict, .. } = self.start(true)?;
-        let shown = results.iter().filter(|_| self.output.is_empty()).map(|result| format!("{result}\n"));
-        print(&(shown.collect::<String>() + &verdict))
+        let Session { device, profile, results, verdict, .. } = self.start(true)?;
+        let (stream, mut text) = (device.take_stream().ok(), String::new());
+        if self.output.is_empty() && (stream.is_none() || self.allow_reads) {
+            text.extend(results.iter().map(|result| format!("{result}\n")));
+        }
+        text.extend(
+            stream.iter().filter(|_| self.stream).map(ToString::to_string).chain(stream.as_ref().map(Stream::report)),
+        );
+        self.save(&results, &profile)?;
+        print(&(text + &verdict + &self.table(&profile)))
     }
 
     pub fn bench(&self, json: bool) -> Result<()> {
-        let Session { compiled, parse_time, inputs, mut results, verdict } = self.start(false)?;
+        let Session { profile, compiled, parse_time, inputs, mut results, verdict, .. } = self.start(false)?;
         eprint!("{verdict}");
         let params = compiled.program().params();
         let mut time = || {
@@ -126,6 +169,8 @@ impl Run {
         while times.len() < BENCH_RUNS || start.elapsed() < BENCH_TIME {
             times.push(time()?);
         }
+        self.save(&results, &profile)?;
+        eprint!("{}", self.table(&profile));
         times.sort();
         let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
         let (median, runs, kernels) = (milliseconds(times[times.len() / 2]) * 1e3, times.len(), compiled.kernels());

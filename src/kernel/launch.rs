@@ -1,10 +1,8 @@
-//! Launches of a kernel: their sizes, their checks, and the queues that they may wait in.
+//! Launches of a kernel: their sizes and their checks.
 
 use super::{Argument, Arguments, Form, Kernel};
-use crate::{Device, Error, Result, Traffic};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
-use upat_backends::gpu::{self, lock};
+use crate::{Device, Error, Queue, Result, Traffic};
+use upat_backends::gpu::lock;
 use upat_backends::{Call, Data, Memory, Storage};
 use upat_engine::kernel::{self as typed, ArgumentType, MOST_GROUP_THREADS, MOST_THREADS};
 use upat_engine::{DType, bail};
@@ -30,68 +28,11 @@ enum Extent {
     Any(usize),
 }
 
-/// Launches that run in order. On a GPU, one whose arrays all lie on the device returns before it is done; whatever
-/// else then uses those arrays waits for it. A clone is the same queue.
-#[derive(Clone)]
-pub struct Queue {
-    device: Device,
-    own: Option<Arc<gpu::Queue>>,
-    /// Where each launch so far reports an access outside an array.
-    faults: Arc<Mutex<Vec<Report>>>,
-}
-
-type Report = (Arc<Form>, Storage);
-
-impl Device {
-    /// A new queue for launches on this device.
-    pub fn queue(&self) -> Result<Queue> {
-        Ok(Queue {
-            device: self.clone(),
-            own: self.backend.driver().map(gpu::Queue::new).transpose()?,
-            faults: Arc::default(),
-        })
-    }
-}
-
-/// The moment at which a [`Queue`] has done all that it was given before. A CUDA card notes it by its own clock.
-pub struct Event(Option<Arc<dyn gpu::Driver>>, gpu::Handle);
-
-impl Event {
-    /// The time from an earlier event on the same device. It waits for both.
-    pub fn since(&self, earlier: &Event) -> Result<Duration> {
-        match (&self.0, &earlier.0) {
-            (None, None) => Ok(self.1.get::<Instant>().saturating_duration_since(*earlier.1.get())),
-            (Some(driver), Some(other)) if Arc::ptr_eq(driver, other) => driver.elapsed(&earlier.1, &self.1),
-            _ => bail!("the two events are on different devices"),
-        }
-    }
-}
-
-impl Queue {
-    /// An event that follows its launches so far.
-    pub fn event(&self) -> Result<Event> {
-        Ok(Event(
-            self.device.backend.driver().cloned(),
-            self.own.as_ref().map_or_else(|| Ok(gpu::Handle::new(Instant::now())), |own| own.event())?,
-        ))
-    }
-
-    /// Waits for all its launches, and gives the first error that any of them had on the device.
-    pub fn wait(&self) -> Result<()> {
-        let faults = std::mem::take(&mut *lock(&self.faults));
-        self.own.iter().try_for_each(|own| own.finish())?;
-        faults.iter().try_for_each(|(form, fault)| form.check(fault))
-    }
-}
-
-impl std::fmt::Debug for Queue {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_tuple("Queue").field(&self.device).finish()
-    }
-}
-
 impl Form {
-    fn check(&self, fault: &Storage) -> Result<()> {
+    pub fn check(&self, fault: &Storage) -> Result<()> {
+        if fault.data().virtual_address().is_some() {
+            return Ok(());
+        }
         let site = upat_engine::eval::read(DType::I32, &fault.data().read()?, 0) as usize;
         match self.kernel.program.sites.get(site.wrapping_sub(1)) {
             Some((place, name)) => {
@@ -222,13 +163,7 @@ impl Launcher {
 
     fn launch(&self, mut args: Vec<Argument>) -> Result<Option<Traffic>> {
         let (sizes, backend) = (self.sizes()?, &self.device.backend);
-        let is_foreign = |queue: &&Queue| match queue.device.backend.driver().zip(backend.driver()) {
-            Some((one, other)) => !Arc::ptr_eq(one, other),
-            None => queue.device.name() != self.device.name(),
-        };
-        if let Some(queue) = self.queue.as_ref().filter(is_foreign) {
-            bail!("the queue is one of `{}`, and the launch is on `{}`", queue.device.name(), self.device.name());
-        }
+        let queue = self.queue.as_ref().map(|queue| queue.for_launch(&self.device)).transpose()?.flatten();
         let form = self.kernel.form(&self.device, self.types(&mut args)?)?;
         let (typed::Kernel { program, arguments, grid }, mut fault) =
             (&form.kernel, Storage::new(Memory::zeroed(4)?, backend.driver())?);
@@ -258,16 +193,20 @@ impl Launcher {
             return Ok(Some(Traffic::default()));
         }
         outputs.push(fault.data_mut());
-        let queue = self.queue.as_ref().and_then(|queue| queue.own.as_ref());
-        let traffic =
-            form.built.executable.run(Call { bindings: &bindings, inputs: &inputs, outputs: &mut outputs, queue })?;
+        let traffic = form.built.executable.run(Call {
+            bindings: &bindings,
+            inputs: &inputs,
+            outputs: &mut outputs,
+            queue,
+            recorder: self.device.recorder(),
+        })?;
         let written = args
             .iter()
             .zip(arguments)
             .filter(|pair| matches!(pair.1, typed::Argument::Array(array) if array.is_written));
         written.for_each(|pair| pair.0.scatter());
         match &self.queue {
-            Some(queue) => lock(&queue.faults).push((form, fault)),
+            Some(queue) => lock(&queue.0.faults).push((form, fault)),
             None => form.check(&fault)?,
         }
         Ok(traffic)

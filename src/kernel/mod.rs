@@ -8,7 +8,7 @@ mod view;
 use crate::{Device, Math, OwnOp, Result, RuleSet, Source, Stage};
 pub use arguments::{Argument, Arguments, Scalar};
 pub use builder::KernelBuilder;
-pub use launch::{Event, Launcher, Queue};
+pub use launch::Launcher;
 use std::sync::{Arc, Mutex};
 use upat_backends::gpu::lock;
 use upat_backends::{Backend, Built};
@@ -45,7 +45,7 @@ pub struct Kernel {
 }
 
 /// A kernel at one list of types, on one device.
-struct Form {
+pub(crate) struct Form {
     types: Vec<ArgumentType>,
     backend: Arc<dyn Backend>,
     kernel: typed::Kernel,
@@ -149,9 +149,8 @@ impl Kernel {
         {
             return Ok(form.clone());
         }
-        let build = |kernel: typed::Kernel| {
-            device.backend.build(&kernel.program, &self.options, true).map(|built| (kernel, built))
-        };
+        let build =
+            |kernel: typed::Kernel| device.build(&kernel.program, &self.options, true).map(|built| (kernel, built));
         let (kernel, built) =
             self.load.as_ref().map_or_else(|| (self.make)(&types).and_then(build), |load| load(device))?;
         forms.push(Arc::new(Form { types, backend: device.backend.clone(), kernel, built }));

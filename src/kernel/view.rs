@@ -146,7 +146,7 @@ impl<'a> View<'a> {
 }
 
 impl<'a> From<&'a Buffer> for View<'a> {
-    fn from(Buffer { dtype, shape, storage }: &'a Buffer) -> Self {
+    fn from(Buffer { dtype, shape, storage, .. }: &'a Buffer) -> Self {
         View {
             dtype: *dtype,
             is_complex: false,
@@ -158,7 +158,7 @@ impl<'a> From<&'a Buffer> for View<'a> {
 }
 
 impl<'a> From<&'a mut Buffer> for View<'a> {
-    fn from(Buffer { dtype, shape, storage }: &'a mut Buffer) -> Self {
+    fn from(Buffer { dtype, shape, storage, .. }: &'a mut Buffer) -> Self {
         View {
             dtype: *dtype,
             is_complex: false,

@@ -28,6 +28,12 @@ static bool is(uintptr_t object, const char *kind, long owner, size_t size = 0) 
     return found != things.end() && found->second.kind == kind && found->second.owner == owner && size <= found->second.size;
 }
 
+// Whether these bytes lie in one buffer.
+static bool holds(uintptr_t start, long owner, size_t size) {
+    auto found = things.upper_bound(start);
+    return found-- != things.begin() && is(found->first, "buffer", owner, start + size - found->first);
+}
+
 static void end(uintptr_t object) {
     memset((void *)object, 0xdd, things[object].size);
     things.erase(object);

@@ -14,7 +14,7 @@ static auto &waiting = *new std::map<Handle, std::vector<std::function<void()>>>
 #define ENTER DEMAND(!current.empty()); START
 #define OWN(object, kind, ...) DEMAND(!current.empty() && is(object, kind, current.back(), ##__VA_ARGS__))
 
-#define INSIDE(at, size) OWN((--things.upper_bound(at))->first, "buffer", at + size - (--things.upper_bound(at))->first)
+#define INSIDE(at, size) DEMAND(holds(at, current.back(), size))
 
 static void drain(Handle stream) {
     for (auto &work : waiting[stream]) work();

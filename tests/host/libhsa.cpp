@@ -91,7 +91,7 @@ hsa_status_t hsa_memory_allocate(hsa_region_t region, size_t size, void **out) {
 hsa_status_t hsa_memory_free(void *memory) { END((uintptr_t)memory, is((uintptr_t)memory, "kernarg", 0) ? "kernarg" : "buffer"); }
 
 hsa_status_t hsa_memory_copy(void *to, const void *from, size_t size) {
-    ENTER; DEMAND(is((uintptr_t)to, "buffer", 0, size) != is((uintptr_t)from, "buffer", 0, size));
+    ENTER; DEMAND(holds((uintptr_t)to, 0, size) || holds((uintptr_t)from, 0, size));
     return memcpy(to, from, size), OK;
 }
 

@@ -105,7 +105,7 @@ pub fn open(ordinal: Option<usize>, wanted: Option<&str>) -> Result<Opened> {
         let name: Vec<u8> =
             ask(agent, hsa::AGENT_NAME)?.into_iter().flat_map(u64::to_le_bytes).take_while(|byte| *byte != 0).collect();
         cards.extend(
-            (ask(agent, hsa::AGENT_DEVICE)?[0] == hsa::DEVICE_GPU.into())
+            (ask(agent, hsa::AGENT_DEVICE)?[0] == u64::from(hsa::DEVICE_GPU))
                 .then(|| (agent, String::from_utf8_lossy(&name).into_owned())),
         );
     }
@@ -216,6 +216,11 @@ impl Driver for Hsa {
 
     fn read(&self, memory: &Handle, bytes: &mut [u8]) -> Result<()> {
         hsa!(self.agent.runtime, hsa_memory_copy(bytes.as_mut_ptr() as u64, address(memory), bytes.len())?)
+    }
+
+    fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
+        let [to, from] = [to, from].map(|(memory, offset)| address(memory) + offset as u64);
+        hsa!(self.agent.runtime, hsa_memory_copy(to, from, bytes)?)
     }
 
     fn load(&self, source: &Source, object: &[u8]) -> Result<Handle> {

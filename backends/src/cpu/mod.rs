@@ -7,14 +7,12 @@ mod rules;
 mod source;
 mod toolchain;
 
-use crate::runtime::{Artifact, Backend, Built, Cache, Rendered, Settings};
+use crate::runtime::{Artifact, Backend, Cache, Executable, Rendered, Settings};
 pub use level::Level;
-use std::sync::Arc;
-use std::time::Instant;
 pub use toolchain::C_FLAGS;
 use toolchain::Toolchain;
-use upat_engine::{Program, Result, bail};
-use upat_rules::{Lowered, Options, Stage, Target};
+use upat_engine::{Graph, Program, Result, bail};
+use upat_rules::{Lowered, Options, Target};
 
 pub struct Cpu {
     level: Level,
@@ -83,13 +81,8 @@ impl Backend for Cpu {
         self.toolchain()?.build(source, artifact)
     }
 
-    fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built> {
-        let start = Instant::now();
-        let mut lowered = upat_rules::lower(program, &self.target, options, Stage::Lower, false)?;
-        let rendered = self.render(&mut lowered, options).map_err(|error| error.at(&program.place))?;
-        let (lower_time, kernels) = (start.elapsed(), rendered.kernels.len());
+    fn load(&self, _: &Program, graph: Graph, rendered: Rendered, uses_cache: bool) -> Result<Box<dyn Executable>> {
         let library = self.toolchain()?.load(&rendered.source.text(), self.cache().filter(|_| uses_cache))?;
-        let executable = Box::new(program::Loaded::new(lowered.graph, rendered, library, self.target.machine.threads)?);
-        Ok(Built { executable, kernels, lower_time, toolchain_time: start.elapsed() - lower_time })
+        Ok(Box::new(program::Loaded::new(graph, rendered, library, self.target.machine.threads)?))
     }
 }

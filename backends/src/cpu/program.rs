@@ -1,10 +1,11 @@
 //! A loaded program: replays its commands on the arguments of each call.
 
 use super::pool;
-use crate::runtime::{Arg, Call, Commands, Executable, Memory, Rendered};
+use crate::runtime::{Arg, Call, Executable, Memory, Rendered};
 use libloading::Library;
 use smallvec::SmallVec;
 use std::sync::{Mutex, PoisonError};
+use std::time::Instant;
 use upat_engine::interp::Traffic;
 use upat_engine::{Bindings, Error, Graph, Result};
 
@@ -15,7 +16,7 @@ const ALIGNMENT: usize = 128;
 
 pub struct Loaded {
     graph: Graph,
-    commands: Commands,
+    rendered: Rendered,
     entries: Vec<Entry>,
     threads: usize,
     /// Scratch memory that no call is using.
@@ -31,12 +32,8 @@ struct Address(*mut u8, usize);
 unsafe impl Sync for Address {}
 
 impl Loaded {
-    pub fn new(
-        graph: Graph,
-        Rendered { source, commands, kernels }: Rendered,
-        library: Library,
-        threads: usize,
-    ) -> Result<Loaded> {
+    pub fn new(graph: Graph, rendered: Rendered, library: Library, threads: usize) -> Result<Loaded> {
+        let Rendered { source, kernels, .. } = &rendered;
         // SAFETY: `source` defines each of these symbols with the signature of `Entry`.
         let entries = kernels
             .iter()
@@ -44,7 +41,7 @@ impl Loaded {
         let entries = entries
             .collect::<Result<_, _>>()
             .map_err(|error| Error::new(format_args!("cannot find a kernel: {error}")))?;
-        Ok(Loaded { graph, commands, entries, threads, spare: Mutex::default(), _library: library })
+        Ok(Loaded { graph, rendered, entries, threads, spare: Mutex::default(), _library: library })
     }
 
     fn room(&self, bindings: &Bindings, buffer: upat_engine::Id) -> Result<usize> {
@@ -54,12 +51,10 @@ impl Loaded {
     /// The start of each slot and then of the threads' own memory, and how much of that each thread has.
     fn layout(&self, bindings: &Bindings) -> Result<(SmallVec<[usize; 8]>, usize)> {
         let (mut starts, mut private) = (SmallVec::from_elem(0usize, 1), 0);
-        for slot in &self.commands.slots {
-            let most =
-                slot.iter().try_fold(0, |most, buffer| self.room(bindings, *buffer).map(|room| room.max(most)))?;
-            starts.push(most.saturating_add(starts[starts.len() - 1]));
+        for bytes in self.rendered.slot_bytes(&self.graph, bindings) {
+            starts.push(bytes?.next_multiple_of(ALIGNMENT).saturating_add(starts[starts.len() - 1]));
         }
-        for exec in &self.commands.kernels {
+        for exec in &self.rendered.commands.kernels {
             let mut own = exec.args.iter().filter(|arg| matches!(arg.1, Arg::Own(_)));
             private = own
                 .try_fold(0, |total, arg| self.room(bindings, arg.0).map(|room| room.saturating_add(total)))?
@@ -76,9 +71,10 @@ impl Executable for Loaded {
 }
 
 impl Loaded {
-    fn replay(&self, Call { bindings, inputs, outputs, .. }: Call) -> Result<()> {
+    fn replay(&self, Call { bindings, inputs, outputs, recorder, .. }: Call) -> Result<()> {
         let (graph, (starts, private)) = (&self.graph, self.layout(bindings)?);
         let counts = self
+            .rendered
             .commands
             .kernels
             .iter()
@@ -93,7 +89,9 @@ impl Loaded {
             }
         };
         let scratch = memory.as_mut().map_or(std::ptr::null_mut(), |memory| memory.as_mut_ptr());
-        for ((exec, entry), tasks) in self.commands.kernels.iter().zip(&self.entries).zip(counts) {
+        for (number, tasks) in counts.into_iter().enumerate() {
+            let (exec, entry, start) =
+                (&self.rendered.commands.kernels[number], self.entries[number], recorder.map(|_| Instant::now()));
             let dims: SmallVec<[u64; 8]> = exec
                 .args
                 .iter()
@@ -120,6 +118,10 @@ impl Loaded {
                 // Streaming stores are not ordered as others are.
                 std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
             });
+            if let Some((recorder, start)) = recorder.zip(start) {
+                let length = start.elapsed();
+                recorder.kernel(self.rendered.launch(graph, number, bindings)?, start, length);
+            }
         }
         if let Some(memory) = memory {
             spare().push(memory);

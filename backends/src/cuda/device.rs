@@ -170,6 +170,11 @@ impl Driver for Cuda {
         .and(self.finish(None))
     }
 
+    fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
+        let [to, from] = [to, from].map(|(memory, offset)| (raw(memory) + offset) as _);
+        self.with(|| call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream(None)))).and(self.finish(None))
+    }
+
     fn load(&self, source: &Source, object: &[u8]) -> Result<Handle> {
         // PTX must end with a zero byte, which does a cubin no harm.
         let image = [object, &[0]].concat();
@@ -216,12 +221,12 @@ impl Driver for Cuda {
         self.with(|| call!(cuStreamSynchronize(self.stream(queue))))
     }
 
-    fn event(&self, queue: &Handle) -> Result<Handle> {
+    fn event(&self, queue: Option<&Handle>) -> Result<Handle> {
         let event = self
             .stream
             .context
             .own(|event| call!(cuEventCreate(event, 0)), |event| call!(cuEventDestroy_v2(event as _)))?;
-        self.with(|| call!(cuEventRecord(event.handle as _, self.stream(Some(queue))))).map(|()| Handle::new(event))
+        self.with(|| call!(cuEventRecord(event.handle as _, self.stream(queue)))).map(|()| Handle::new(event))
     }
 
     fn elapsed(&self, start: &Handle, end: &Handle) -> Result<Duration> {

@@ -146,7 +146,7 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
             slot.and_then(|slot| slots.get_mut(slot)).into_iter().for_each(|slot| slot.push(variable));
             args.push((variable, Arg::of(&graph, variable, || slot.unwrap_or(0))));
         }
-        rendered.commands.kernels.push(Command { id: launch, body: nothing, args });
+        rendered.commands.kernels.push(Command { id: launch, body: nothing, args, work: Vec::new() });
         rendered.kernels.push(rendered.kernels.len());
         rendered.source.kernels.push(Entry { name, text: String::new(), threads: None, read_only: Vec::new() });
     }

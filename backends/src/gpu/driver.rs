@@ -78,6 +78,11 @@ pub trait Driver: Send + Sync {
     fn write(&self, memory: &Handle, bytes: &[u8]) -> Result<()>;
     fn read(&self, memory: &Handle, bytes: &mut [u8]) -> Result<()>;
 
+    /// Copies between two buffers, each from an offset, and is done when it returns.
+    fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
+        copy_through_host(self, to, from, bytes)
+    }
+
     /// `object` is what the backend's toolchain made of the source, if it has one.
     fn load(&self, source: &Source, object: &[u8]) -> Result<Handle>;
     fn queue(&self) -> Result<Handle>;
@@ -87,8 +92,8 @@ pub trait Driver: Send + Sync {
     fn finish(&self, queue: Option<&Handle>) -> Result<()>;
 
     /// The moment at which a queue has done all that it was given so far.
-    fn event(&self, queue: &Handle) -> Result<Handle> {
-        self.finish(Some(queue)).map(|()| Handle::new(Instant::now()))
+    fn event(&self, queue: Option<&Handle>) -> Result<Handle> {
+        self.finish(queue).map(|()| Handle::new(Instant::now()))
     }
 
     /// Waits for two events, and gives the time between them.
@@ -97,13 +102,28 @@ pub trait Driver: Send + Sync {
     }
 }
 
+pub fn copy_through_host(
+    driver: &(impl Driver + ?Sized),
+    to: (&Handle, usize),
+    from: (&Handle, usize),
+    bytes: usize,
+) -> Result<()> {
+    let read = |(memory, offset): (&Handle, usize)| {
+        let mut all = upat_engine::interp::filled((offset + bytes).next_multiple_of(16), 0)?;
+        driver.read(memory, &mut all).map(|()| all)
+    };
+    let (mut changed, source) = (read(to)?, read(from)?);
+    changed[to.1..][..bytes].copy_from_slice(&source[from.1..][..bytes]);
+    driver.write(to.0, &changed)
+}
+
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub struct Allocation {
-    pub(super) driver: Arc<dyn Driver>,
-    pub(super) memory: Handle,
+    pub(crate) driver: Arc<dyn Driver>,
+    pub(crate) memory: Handle,
     pub size: usize,
     /// The queue that may still be using it.
     busy: Mutex<Weak<Queue>>,
@@ -133,6 +153,42 @@ impl Allocation {
         Ok(())
     }
 
+    /// Its address, if it is a null device's.
+    pub fn virtual_address(&self) -> Option<u64> {
+        self.memory.0.downcast_ref::<crate::null::Region>().map(|region| region.address)
+    }
+
+    pub fn is_beside(&self, other: &Allocation) -> bool {
+        Arc::ptr_eq(&self.driver, &other.driver)
+    }
+
+    /// Room for so many bytes on the same device.
+    pub fn another(&self, size: usize) -> Result<Arc<Allocation>> {
+        Allocation::new(&self.driver, size)
+    }
+
+    /// Some of its bytes, to be read. They are copied unless they are its first.
+    pub fn part(&self, bytes: Range<usize>) -> Result<Arc<Allocation>> {
+        if bytes.start == 0 {
+            let (driver, memory) = (self.driver.clone(), self.memory.clone());
+            return self
+                .pass_to(None)
+                .map(|()| Arc::new(Allocation { driver, memory, size: bytes.end, busy: Mutex::default() }));
+        }
+        self.another(bytes.len()).and_then(|part| part.copy(0, self, bytes).map(|()| part))
+    }
+
+    /// Takes these bytes of a buffer that lies beside it.
+    pub fn copy(&self, offset: usize, from: &Allocation, bytes: Range<usize>) -> Result<()> {
+        assert!(self.is_beside(from) && offset + bytes.len() <= self.size && bytes.end <= from.size);
+        self.pass_to(None).and_then(|()| from.pass_to(None))?;
+        if bytes.is_empty() {
+            Ok(())
+        } else {
+            self.driver.copy((&self.memory, offset), (&from.memory, bytes.start), bytes.len())
+        }
+    }
+
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         assert_eq!(bytes.len(), self.size);
         self.pass_to(None).and_then(|()| if bytes.is_empty() { Ok(()) } else { self.driver.write(&self.memory, bytes) })
@@ -158,7 +214,7 @@ impl Queue {
     }
 
     pub fn event(&self) -> Result<Handle> {
-        self.driver.event(&self.handle)
+        self.driver.event(Some(&self.handle))
     }
 
     pub fn finish(&self) -> Result<()> {

@@ -4,11 +4,11 @@ mod driver;
 mod program;
 
 pub use crate::runtime::Source;
-use crate::runtime::{Artifact, Backend, Built, Cache, Dialect, Rendered, Settings, Toolchain, render};
-pub use driver::{Allocation, Dispatch, Driver, Handle, Queue, Value, lock, pack};
+use crate::runtime::{Artifact, Backend, Built, Cache, Dialect, Executable, Rendered, Settings, Toolchain, render};
+pub use driver::{Allocation, Dispatch, Driver, Handle, Queue, Value, copy_through_host, lock, pack};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use upat_engine::{Graph, Id, Program, Result, Role, RuleSet, Space, bail};
 use upat_rules::{Gpu, Lowered, Machine, Options, Stage, Target, lower};
 
@@ -123,19 +123,18 @@ impl Backend for GpuBackend {
         render(lowered, &self.target, &self.dialect, options)
     }
 
-    fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built> {
-        let (start, (graph, rendered)) = (Instant::now(), self.translate(program, options)?);
-        let (lower_time, cache) = (start.elapsed(), self.cache().filter(|_| uses_cache));
-        let object = self
-            .toolchain
-            .as_ref()
-            .map_or(Ok(Vec::new()), |toolchain| toolchain.object(&rendered.source.text(), cache))?;
+    fn load(
+        &self,
+        program: &Program,
+        graph: Graph,
+        rendered: Rendered,
+        uses_cache: bool,
+    ) -> Result<Box<dyn Executable>> {
+        let cache = self.cache().filter(|_| uses_cache);
+        let object =
+            self.toolchain.as_ref().map_or(Ok(Vec::new()), |own| own.object(&rendered.source.text(), cache))?;
         let module = self.device()?.load(&rendered.source, &object)?;
-        self.loaded(graph, rendered, module, program.is_kernel()).map(|built| Built {
-            lower_time,
-            toolchain_time: start.elapsed() - lower_time,
-            ..built
-        })
+        self.loaded(graph, rendered, module, program.is_kernel()).map(|built| built.executable)
     }
 }
 
@@ -160,6 +159,6 @@ impl GpuBackend {
         );
         let executable =
             Box::new(program::Loaded { graph, rendered, module, driver, gpu, updates, spare: Default::default() });
-        Ok(Built { executable, kernels, lower_time: Duration::ZERO, toolchain_time: Duration::ZERO })
+        Ok(Built { executable, kernels, times: Vec::new(), toolchain_time: Duration::ZERO })
     }
 }

@@ -1,9 +1,10 @@
 //! A loaded program: turns its commands and the arguments of one call into dispatches.
 
 use super::driver::lock;
-use super::{Allocation, Dispatch, Driver, Handle, Value};
-use crate::runtime::{Arg, Call, Command, Data, Executable, Rendered};
+use super::{Allocation, Dispatch, Driver, Handle, Queue, Value};
+use crate::runtime::{Arg, Call, Command, Data, Executable, Recorder, Rendered};
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 use upat_engine::interp::Traffic;
 use upat_engine::{Bindings, Error, Graph, Id, Result};
 use upat_rules::Gpu;
@@ -36,27 +37,39 @@ impl Loaded {
         matches!(data, Data::Device(allocation) if Arc::ptr_eq(&allocation.driver, &self.driver))
     }
 
-    fn bring(&self, data: Data, is_read: bool) -> Result<Arc<Allocation>> {
+    fn bring(&self, data: Data, is_read: bool, recorder: Option<&Recorder>) -> Result<Arc<Allocation>> {
         match data {
             Data::Device(allocation) if self.is_here(data) => Ok(allocation.clone()),
-            _ if is_read => Allocation::with(&self.driver, &data.read()?),
+            _ if is_read => {
+                Recorder::copy([None, recorder], data.size(), || Allocation::with(&self.driver, &data.read()?))
+            }
             _ => Allocation::new(&self.driver, data.size()),
         }
     }
 
     fn scratch(&self, bindings: &Bindings) -> Result<Vec<Arc<Allocation>>> {
         let mut spare = lock(&self.spare).pop().unwrap_or_default().into_iter();
-        let slot = |buffers: &Vec<Id>| {
-            let bytes = buffers
-                .iter()
-                .try_fold(0, |most, buffer| bindings.bytes(&self.graph, *buffer).map(|bytes| bytes.max(most)))?;
+        let slot = |bytes: Result<usize>| {
+            let bytes = bytes?;
             let allocate = || {
                 Allocation::new(&self.driver, bytes)
                     .map_err(|error| Error::new(format_args!("a tensor between two kernels: {error}")))
             };
             spare.next().filter(|old| old.size >= bytes).map_or_else(allocate, Ok)
         };
-        self.rendered.commands.slots.iter().map(slot).collect()
+        self.rendered.slot_bytes(&self.graph, bindings).map(slot).collect()
+    }
+
+    /// Runs dispatches by themselves, and times them by the device's clock if it has one.
+    fn time(&self, queue: Option<&Arc<Queue>>, dispatches: &[Dispatch]) -> Result<Duration> {
+        let (queue, began) = (queue.map(|queue| &queue.handle), Instant::now());
+        let start = self.driver.event(queue)?;
+        let end = self.driver.submit(queue, &self.module, dispatches).and_then(|()| self.driver.event(queue));
+        self.driver
+            .finish(queue)
+            .and(end)
+            .and_then(|end| self.driver.elapsed(&start, &end))
+            .map(|time| time.min(began.elapsed()))
     }
 
     fn dispatch(
@@ -67,15 +80,8 @@ impl Loaded {
         buffers: &mut Buffers,
         all: &mut Vec<Dispatch>,
     ) -> Result<()> {
-        let sizes = |place: usize| -> Result<[usize; 3]> {
-            let [x, y, z] = self
-                .graph
-                .srcs(self.graph.operands(command.id)[place])
-                .map(|size| call.bindings.size(&self.graph, size));
-            Ok([x?, y?, z?])
-        };
-        let (groups, threads, most, mut args, mut firsts) =
-            (sizes(0)?, sizes(1)?, self.gpu.groups, Vec::new(), Vec::new());
+        let ([groups, threads], most) = (command.sizes(&self.graph, call.bindings)?, self.gpu.groups);
+        let (mut args, mut firsts) = (Vec::new(), Vec::new());
         for &(id, arg) in &command.args {
             let (place, data, is_read) = match arg {
                 Arg::Own(_) => continue,
@@ -91,7 +97,8 @@ impl Loaded {
                     continue;
                 }
             };
-            let allocation = place.take().map_or_else(|| self.bring(data, is_read).map_err(self.about(id)), Ok)?;
+            let allocation =
+                place.take().map_or_else(|| self.bring(data, is_read, call.recorder).map_err(self.about(id)), Ok)?;
             allocation.pass_to(call.queue)?;
             args.push(Value::Buffer(place.insert(allocation).memory.clone()));
         }
@@ -121,8 +128,13 @@ impl Executable for Loaded {
             scratch: self.scratch(call.bindings)?,
         };
         let mut dispatches = Vec::new();
-        for (command, kernel) in self.rendered.commands.kernels.iter().zip(&self.rendered.kernels) {
+        for (number, (command, kernel)) in self.rendered.commands.kernels.iter().zip(&self.rendered.kernels).enumerate()
+        {
             self.dispatch(command, kernel, &call, &mut buffers, &mut dispatches)?;
+            if let Some(recorder) = call.recorder {
+                let (start, length) = (Instant::now(), self.time(call.queue, &std::mem::take(&mut dispatches))?);
+                recorder.kernel(self.rendered.launch(&self.graph, number, call.bindings)?, start, length);
+            }
         }
         match call.queue {
             Some(queue) => {
@@ -136,7 +148,7 @@ impl Executable for Loaded {
         }
         for (output, copy) in call.outputs.iter_mut().zip(&buffers.outputs) {
             if let Some(copy) = copy.as_ref().filter(|_| !self.is_here(output.shared())) {
-                output.write(&Data::Device(copy).read()?)?;
+                Recorder::copy([call.recorder, None], copy.size, || output.copy(Data::Device(copy)))?;
             }
         }
         lock(&self.spare).push(buffers.scratch);

@@ -88,6 +88,12 @@ impl Driver for Metal {
         Ok(())
     }
 
+    fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
+        // SAFETY: as in `write`.
+        unsafe { contents(to.0).add(to.1).copy_from(contents(from.0).add(from.1), bytes) };
+        Ok(())
+    }
+
     fn load(&self, source: &Source, _: &[u8]) -> Result<Handle> {
         let failed = |error| Error::new(format_args!("Metal cannot build the kernels: {error}"));
         autoreleasepool(|_| {

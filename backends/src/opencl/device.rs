@@ -9,6 +9,7 @@ use opencl3::kernel::{Kernel, set_kernel_arg};
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
 use opencl3::program::Program;
 use opencl3::types::CL_BLOCKING;
+use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex};
 use upat_engine::{Error, Result, bail};
@@ -110,6 +111,14 @@ impl Driver for OpenCl {
         unsafe { self.queue.enqueue_read_buffer(&lock(memory.get::<Memory>()), CL_BLOCKING, 0, bytes, &[]) }
             .map(drop)
             .map_err(failed("read a buffer"))
+    }
+
+    fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
+        let [target, source] = [to.0, from.0].map(|memory| lock(memory.get::<Memory>()).get());
+        let [mut target, source] = [target, source].map(|memory| ManuallyDrop::new(Buffer::<u8>::new(memory)));
+        // SAFETY: the buffers outlive the copy, and the driver checks its size.
+        let copy = unsafe { self.queue.enqueue_copy_buffer(&source, &mut target, from.1, to.1, bytes, &[]) };
+        copy.and_then(|event| event.wait()).map_err(failed("copy a buffer"))
     }
 
     fn load(&self, source: &Source, _: &[u8]) -> Result<Handle> {

@@ -25,6 +25,7 @@ pub struct Command {
     pub body: Id,
     /// The variables that the body reads or writes: the program's first, in their order.
     pub args: Vec<(Id, Arg)>,
+    pub work: Vec<super::work::Work>,
 }
 
 #[derive(Clone)]
@@ -71,7 +72,7 @@ impl Commands {
                 })
             };
             let args = variables.into_iter().map(|id| (id, arg(id))).collect();
-            commands.kernels.push(Command { id: kernel, body: graph.operands(kernel)[2], args });
+            commands.kernels.push(Command { id: kernel, body: graph.operands(kernel)[2], args, work: Vec::new() });
         }
         commands
     }

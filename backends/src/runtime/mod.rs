@@ -5,27 +5,33 @@ mod commands;
 mod files;
 mod foreign;
 mod memory;
+mod packets;
 mod process;
+mod profile;
 mod source;
 mod storage;
 mod toolchain;
+mod work;
 
 pub use cache::Cache;
 pub use commands::{Arg, Command, Commands};
 pub use files::write_all;
 pub(crate) use foreign::foreign;
 pub use memory::Memory;
+pub use packets::{Encoder, Packet, Word};
 pub use process::run_tool;
-pub use source::{Dialect, Kernel, Rendered, Signature, Source, legal, render};
+pub use profile::{Profile, Recorder};
+pub use source::{Dialect, Kernel, Param, Rendered, Signature, Source, legal, render};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 pub use storage::{Call, Data, DataMut, Storage};
 pub use toolchain::{Artifact, Clang, Toolchain, convert, locate, stamp};
 use upat_engine::interp::Traffic;
-use upat_engine::{Program, Result, bail};
-use upat_rules::{Lowered, Options, Target};
+use upat_engine::{Bindings, Graph, Program, Result, bail};
+use upat_rules::{Lowered, Options, Stage, Target};
+pub use work::Launch;
 
 pub trait Backend: Send + Sync {
     /// A line on the device, or why it cannot be used.
@@ -55,25 +61,50 @@ pub trait Backend: Send + Sync {
         None
     }
 
-    fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built>;
-}
+    fn as_null(&self) -> Option<&Arc<crate::null::Machine>> {
+        None
+    }
 
-impl dyn Backend + '_ {
     /// Where its buffers lie, unless that is the host's memory.
-    pub fn driver(&self) -> Option<&Arc<dyn crate::gpu::Driver>> {
+    fn driver(&self) -> Option<&Arc<dyn crate::gpu::Driver>> {
         self.as_gpu()?.driver.as_ref()
+    }
+
+    /// Makes rendered code ready to run.
+    fn load(
+        &self,
+        program: &Program,
+        graph: Graph,
+        rendered: Rendered,
+        uses_cache: bool,
+    ) -> Result<Box<dyn Executable>>;
+
+    fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built> {
+        let mut lowered = upat_rules::lower(program, self.target(), options, Stage::Lower, false)?;
+        let (start, mut times) = (Instant::now(), std::mem::take(&mut lowered.times));
+        let rendered = self.render(&mut lowered, options).map_err(|error| error.at(&program.place))?;
+        times.push(start.elapsed());
+        let (start, kernels) = (Instant::now(), rendered.kernels.len());
+        let executable = self.load(program, lowered.graph, rendered, uses_cache)?;
+        Ok(Built { executable, kernels, times, toolchain_time: start.elapsed() })
     }
 }
 
 pub trait Executable: Send + Sync {
     /// An interpreter of kernels also gives what it counted.
     fn run(&self, call: Call) -> Result<Option<Traffic>>;
+
+    /// What a null device would run.
+    fn listing(&self, _bindings: &Bindings) -> Result<crate::null::Listing> {
+        bail!("a null device runs only what was compiled for one")
+    }
 }
 
 pub struct Built {
     pub executable: Box<dyn Executable>,
     pub kernels: usize,
-    pub lower_time: Duration,
+    /// Of each stage.
+    pub times: Vec<Duration>,
     pub toolchain_time: Duration,
 }
 
@@ -87,6 +118,9 @@ pub struct Settings {
     pub clang: Option<PathBuf>,
     /// The only folder in which to look for NVIDIA's compilers.
     pub cuda_home: Option<PathBuf>,
+    /// Whether a null device runs its target's compiler, and whether its buffers may be read.
+    pub null_compiles: bool,
+    pub null_reads: bool,
 }
 
 impl Settings {
@@ -107,6 +141,7 @@ impl Settings {
             threads,
             clang: variable("UPAT_CLANG").map(Into::into),
             cuda_home: variable("UPAT_CUDA").map(Into::into),
+            ..Settings::default()
         })
     }
 }

@@ -119,8 +119,10 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
     let root = target.machine.gpu.map_or(root, |gpu| number_groups(graph, root, &gpu));
     let root = order(graph, root);
     let root = (dialect.prepare)(graph, root);
-    let (commands, rules) = (Commands::new(graph, root), options.rules_for(Some(Stage::Source), target.spell.clone())?);
-    let mut renderer = Renderer::new(graph, &rules, &target.name, options.math);
+    let (mut commands, rules) =
+        (Commands::new(graph, root), options.rules_for(Some(Stage::Source), target.spell.clone())?);
+    commands.share_work(lowered);
+    let mut renderer = Renderer::new(&mut lowered.graph, &rules, &target.name, options.math);
     let qualified = |text: &str| text.replacen("static ", &format!("{}static ", dialect.qualifier), 1) + "\n";
     let (mut functions, mut texts, mut numbers, mut kernels) = (String::new(), Vec::new(), HashMap::new(), Vec::new());
     for function in &commands.functions {

@@ -33,6 +33,7 @@ pub struct Call<'c, 'a> {
     pub outputs: &'c mut [DataMut<'a>],
     /// With one, a GPU need not be done when the call returns.
     pub queue: Option<&'c Arc<Queue>>,
+    pub recorder: Option<&'c super::Recorder>,
 }
 
 impl Storage {
@@ -70,8 +71,14 @@ impl<'a> Data<'a> {
 
     pub fn read(self) -> Result<Cow<'a, [u8]>> {
         let Data::Device(allocation) = self else { return Ok(self.bytes().into()) };
+        // A null device refuses before the memory is taken.
+        allocation.virtual_address().map_or(Ok(()), |_| allocation.driver.read(&allocation.memory, &mut []))?;
         let mut bytes = upat_engine::interp::filled(allocation.size, 0)?;
         allocation.read(&mut bytes).map(|()| bytes.into())
+    }
+
+    pub fn virtual_address(self) -> Option<u64> {
+        if let Data::Device(allocation) = self { allocation.virtual_address() } else { None }
     }
 
     pub fn pointer(self) -> *const u8 {
@@ -121,6 +128,16 @@ impl<'a> DataMut<'a> {
         }
         self.bytes().copy_from_slice(bytes);
         Ok(())
+    }
+
+    /// Takes the bytes of data of its size, wherever that lies.
+    pub fn copy(&mut self, from: Data) -> Result<()> {
+        match (&mut *self, from) {
+            (DataMut::Device(to), _) if to.virtual_address().is_some() => Ok(()),
+            (DataMut::Device(to), Data::Device(from)) if to.is_beside(from) => to.copy(0, from, 0..from.size),
+            (DataMut::Host(to), Data::Device(from)) => from.read(to),
+            _ => self.write(&from.read()?),
+        }
     }
 
     pub fn pointer(&mut self) -> *mut u8 {

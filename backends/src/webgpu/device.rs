@@ -220,6 +220,18 @@ impl Driver for WebGpu {
         Ok(())
     }
 
+    fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
+        if (to.1 | from.1 | bytes) % 4 != 0 {
+            return crate::gpu::copy_through_host(self, to, from, bytes);
+        }
+        self.checked("copy a buffer", || {
+            let mut encoder = self.device.create_command_encoder(&Default::default());
+            encoder.copy_buffer_to_buffer(from.0.get(), from.1 as u64, to.0.get(), to.1 as u64, bytes as u64);
+            self.queue.submit([encoder.finish()]);
+        })
+        .and_then(|()| self.finish(None))
+    }
+
     fn load(&self, source: &Source, _: &[u8]) -> Result<Handle> {
         let (mut shaders, mut pipelines) = (Vec::new(), HashMap::new());
         for (number, kernel) in source.kernels.iter().enumerate() {

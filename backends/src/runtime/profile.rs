@@ -1,0 +1,187 @@
+//! A record of where time goes, as a trace for Perfetto and as a table.
+
+use super::Launch;
+use crate::gpu::lock;
+use serde_json::json;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+/// It keeps no more spans than this; its table counts all kernels.
+const MOST_SPANS: usize = 1 << 20;
+
+/// The compilations, kernels and copies of the devices that were opened with it. A clone is the same profile.
+///
+/// It prints as a table with the time and the rates of each kernel.
+#[derive(Clone, Debug)]
+pub struct Profile(Arc<(Instant, Mutex<Record>)>);
+
+#[derive(Debug, Default)]
+struct Record {
+    devices: Vec<Arc<str>>,
+    spans: Vec<Span>,
+    totals: Vec<Total>,
+}
+
+#[derive(Debug)]
+struct Span {
+    device: usize,
+    engine: &'static str,
+    name: Arc<str>,
+    start: Duration,
+    length: Duration,
+    launch: Option<Launch>,
+    bytes: u64,
+}
+
+#[derive(Debug)]
+struct Total {
+    device: usize,
+    name: Arc<str>,
+    calls: u64,
+    time: Duration,
+    flops: f64,
+    bytes: f64,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Profile(Arc::new((Instant::now(), Mutex::default())))
+    }
+}
+
+impl Profile {
+    /// An empty profile, whose times count from now.
+    pub fn new() -> Profile {
+        Profile::default()
+    }
+
+    /// It in the JSON format of Chrome's traces. Each device is a process, with tracks for compiling, computing and copying.
+    pub fn to_json(&self) -> String {
+        let (record, micros) = (lock(&self.0.1), |time: Duration| time.as_nanos() as f64 / 1e3);
+        let named = |what: &str, device: usize, track: usize, name: &str| json!({"ph": "M", "name": what, "pid": device + 1, "tid": track + 1, "args": {"name": name}});
+        let mut events: Vec<_> =
+            record.devices.iter().enumerate().map(|(device, name)| named("process_name", device, 0, name)).collect();
+        let (mut spans, mut tracks) = (record.spans.iter().collect::<Vec<_>>(), Vec::<(usize, &str, Duration)>::new());
+        spans.sort_by_key(|span| span.start);
+        for &Span { device, engine, ref name, start, length, ref launch, bytes } in spans {
+            // The spans of a track may not overlap, so what runs at the same time gets another.
+            let track = tracks
+                .iter()
+                .position(|track| (track.0, track.1) == (device, engine) && track.2 <= start)
+                .unwrap_or_else(|| {
+                    events.push(named(
+                        "thread_name",
+                        device,
+                        tracks.len(),
+                        &format!("{} {engine}", record.devices[device]),
+                    ));
+                    tracks.push((device, engine, start));
+                    tracks.len() - 1
+                });
+            tracks[track].2 = start + length;
+            let args = match launch {
+                Some(launch) => {
+                    json!({"groups": launch.groups, "threads": launch.threads, "flops": launch.flops, "bytes": bytes})
+                }
+                None if engine == "copy" => json!({"bytes": bytes}),
+                None => json!({}),
+            };
+            let (ts, dur) = (micros(start), micros(length));
+            events.push(json!({"ph": "X", "name": **name, "cat": engine, "pid": device + 1, "tid": track + 1, "ts": ts, "dur": dur, "args": args}));
+        }
+        json!({"displayTimeUnit": "ns", "traceEvents": events}).to_string()
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let record = lock(&self.0.1);
+        let names: Vec<String> =
+            record.totals.iter().map(|total| format!("{} {}", record.devices[total.device], total.name)).collect();
+        let width = names.iter().map(String::len).fold(6, usize::max);
+        writeln!(f, "{:width$} {:>7} {:>12} {:>10} {:>10}", "kernel", "calls", "us each", "GFLOP/s", "GB/s")?;
+        record.totals.iter().zip(names).try_for_each(|(Total { calls, time, flops, bytes, .. }, name)| {
+            let nanos = time.as_nanos().max(1) as f64;
+            writeln!(
+                f,
+                "{name:width$} {calls:>7} {:>12.1} {:>10.1} {:>10.1}",
+                nanos / 1e3 / *calls as f64,
+                flops / nanos,
+                bytes / nanos
+            )
+        })
+    }
+}
+
+/// One device's part of a profile.
+#[derive(Clone, Debug)]
+pub struct Recorder {
+    profile: Profile,
+    device: usize,
+    name: Arc<str>,
+}
+
+impl Recorder {
+    pub fn new(profile: &Profile, name: &str) -> Recorder {
+        let devices = &mut lock(&profile.0.1).devices;
+        let device = devices.iter().position(|known| **known == *name).unwrap_or(devices.len());
+        devices.extend((device == devices.len()).then(|| name.into()));
+        Recorder { profile: profile.clone(), device, name: name.into() }
+    }
+
+    fn add(
+        &self,
+        engine: &'static str,
+        name: Arc<str>,
+        (start, length): (Instant, Duration),
+        launch: Option<Launch>,
+        bytes: u64,
+    ) {
+        let (device, start, mut record) =
+            (self.device, start.saturating_duration_since(self.profile.0.0), lock(&self.profile.0.1));
+        if engine == "compute" {
+            let totals = &mut record.totals;
+            let place =
+                totals.iter().position(|total| total.device == device && total.name == name).unwrap_or_else(|| {
+                    totals.push(Total {
+                        device,
+                        name: name.clone(),
+                        calls: 0,
+                        time: Duration::ZERO,
+                        flops: 0.0,
+                        bytes: 0.0,
+                    });
+                    totals.len() - 1
+                });
+            let (total, flops) = (&mut totals[place], launch.as_ref().map_or(0.0, |launch| launch.flops));
+            (total.calls, total.time) = (total.calls + 1, total.time + length);
+            (total.flops, total.bytes) = (total.flops + flops, total.bytes + bytes as f64);
+        }
+        if record.spans.len() < MOST_SPANS {
+            record.spans.push(Span { device, engine, name, start, length, launch, bytes });
+        }
+    }
+
+    pub fn span(&self, engine: &'static str, name: &str, start: Instant, length: Duration) {
+        self.add(engine, name.into(), (start, length), None, 0);
+    }
+
+    pub fn kernel(&self, launch: Launch, start: Instant, length: Duration) {
+        self.add("compute", launch.name.clone(), (start, length), Some(launch.clone()), launch.bytes);
+    }
+
+    /// Notes a copy on this device's engine.
+    pub fn copied(&self, from: &str, to: &str, bytes: usize, start: Instant, length: Duration) {
+        self.add("copy", format!("{from} -> {to}").into(), (start, length), None, bytes as u64);
+    }
+
+    /// Times a copy from one side to the other, of which one is the host.
+    pub fn copy<T>(sides: [Option<&Recorder>; 2], bytes: usize, work: impl FnOnce() -> T) -> T {
+        let Some(own) = sides[0].or(sides[1]) else { return work() };
+        let ([from, to], start, outcome) =
+            (sides.map(|side| side.map_or("host", |side| &side.name)), Instant::now(), work());
+        own.copied(from, to, bytes, start, start.elapsed());
+        outcome
+    }
+}

@@ -1,0 +1,111 @@
+//! What each kernel does in one call: its launch, its arithmetic and its memory.
+
+use super::{Arg, Command, Commands, Rendered};
+use std::collections::HashMap;
+use std::sync::Arc;
+use upat_engine::{Bindings, Graph, Group, Id, Op, Result};
+use upat_rules::{Lowered, Stage};
+
+/// One run of a kernel.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Launch {
+    /// Its name in the source code.
+    pub name: Arc<str>,
+    /// Along each axis. A CPU's tasks count as groups of one thread.
+    pub groups: [usize; 3],
+    /// Those of a group.
+    pub threads: [usize; 3],
+    /// The float operations that its formulas state, a function as one. They are not counted in a hand-written kernel.
+    pub flops: f64,
+    /// The size of its buffers in global memory, each counted once.
+    pub bytes: u64,
+}
+
+/// So many operations at each point of these sizes.
+pub type Work = (u32, Vec<Id>);
+
+/// The float operations in a value, and its reduction.
+fn operations(graph: &Graph, value: Id) -> (u32, Option<Id>) {
+    let parts = graph.postorder_within(&[value], |id| graph.op(id).is_elementwise());
+    let count = |id: &Id| match graph.op(*id) {
+        Op::Cast | Op::Bitcast | Op::Select | Op::Rounded => 0,
+        op => u32::from(op.is_elementwise() && graph.dtype(*id).is_float()) * (1 + u32::from(op == Op::Fma)),
+    };
+    (parts.iter().map(count).sum(), parts.into_iter().find(|id| graph.op(*id).group() == Group::Reduction))
+}
+
+impl Commands {
+    /// Gives the work of each formula to the kernel that does it.
+    pub(super) fn share_work(&mut self, lowered: &Lowered) {
+        let (graph, mut writers) = (&lowered.graph, HashMap::new());
+        let formulas =
+            graph.operands(lowered.stages[Stage::Simplify as usize].1).iter().filter(|id| graph.op(**id) == Op::Define);
+        // The first kernel that has a buffer writes it.
+        for (number, command) in self.kernels.iter().enumerate().rev() {
+            writers.extend(command.args.iter().map(|arg| (graph.node(arg.0).arg, number)));
+        }
+        let (mut waiting, mut next) = (Vec::new(), 0);
+        for formula in formulas {
+            let [buffer, _, value] = graph.srcs(*formula);
+            let ((outer, reduction), sizes) = (operations(graph, value), graph.dims(buffer));
+            waiting.push((outer, sizes.to_vec()));
+            if let Some([term, axes]) = reduction.map(|id| graph.srcs(id)) {
+                let lengths = graph.operands(axes).iter().map(|axis| graph.operands(*axis)[0]);
+                let count = operations(graph, term).0 + u32::from(graph.dtype(term).is_float());
+                waiting.push((count, sizes.iter().copied().chain(lengths).collect()));
+            }
+            // A formula that no kernel stores is part of the next that does. Of the kernels of a split reduction, the
+            // first does nearly all.
+            if let Some(&writer) = writers.get(&graph.node(buffer).arg) {
+                self.kernels[writer.min(next)].work.append(&mut waiting);
+                next = next.max(writer + 1);
+            }
+        }
+    }
+}
+
+impl Command {
+    /// Its groups, and the threads of each.
+    pub fn sizes(&self, graph: &Graph, bindings: &Bindings) -> Result<[[usize; 3]; 2]> {
+        if graph.op(self.id) == Op::Exec {
+            return Ok([[bindings.size(graph, graph.operands(self.id)[1])?, 1, 1], [1; 3]]);
+        }
+        let [groups, threads] = [0, 1].map(|place| -> Result<[usize; 3]> {
+            let [x, y, z] = graph.srcs(graph.operands(self.id)[place]).map(|size| bindings.size(graph, size));
+            Ok([x?, y?, z?])
+        });
+        Ok([groups?, threads?])
+    }
+}
+
+impl Rendered {
+    /// What the command with this number does.
+    pub fn launch(&self, graph: &Graph, number: usize, bindings: &Bindings) -> Result<Launch> {
+        let (command, mut bytes) = (&self.commands.kernels[number], 0u64);
+        let [groups, threads] = command.sizes(graph, bindings)?;
+        for (buffer, _) in
+            command.args.iter().filter(|arg| matches!(arg.1, Arg::Input(_) | Arg::Output(_) | Arg::Shared(_)))
+        {
+            bytes = bytes.saturating_add(bindings.bytes(graph, *buffer)? as u64);
+        }
+        let points =
+            |sizes: &[Id]| sizes.iter().map(|size| bindings.value(graph, *size).unwrap_or(0) as f64).product::<f64>();
+        let flops = command.work.iter().fold(0.0, |all, (count, sizes)| all + f64::from(*count) * points(sizes));
+        Ok(Launch {
+            name: self.source.kernels[self.kernels[number]].name.as_str().into(),
+            groups,
+            threads,
+            flops,
+            bytes,
+        })
+    }
+
+    /// The bytes of each slot of scratch memory.
+    pub fn slot_bytes(&self, graph: &Graph, bindings: &Bindings) -> impl Iterator<Item = Result<usize>> {
+        let most = |slot: &Vec<Id>| {
+            slot.iter().try_fold(0, |most, buffer| bindings.bytes(graph, *buffer).map(|bytes| bytes.max(most)))
+        };
+        self.commands.slots.iter().map(most)
+    }
+}

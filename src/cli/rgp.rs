@@ -1,0 +1,146 @@
+//! `upat rgp`.
+
+use crate::{print, show};
+use std::io::{BufRead, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use upat::rgp::{Capture, Chunk, File};
+use upat::{Error, Result};
+use upat_engine::bail;
+
+#[derive(clap::Args)]
+pub struct Rgp {
+    action: Action,
+    /// An .rgp file; for `create`, a tinygrad profile
+    input: PathBuf,
+    /// The profile's AMD device, if it has several
+    #[arg(short, long)]
+    device: Option<String>,
+    /// Write the .rgp file here; in `repl`, where `save` writes unless told
+    #[arg(short, long)]
+    output: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Action {
+    /// Show the header and each chunk and record
+    Print,
+    /// Make a file from a tinygrad profile, and show it unless it is written
+    Create,
+    /// Read commands that show and change a file; `help` lists them
+    Repl,
+}
+
+const HELP: &str = "\
+list                      a line for each chunk
+show header|N             the fields of the header, or of a chunk and its records
+set header|N|N.R FIELD X  change a field of the header, a chunk, or one of a chunk's records
+drop N                    remove a chunk; the later ones move up
+extract code N PATH       write the Nth code object, from 0
+extract trace N PATH      write the trace of shader engine N
+save [PATH]               write the file
+quit                      end, as the end of the input does
+";
+
+fn save(file: &File, path: &Path) -> Result<()> {
+    upat_backends::write_all(&[path.into()], |_, out| {
+        let mut out = std::io::BufWriter::new(out);
+        file.write(&mut out).and_then(|()| out.flush())
+    })
+}
+
+impl Rgp {
+    pub fn run(&self) -> Result<()> {
+        let read = |bytes: Vec<u8>| match self.action {
+            Action::Create if File::has_magic(&bytes) => bail!("it is an RGP file already; `print` shows it"),
+            Action::Print => File::parse(bytes),
+            _ if File::has_magic(&bytes) => File::parse(bytes),
+            _ => Capture::from_tinygrad(&bytes, self.device.as_deref())?.to_file(),
+        };
+        let file = std::fs::read(&self.input).map_err(Error::new).and_then(read);
+        let file = file.map_err(|error| Error::new(format_args!("{}: {error}", self.input.display())))?;
+        match (
+            self.action,
+            self.output.as_deref().filter(|_| self.action != Action::Repl).map(|path| save(&file, path)).transpose()?,
+        ) {
+            (Action::Repl, _) => self.converse(file),
+            _ if self.json => show(&file.json()),
+            (Action::Create, Some(())) => Ok(()),
+            _ => show(&file),
+        }
+    }
+
+    /// At a terminal it goes on after a mistake. From a pipe it stops, so that nothing is saved half changed.
+    fn converse(&self, mut file: File) -> Result<()> {
+        let (is_terminal, mut lines) = (std::io::stdin().is_terminal(), std::io::stdin().lock().lines().zip(1..));
+        loop {
+            eprint!("{}", if is_terminal { "rgp> " } else { "" });
+            let Some((line, number)) = lines.next() else { return Ok(()) };
+            match line.map_err(Error::new).and_then(|line| self.obey(&mut file, line.trim())) {
+                Ok(true) => {}
+                Ok(false) => return Ok(()),
+                Err(error) if is_terminal => eprintln!("error: {error}"),
+                Err(error) => bail!("line {number}: {error}"),
+            }
+        }
+    }
+
+    /// Whether to go on.
+    fn obey(&self, file: &mut File, line: &str) -> Result<bool> {
+        let words: Vec<&str> = line.split_whitespace().collect();
+        // A value or a path may have spaces.
+        let rest = |first: &str| &line[first.as_ptr() as usize - line.as_ptr() as usize..];
+        let number = |text: &str| text.parse::<usize>().or_else(|_| bail!("`{text}` is not a number"));
+        let count = file.chunks().len();
+        let chunk = |text: &str| {
+            number(text)
+                .and_then(|own| if own < count { Ok(own) } else { bail!("there are {count} chunks, numbered from 0") })
+        };
+        match words[..] {
+            [] => {}
+            [first, ..] if first.starts_with('#') => {}
+            ["help"] => print(HELP)?,
+            ["quit" | "exit"] => return Ok(false),
+            ["list"] => {
+                let line = |(number, chunk): (usize, &Chunk)| {
+                    format!("{number:4} {:26} {:10} bytes\n", chunk.kind(), chunk.bytes().len())
+                };
+                print(&file.chunks().iter().enumerate().map(line).collect::<String>())?;
+            }
+            ["show", "header"] => show(&file.header())?,
+            ["show", which] => show(&file.chunks()[chunk(which)?])?,
+            ["set", "header", field, value, ..] => file.set(field, rest(value))?,
+            ["set", which, field, value, ..] => {
+                let (which, record) =
+                    which.split_once('.').map_or((which, None), |(which, record)| (which, Some(record)));
+                file.chunks_mut()[chunk(which)?].set(record.map(number).transpose()?, field, rest(value))?;
+            }
+            ["drop", which] => drop(file.chunks_mut().remove(chunk(which)?)),
+            ["extract", what @ ("code" | "trace"), which, path, ..] => {
+                let Some(parts) = extract(file, what, number(which)?) else { bail!("the file has no {what} {which}") };
+                upat_backends::write_all(&[rest(path).into()], |_, out| {
+                    parts.iter().try_for_each(|part| out.write_all(part))
+                })?;
+            }
+            ["save"] => save(file, self.output.as_deref().ok_or_else(|| Error::new("name a path here, or with -o"))?)?,
+            ["save", path, ..] => save(file, Path::new(rest(path)))?,
+            _ => bail!("`{line}` is no command; they are:\n{}", HELP.trim_end()),
+        }
+        Ok(true)
+    }
+}
+
+fn extract<'a>(file: &'a File, what: &str, number: usize) -> Option<Vec<&'a [u8]>> {
+    if what == "code" {
+        let databases = file.chunks().iter().filter(|chunk| chunk.kind() == "code_object_database");
+        return databases.flat_map(Chunk::records).nth(number).map(|record| vec![record.payload()]);
+    }
+    let engine = Some(upat::rgp::Value::Int(number as i128));
+    let pairs = file
+        .chunks()
+        .windows(2)
+        .filter(|pair| pair[1].kind() == "sqtt_data" && pair[0].head().get("shader_engine_index") == engine);
+    Some(pairs.map(|pair| pair[1].head().payload()).collect::<Vec<_>>()).filter(|parts| !parts.is_empty())
+}

@@ -1,0 +1,177 @@
+//! Interprets a queue's packets: a null device's on the caller's thread, and another's on a thread of their own.
+
+use super::list::{Command, Given, Held, Slot, Value, buffer};
+use super::plan::Plan;
+use super::signal::{announce, ends_wait};
+use super::{Inner, Packet};
+use crate::{Compiled, Error, Input, Result};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, PoisonError};
+use std::time::Instant;
+use upat_backends::gpu::lock;
+use upat_backends::null::Batch;
+
+struct Submission {
+    plan: Arc<Plan>,
+    batch: Arc<Batch>,
+    values: Vec<Value>,
+    number: u64,
+    /// The first packet that has not been started.
+    next: usize,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pending: VecDeque<Submission>,
+    is_working: bool,
+    /// The wait that holds it up.
+    blocked: Option<String>,
+}
+
+impl State {
+    pub fn obstacle(&self) -> Option<String> {
+        self.blocked
+            .clone()
+            .or_else(|| (self.is_working || !self.pending.is_empty()).then(|| "a queue has more to do".into()))
+    }
+}
+
+impl Inner {
+    pub(super) fn push(self: &Arc<Self>, plan: Arc<Plan>, batch: Arc<Batch>, values: Vec<Value>) -> u64 {
+        let (mut state, number) = (lock(&self.state), self.device.state.progress.begin());
+        state.pending.push_back(Submission { plan, batch, values, number, next: 0 });
+        drop(state);
+        self.start();
+        number
+    }
+
+    /// Ends its wait.
+    pub(super) fn release(self: &Arc<Self>) {
+        announce(1);
+        lock(&self.state).blocked = None;
+        self.start();
+        announce(-1);
+    }
+
+    fn start(self: &Arc<Self>) {
+        let mut state = lock(&self.state);
+        if state.blocked.is_some() || std::mem::replace(&mut state.is_working, true) {
+            return;
+        }
+        drop(state);
+        announce(1);
+        let (own, thread) = (self.clone(), std::thread::Builder::new());
+        if self.device.backend.as_null().is_some()
+            || thread.name("upat-queue".into()).spawn(move || own.work()).is_err()
+        {
+            self.work();
+        }
+    }
+
+    fn work(self: &Arc<Self>) {
+        loop {
+            let mut state = lock(&self.state);
+            let next = if state.blocked.is_none() { state.pending.pop_front() } else { None };
+            state.is_working = next.is_some();
+            drop(state);
+            let Some(mut submission) = next else { return announce(-1) };
+            match self.advance(&mut submission) {
+                Ok(false) => lock(&self.state).pending.push_front(submission),
+                outcome => {
+                    if let Err(error) = outcome {
+                        let number = submission.plan.origins.get(submission.next.saturating_sub(1)).unwrap_or(&0);
+                        lock(&self.device.timeline().0.error)
+                            .get_or_insert(Error::new(format_args!("command {number}: {error}")));
+                    }
+                    self.device.state.progress.end(submission.number);
+                }
+            }
+        }
+    }
+
+    /// Runs packets until one must wait, and says whether it came to the end.
+    fn advance(self: &Arc<Self>, Submission { plan, batch, values, next, .. }: &mut Submission) -> Result<bool> {
+        let (null, recorder) = (self.device.backend.as_null(), self.device.recorder());
+        let finish = || self.own.iter().filter(|_| null.is_none()).try_for_each(|own| own.finish());
+        while let Some(packet) = batch.packet(*next) {
+            let origin = plan.origins[*next];
+            *next += 1;
+            match (packet, &plan.commands[origin]) {
+                (Packet::Exec { event, .. }, Command::Exec(compiled, args, results)) => match null {
+                    Some(null) => null.pass(&batch.events[event as usize], recorder),
+                    None => self.exec(compiled, args, results, values)?,
+                },
+                (Packet::Copy { event, .. }, &Command::Copy { to, from }) => {
+                    let (to, from) = (buffer(values, to)?, buffer(values, from)?);
+                    let start = finish().map(|()| Instant::now())?;
+                    with_buffers(&[from], &[to], |sources, mut places| {
+                        places[0].storage.data_mut().copy(sources[0].storage.data())
+                    })?;
+                    match null {
+                        Some(null) => null.pass(&batch.events[event as usize], recorder),
+                        None => recorder
+                            .into_iter()
+                            .for_each(|own| own.copied(&from.device, &to.device, to.bytes, start, start.elapsed())),
+                    }
+                }
+                (Packet::Wait { value, is_exact, .. }, Command::Wait { signal, .. }) => {
+                    let mut state = lock(&signal.0.state);
+                    if !ends_wait(state.value, value, is_exact) {
+                        let bound = if is_exact { "exactly" } else { "at least" };
+                        lock(&self.state).blocked =
+                            Some(format!("command {origin} of a list waits for a signal to be {bound} {value}"));
+                        state.waiters.push((self.clone(), value, is_exact));
+                        return Ok(false);
+                    }
+                }
+                (Packet::Signal { value, .. }, Command::Signal(signal, _)) => finish().map(|()| signal.set(value))?,
+                (Packet::Timestamp { .. }, Command::Timestamp(signal)) => {
+                    let now = finish().map(|()| {
+                        null.map_or_else(|| self.device.state.progress.opened.elapsed(), |null| null.now())
+                    })?;
+                    lock(&signal.0.state).time = Some(now);
+                }
+                _ => unreachable!("a packet is of its command's kind"),
+            }
+        }
+        finish().map(|()| true)
+    }
+
+    fn exec(&self, compiled: &Compiled, args: &[Slot], results: &[Slot], values: &[Value]) -> Result<()> {
+        let buffers = |slots: &[Slot]| slots.iter().filter_map(|slot| buffer(values, *slot).ok()).collect::<Vec<_>>();
+        with_buffers(&buffers(args), &buffers(results), |sources, places| {
+            let (mut call, mut sources) = (compiled.call(), sources.into_iter());
+            call.queue = self.own.as_ref();
+            for (number, slot) in args.iter().enumerate() {
+                let input = match values[slot.0].0 {
+                    Given::Scalar(dtype, bits) => Input::scalar(dtype, bits),
+                    Given::Buffer(_) => sources.next().expect("each buffer is held").into(),
+                };
+                call = call.arg_at(number, input);
+            }
+            places.into_iter().fold(call, |call, place| call.out(place)).run()
+        })
+    }
+}
+
+/// Holds buffers to read and others to write. All are taken in one order, so no two commands wait for each other.
+fn with_buffers<T>(
+    read: &[&Arc<Held>],
+    written: &[&Arc<Held>],
+    work: impl FnOnce(Vec<&crate::Buffer>, Vec<&mut crate::Buffer>) -> T,
+) -> T {
+    let places = written.iter().enumerate().map(|(place, own)| (own, Some(place)));
+    let all: BTreeMap<_, _> =
+        read.iter().map(|own| (own, None)).chain(places).map(|own| (Arc::as_ptr(own.0), own)).collect();
+    let (mut readers, mut writers) = (BTreeMap::new(), BTreeMap::new());
+    for (key, (own, place)) in all {
+        match place {
+            None => drop(readers.insert(key, own.buffer.read().unwrap_or_else(PoisonError::into_inner))),
+            Some(place) => drop(writers.insert(place, own.buffer.write().unwrap_or_else(PoisonError::into_inner))),
+        }
+    }
+    work(
+        read.iter().map(|own| &*readers[&Arc::as_ptr(own)]).collect(),
+        writers.values_mut().map(|own| &mut **own).collect(),
+    )
+}

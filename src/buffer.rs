@@ -69,6 +69,15 @@ impl Buffer {
         &self.shape
     }
 
+    /// The same elements in another shape, with at least one axis.
+    pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Buffer> {
+        let shape = shape.as_ref().to_vec();
+        if shape.is_empty() || byte_count(self.dtype, &shape)? != self.storage.data().size() {
+            bail!("cannot reshape a buffer of {}{:?} to {shape:?}", self.dtype, self.shape);
+        }
+        Ok(Buffer { shape, ..self })
+    }
+
     fn bytes(&self) -> Result<std::borrow::Cow<'_, [u8]>> {
         let data = self.storage.data();
         let is_copied = matches!(self.storage, Storage::Device(_)) && data.virtual_address().is_none();

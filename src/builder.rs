@@ -200,7 +200,8 @@ methods! {
     abs() exp() exp2() log() log2() sin() cos() tanh() erf() sqrt() floor() trunc()
     max(other) min(other) pow(exponent) floordiv(divisor) floormod(divisor) select(if_true, if_false) matmul(other)
     reshape(sizes) permute(axes) expand(sizes) flip(axes) pad(widths, fill) shrink(spans) unfold(axis, size, step)
-    take(indices, axis) reduce_add(axes) reduce_mul(axes) reduce_max(axes) reduce_min(axes) bitcast(dtype)
+    take(indices, axis) reduce_add(axes) reduce_mul(axes) reduce_max(axes) reduce_min(axes)
+    argmax(axis) argmin(axis) bitcast(dtype)
 }
 
 macro_rules! comparisons {

@@ -183,7 +183,15 @@ impl<'a> Call<'a> {
         self
     }
 
-    pub(crate) fn arg_at(mut self, number: usize, value: Input<'a>) -> Self {
+    /// Gives the first parameters that have no argument yet, in order.
+    pub fn args(self, values: impl IntoIterator<Item = impl Into<Input<'a>>>) -> Self {
+        values.into_iter().fold(self, |call, value| {
+            let number = call.inputs.iter().position(Option::is_none).unwrap_or(call.inputs.len());
+            call.arg_at(number, value.into())
+        })
+    }
+
+    fn arg_at(mut self, number: usize, value: Input<'a>) -> Self {
         let program = &self.compiled.program.0;
         let mistake = match self.inputs.get_mut(number).map(|input| input.replace(value)) {
             Some(None) => return self,

@@ -148,7 +148,7 @@ impl Compiled {
         &'a self,
         args: impl IntoIterator<Item = impl Into<crate::Input<'a>>>,
     ) -> Result<Vec<crate::Buffer>> {
-        args.into_iter().enumerate().fold(self.call(), |call, (number, arg)| call.arg_at(number, arg.into())).results()
+        self.call().args(args).results()
     }
 
     /// The program that was compiled.

@@ -33,6 +33,7 @@ mod manual {
     struct Kernels;
 }
 
+pub mod backend;
 mod buffer;
 mod builder;
 mod call;

@@ -94,8 +94,7 @@ impl Schedule {
 fn time(compiled: &Compiled, inputs: &[Buffer], results: &mut [Buffer]) -> Result<Duration> {
     let (start, mut best, mut runs) = (Instant::now(), Duration::MAX, 0);
     while runs < 2 || start.elapsed() < TRIAL_TIME {
-        let call =
-            inputs.iter().enumerate().fold(compiled.call(), |call, (number, input)| call.arg_at(number, input.into()));
+        let call = compiled.call().args(inputs);
         let (call, begin) = (results.iter_mut().fold(call, |call, result| call.out(result)), Instant::now());
         call.run()?;
         (best, runs) = (best.min(begin.elapsed()), runs + 1);

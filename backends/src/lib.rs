@@ -19,9 +19,10 @@ mod webgpu;
 
 #[doc(hidden)]
 pub use amd::PACKET_LAYOUT;
+pub use c::scalars as c_scalars;
 pub use runtime::{
-    Artifact, Backend, Built, Call, Data, DataMut, Encoder, Executable, Launch, Memory, Packet, Profile, Recorder,
-    Settings, Storage, Word, write_all,
+    Arg, Artifact, Backend, Built, Call, Data, DataMut, Dialect, Encoder, Executable, Launch, Memory, Packet, Profile,
+    Recorder, Settings, Signature, Storage, Word, write_all,
 };
 use std::sync::Arc;
 use upat_engine::{Result, RuleSet, bail};

@@ -14,6 +14,7 @@ pub mod notation;
 mod number;
 mod order;
 mod own;
+pub mod parallel;
 mod program;
 pub mod render;
 pub mod rewrite;

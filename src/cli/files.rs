@@ -1,11 +1,19 @@
-//! Reads source files.
+//! Reads text files.
 
+use std::io::Read;
 use std::path::Path;
 use upat::{Error, Result};
+use upat_engine::bail;
+use upat_engine::notation::MOST_SOURCE_BYTES;
 
 pub fn read_text(path: &Path) -> Result<String> {
-    let bytes =
-        std::fs::read(path).map_err(|error| Error::new(format_args!("cannot read {}: {error}", path.display())))?;
+    let mut bytes = Vec::new();
+    let outcome =
+        std::fs::File::open(path).and_then(|file| file.take(MOST_SOURCE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if outcome.map_err(|error| Error::new(format_args!("cannot read {}: {error}", path.display())))? > MOST_SOURCE_BYTES
+    {
+        bail!("{} is longer than {} MiB, which no source may be", path.display(), MOST_SOURCE_BYTES >> 20);
+    }
     String::from_utf8(bytes).map_err(|error| {
         let good = String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]);
         let (line, column) =

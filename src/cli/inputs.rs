@@ -1,6 +1,6 @@
 //! Makes a program's arguments from `--input`, `--dim` and a seed.
 
-use crate::npy;
+use crate::arrays::Arrays;
 use std::collections::HashMap;
 use std::path::Path;
 use upat::{Buffer, Compiler, DType, Device, Dim, Error, Number, Param, Program, Result};
@@ -8,9 +8,12 @@ use upat_engine::{bail, eval};
 
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// A parameter's .npy file, or a scalar's value. The others are random
+    /// A parameter's .npy, .npz or safetensors file (FILE:ARRAY names one array), or a scalar's value. Others are random
     #[arg(long, value_name = "NAME=x.npy", value_parser = pair)]
     input: Vec<(String, String)>,
+    /// An .npz or safetensors file that has each other parameter by its name
+    #[arg(long, value_name = "FILE")]
+    inputs: Option<String>,
     /// The size of a symbolic dimension that no input file gives
     #[arg(long, value_name = "NAME=N", value_parser = pair)]
     dim: Vec<(String, String)>,
@@ -63,10 +66,13 @@ impl Inputs {
             self.dim.iter().map(|dim| Ok((dim.0.as_str(), size(dim)?))).collect::<Result<HashMap<&str, usize>>>()?;
         let (mut sizes, mut given) = (stated.clone(), Vec::new());
         for param in &params {
-            let text = self.input.iter().find(|input| input.0 == param.name).map(|input| &input.1);
+            let text = self.input.iter().find(|input| input.0 == param.name).map(|input| input.1.clone());
+            let text = &text.or_else(|| self.inputs.as_ref().map(|file| format!("{file}:{}", param.name)));
             let in_context = |text, error| Error::new(format_args!("--input {}={text}: {error}", param.name));
-            let buffer =
-                text.map(|text| load(device, param, text).map_err(|error| in_context(text, error))).transpose()?;
+            let buffer = text
+                .as_ref()
+                .map(|text| load(device, param, text).map_err(|error| in_context(text, error)))
+                .transpose()?;
             for (dim, size) in param.dims.iter().zip(buffer.iter().flat_map(Buffer::shape)) {
                 let Some(name) = named(dim) else { continue };
                 if stated.get(name).is_some_and(|stated| stated != size) {
@@ -94,7 +100,8 @@ impl Inputs {
 }
 
 fn load(device: &Device, param: &Param, text: &str) -> Result<Buffer> {
-    let is_literal = text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c)) && !text.ends_with(".npy");
+    let is_literal = text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
+        && ![".npy", ".npz", ".safetensors"].iter().any(|end| text.ends_with(end));
     if param.dims.is_empty() && is_literal && !Path::new(text).is_file() {
         let text = match text.strip_prefix('+').unwrap_or(text).replacen("-.", "-0.", 1) {
             text if text.is_empty() => bail!("expected a value or a .npy file"),
@@ -105,7 +112,9 @@ fn load(device: &Device, param: &Param, text: &str) -> Result<Buffer> {
             .map_err(|error| Error::new(error.message()))?;
         return Ok(Compiler::new(&Device::open("interp")?).compile(&program)?.call().results()?.remove(0));
     }
-    let buffer = npy::read(device, Path::new(text))?;
+    let named = text.rsplit_once(':').filter(|_| !Path::new(text).exists());
+    let (path, name) = named.unwrap_or((text, &param.name));
+    let buffer = Arrays::open(Path::new(path))?.read(device, name, named.is_some())?;
     let wanted = if param.dtype == DType::Index { DType::I64 } else { param.dtype };
     if buffer.dtype() != wanted {
         let name = match wanted.name().split_at(1) {

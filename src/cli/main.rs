@@ -1,5 +1,6 @@
 //! The `upat` command.
 
+mod arrays;
 mod export;
 mod files;
 mod inputs;
@@ -7,16 +8,15 @@ mod npy;
 mod rgp;
 mod run;
 
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Mutex;
 use upat::{Artifact, Compiler, Device, Error, Math, Program, Result, Source, Stage, Verifier};
 
 /// Compiles and runs tensor programs, by rewrite rules.
 #[derive(Parser)]
-#[command(version)]
+#[command(name = "upat", version)]
 enum Command {
     /// Compile a program and run it once
     Run(run::Run),
@@ -88,6 +88,14 @@ enum Command {
     Rgp(rgp::Rgp),
     /// List the devices, and what each one is or lacks
     Devices,
+    /// Say where the cache of compiled code and tuned schedules is, and how full
+    Cache {
+        /// Empty it first
+        #[arg(long)]
+        clear: bool,
+    },
+    /// Print a script that completes this command in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// A program, and how to compile it.
@@ -164,27 +172,6 @@ fn output(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<(
     }
 }
 
-/// The text of each program, simplified on all cores.
-fn simplify_all(compiler: &Compiler, programs: Vec<Program>) -> Result<Vec<String>> {
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(programs.len());
-    let queue = Mutex::new(programs.into_iter().enumerate());
-    let next = || queue.lock().ok()?.next();
-    let work = || {
-        std::iter::from_fn(next)
-            .map(|(number, program)| (number, compiler.simplify(program).map(|simple| simple.to_string())))
-            .collect::<Vec<_>>()
-    };
-    let mut texts: Vec<_> = std::thread::scope(|scope| {
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
-    texts.sort_by_key(|text| text.0);
-    texts.into_iter().map(|text| text.1).collect()
-}
-
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(run) => run.once(),
@@ -222,7 +209,12 @@ fn execute(command: Command) -> Result<()> {
                         if file.entry.is_some() { source.parse().map(|one| vec![one]) } else { source.parse_all() }
                     },
                 )?;
-            print(&simplify_all(&compiler, programs)?.join("\n"))
+            let texts = upat_engine::parallel::map(
+                programs,
+                || (),
+                |(), program| compiler.simplify(program).map(|own| own.to_string()),
+            );
+            print(&texts.into_iter().collect::<Result<Vec<_>>>()?.join("\n"))
         }
         Command::Verify { solver } => {
             let report = Verifier::new().solver(Some(solver)).verify(&upat::shipped_rules());
@@ -239,12 +231,7 @@ fn execute(command: Command) -> Result<()> {
             let (device, program) = (Device::open(&format!("interp:schedule:{target}"))?, file.program()?);
             let (compiled, inputs) =
                 (file.configure(Compiler::new(&device))?.compile(&program)?, inputs.buffers(&device, &program)?);
-            let call = program
-                .params()
-                .iter()
-                .zip(&inputs)
-                .fold(compiled.call(), |call, (param, input)| call.arg(&param.name, input));
-            print(&call.traffic()?.to_string())
+            print(&compiled.call().args(&inputs).traffic()?.to_string())
         }
         Command::Selftest { device, only } => {
             let (device, bar) = (Device::open(&device)?, indicatif::ProgressBar::new_spinner());
@@ -253,6 +240,32 @@ fn execute(command: Command) -> Result<()> {
             bar.finish_and_clear();
             print(&found.to_string())?;
             if found.is_ok() { Ok(()) } else { Err(Error::new("some cases failed, or there is none of that name")) }
+        }
+        Command::Cache { clear } => {
+            let Some(cache) = upat_backends::Settings::from_environment()?.cache() else {
+                return print("there is none; set UPAT_CACHE\n");
+            };
+            let folder = cache.folder().display();
+            clear
+                .then(|| cache.shrink(0))
+                .transpose()
+                .map_err(|error| Error::new(format_args!("cannot clear {folder}: {error}")))?;
+            let (entries, is_shared) = (cache.entries(), cache.folder().exists() && !cache.is_private());
+            let (bytes, note) = (
+                entries.iter().map(|entry| entry.1.len()).sum::<u64>(),
+                "; it is not used, since another user can write to it",
+            );
+            print(&format!(
+                "{folder}: {} entries, {bytes} of at most {} bytes{}\n",
+                entries.len(),
+                cache.most_bytes,
+                if is_shared { note } else { "" }
+            ))
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "upat", &mut script);
+            print(&script)
         }
         Command::Devices => Device::names().try_for_each(|name| {
             let line = Device::open(name).and_then(|device| device.describe());

@@ -1,8 +1,8 @@
 //! Reads and writes NumPy's `.npy` files.
 
-use std::io::{self, BufReader, Read, Seek, Write};
-use std::path::Path;
+use std::io::{self, Read, Write};
 use upat::{Buffer, DType, Device, Error, Result};
+use upat_engine::bail;
 
 /// NumPy has no `bf16` of its own; its extensions save one as two raw bytes.
 const CODES: [(DType, &str); 13] = [
@@ -20,21 +20,49 @@ const CODES: [(DType, &str); 13] = [
     (DType::F32, "f4"),
     (DType::F64, "f8"),
 ];
+const MOST_HEADER_BYTES: u64 = 1 << 16;
 const NATIVE: char = if cfg!(target_endian = "little") { '<' } else { '>' };
 
-pub fn read(device: &Device, path: &Path) -> Result<Buffer> {
-    let file = std::fs::File::open(path).map_err(Error::new)?;
-    let (length, mut reader) =
-        (file.metadata().ok().filter(|data| data.is_file()).map(|data| data.len()), BufReader::new(file));
-    let header = npyz::NpyHeader::from_reader(&mut reader)
-        .map_err(|error| Error::new(format_args!("it is not a .npy file: {error}")))?;
+/// A file's bytes up to its data. npyz would take any memory that they ask for, and multiply their sizes unchecked.
+fn start_of(reader: &mut impl Read) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let mut more = |bytes: &mut Vec<u8>, count: u64| reader.take(count).read_to_end(bytes).map_err(Error::new);
+    more(&mut bytes, 8)?;
+    if !bytes.starts_with(b"\x93NUMPY") {
+        bail!("it is not a .npy, .npz or safetensors file");
+    }
+    let width = if bytes.get(6) > Some(&1) { 4 } else { 2 };
+    more(&mut bytes, width)?;
+    let length = bytes.iter().skip(8).rev().fold(0, |length, byte| length << 8 | u64::from(*byte));
+    if length > MOST_HEADER_BYTES || more(&mut bytes, length)? < length as usize {
+        bail!("its header is cut short, or longer than that of any array of numbers");
+    }
+    let text = String::from_utf8_lossy(&bytes[bytes.len() - length as usize..]);
+    if text.matches(['(', '[', '{']).count() > 2 {
+        bail!("it holds records, and no plain numbers");
+    }
+    let sizes = text.split(['(', ')']).nth(1).unwrap_or("").split(',').map(|size| size.trim().trim_end_matches('L'));
+    let count = sizes
+        .filter(|size| !size.is_empty())
+        .try_fold(1u64, |all, size| all.checked_mul(size.parse::<u64>().ok()?.max(1)));
+    if count.is_none_or(|count| count > 1 << 60) || text.contains('[') {
+        bail!("its shape is damaged, or has more than 2^60 elements");
+    }
+    Ok(bytes)
+}
+
+/// `length` is that of all that the reader has, if that is known.
+pub fn read(device: &Device, reader: impl Read, length: Option<u64>) -> Result<Buffer> {
+    let mut reader = reader.take(length.unwrap_or(u64::MAX));
+    let header = npyz::NpyHeader::from_reader(&start_of(&mut reader)?[..])
+        .map_err(|error| Error::new(format_args!("its header is damaged: {error}")))?;
     let code = if let npyz::DType::Plain(code) = header.dtype() { code.to_string() } else { header.dtype().descr() };
     let Some(&(dtype, _)) = CODES.iter().find(|known| code.get(1..) == Some(known.1)) else {
         return Err(Error::new(format_args!("its dtype {code} is not a real number or a bool")));
     };
     let shape: Vec<usize> = header.shape().iter().map(|size| *size as usize).collect();
     let bytes = shape.iter().fold(dtype.bytes(), |bytes, size| bytes.saturating_mul(*size));
-    let left = length.zip(reader.stream_position().ok()).map(|(length, read)| length.saturating_sub(read));
+    let left = length.map(|_| reader.limit());
     if let Some(left) = left.filter(|left| *left < bytes as u64) {
         return Err(Error::new(format_args!(
             "it is cut short: {dtype}{shape:?} takes {bytes} bytes, and it has {left}"

@@ -157,11 +157,9 @@ impl Run {
     pub fn bench(&self, json: bool) -> Result<()> {
         let Session { profile, compiled, parse_time, inputs, mut results, verdict, .. } = self.start(false)?;
         eprint!("{verdict}");
-        let params = compiled.program().params();
         let mut time = || {
             let start = Instant::now();
-            let call =
-                params.iter().zip(&inputs).fold(compiled.call(), |call, (param, input)| call.arg(&param.name, input));
+            let call = compiled.call().args(&inputs);
             results.iter_mut().fold(call, |call, result| call.out(result)).run().map(|()| start.elapsed())
         };
         (0..WARM_UP_RUNS).try_for_each(|_| time().map(drop))?;

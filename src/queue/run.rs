@@ -142,14 +142,11 @@ impl Inner {
         with_buffers(&buffers(args), &buffers(results), |sources, places| {
             let (mut call, mut sources) = (compiled.call(), sources.into_iter());
             call.queue = self.own.as_ref();
-            for (number, slot) in args.iter().enumerate() {
-                let input = match values[slot.0].0 {
-                    Given::Scalar(dtype, bits) => Input::scalar(dtype, bits),
-                    Given::Buffer(_) => sources.next().expect("each buffer is held").into(),
-                };
-                call = call.arg_at(number, input);
-            }
-            places.into_iter().fold(call, |call, place| call.out(place)).run()
+            let inputs = args.iter().map(|slot| match values[slot.0].0 {
+                Given::Scalar(dtype, bits) => Input::scalar(dtype, bits),
+                Given::Buffer(_) => sources.next().expect("each buffer is held").into(),
+            });
+            places.into_iter().fold(call.args(inputs), |call, place| call.out(place)).run()
         })
     }
 }

@@ -131,10 +131,6 @@ impl Driver for Host {
         )))
     }
 
-    fn queue(&self) -> Result<Handle> {
-        Ok(Handle::new(()))
-    }
-
     fn submit(&self, _: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()> {
         let mut last = self.last.lock().unwrap();
         for Dispatch { kernel, groups, threads, args } in dispatches {
@@ -160,10 +156,6 @@ impl Driver for Host {
                 run.map_err(Error::new)?(each, block.as_ptr(), sizes.as_ptr());
             }
         }
-        Ok(())
-    }
-
-    fn finish(&self, _: Option<&Handle>) -> Result<()> {
         Ok(())
     }
 }

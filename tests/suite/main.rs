@@ -6,6 +6,8 @@ mod devices;
 mod doubles;
 mod errors;
 mod export;
+mod faults;
+mod formats;
 mod gpus;
 mod host;
 mod kernels;

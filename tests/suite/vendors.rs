@@ -21,7 +21,7 @@ fn run_on_host(target: &str, quick: &[&str]) {
     if has_compiler(target) {
         let device = host::device(target, true).0;
         check(&device, if is_thorough() { &[""] } else { quick }, &[]);
-        crate::random::check(&device, 60_000..if is_thorough() { 60_040 } else { 60_000 });
+        crate::random::check(&device, 60_000..if is_thorough() { 60_100 } else { 60_010 });
     }
 }
 
@@ -50,7 +50,7 @@ fn metal_source_runs_on_the_host() {
                 "{found}"
             );
         }
-        crate::random::check(&device, 60_000..if is_thorough() { 60_060 } else { 60_004 });
+        crate::random::check(&device, 60_000..if is_thorough() { 60_150 } else { 60_015 });
 
         let text = "fn f(x: f32[64]) { erf(x) + pow(abs(x), 1.5) + sin(x) * tanh(x) }";
         let (program, fast) = (Program::parse(text).unwrap(), Compiler::new(&device).math(upat::Math::Fast));

@@ -69,7 +69,7 @@ impl Backend for Cpu {
     }
 
     fn cache(&self) -> Option<Cache> {
-        self.settings.cache.as_deref().map(Cache::new)
+        self.settings.cache()
     }
 
     fn render(&self, lowered: &mut Lowered, options: &Options) -> Result<Rendered> {

@@ -73,13 +73,13 @@ impl Toolchain {
             source.as_bytes(),
             format!("{} {:?} {}", stamp(&self.compiler), self.flags, std::env::consts::ARCH).as_bytes(),
         ]);
-        if let Some(Ok(library)) = cache.as_ref().and_then(|cache| cache.find(&key)).map(|path| open(&path)) {
+        if let Some(Ok(library)) = cache.as_ref().and_then(|cache| cache.find(&key)).map(|entry| open(&entry.0)) {
             return Ok(library);
         }
         let bytes = self.build(source, Artifact::Object)?;
         // The temporary folder may forbid running code, where the cache's does not.
         let cached = cache.and_then(|cache| cache.insert(&key, &bytes).ok().and_then(|()| cache.find(&key)));
-        cached.and_then(|path| open(&path).ok()).map_or_else(
+        cached.and_then(|entry| open(&entry.0).ok()).map_or_else(
             || {
                 let write = || {
                     tempfile::Builder::new()

@@ -30,6 +30,8 @@ pub enum Value {
         bytes: usize,
         bits: u64,
     },
+    /// So many bytes that each task needs to itself.
+    Room(usize),
 }
 
 impl Value {
@@ -38,6 +40,7 @@ impl Value {
         match self {
             Value::Buffer(memory) => (size_of::<usize>(), address(memory)),
             Value::Scalar { bytes, bits } => (*bytes, *bits),
+            Value::Room(bytes) => (size_of::<usize>(), *bytes as u64),
         }
     }
 }
@@ -85,11 +88,18 @@ pub trait Driver: Send + Sync {
 
     /// `object` is what the backend's toolchain made of the source, if it has one.
     fn load(&self, source: &Source, object: &[u8]) -> Result<Handle>;
-    fn queue(&self) -> Result<Handle>;
+
+    /// With the default, and that of `finish`, each kernel is done when `submit` returns.
+    fn queue(&self) -> Result<Handle> {
+        Ok(Handle::new(()))
+    }
 
     /// Starts kernels, each after the one before. All that they use lives until [`Driver::finish`] returns.
     fn submit(&self, queue: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()>;
-    fn finish(&self, queue: Option<&Handle>) -> Result<()>;
+
+    fn finish(&self, _queue: Option<&Handle>) -> Result<()> {
+        Ok(())
+    }
 
     /// The moment at which a queue has done all that it was given so far.
     fn event(&self, queue: Option<&Handle>) -> Result<Handle> {

@@ -105,7 +105,7 @@ impl Backend for GpuBackend {
     }
 
     fn cache(&self) -> Option<Cache> {
-        self.settings.cache.as_deref().map(Cache::new)
+        self.settings.cache()
     }
 
     fn as_gpu(&self) -> Option<&GpuBackend> {
@@ -152,13 +152,20 @@ impl GpuBackend {
 
     /// A program whose code the device has loaded. One that `updates` its results also reads them.
     pub fn loaded(&self, graph: Graph, rendered: Rendered, module: Handle, updates: bool) -> Result<Built> {
-        let (driver, gpu, kernels) = (
+        let (driver, most_groups, kernels) = (
             self.device()?.clone(),
-            self.target.machine.gpu.expect("a GPU's target has its limits"),
+            self.target.machine.gpu.map_or([usize::MAX; 3], |gpu| gpu.groups),
             rendered.kernels.len(),
         );
-        let executable =
-            Box::new(program::Loaded { graph, rendered, module, driver, gpu, updates, spare: Default::default() });
+        let executable = Box::new(program::Loaded {
+            graph,
+            rendered,
+            module,
+            driver,
+            most_groups,
+            updates,
+            spare: Default::default(),
+        });
         Ok(Built { executable, kernels, times: Vec::new(), toolchain_time: Duration::ZERO })
     }
 }

@@ -6,15 +6,15 @@ use crate::runtime::{Arg, Call, Command, Data, Executable, Recorder, Rendered};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use upat_engine::interp::Traffic;
-use upat_engine::{Bindings, Error, Graph, Id, Result};
-use upat_rules::Gpu;
+use upat_engine::{Bindings, Error, Graph, Id, Op, Result};
 
 pub struct Loaded {
     pub graph: Graph,
     pub rendered: Rendered,
     pub module: Handle,
     pub driver: Arc<dyn Driver>,
-    pub gpu: Gpu,
+    /// Of one dispatch.
+    pub most_groups: [usize; 3],
     /// Whether its results are read too, or written only in part.
     pub updates: bool,
     /// Sets of scratch buffers that no call is using.
@@ -80,11 +80,15 @@ impl Loaded {
         buffers: &mut Buffers,
         all: &mut Vec<Dispatch>,
     ) -> Result<()> {
-        let ([groups, threads], most) = (command.sizes(&self.graph, call.bindings)?, self.gpu.groups);
+        let ([groups, threads], most) = (command.sizes(&self.graph, call.bindings)?, self.most_groups);
         let (mut args, mut firsts) = (Vec::new(), Vec::new());
         for &(id, arg) in &command.args {
             let (place, data, is_read) = match arg {
-                Arg::Own(_) => continue,
+                Arg::Own(_) if self.graph.op(command.id) == Op::Launch => continue,
+                Arg::Own(_) => {
+                    args.push(Value::Room(call.bindings.bytes(&self.graph, id)?));
+                    continue;
+                }
                 Arg::Input(number) => (&mut buffers.inputs[number], call.inputs[number], true),
                 Arg::Output(number) => (&mut buffers.outputs[number], call.outputs[number].shared(), self.updates),
                 Arg::Shared(slot) => (&mut Some(buffers.scratch[slot].clone()), Data::Host(&[]), false),

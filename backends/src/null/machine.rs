@@ -145,15 +145,7 @@ impl Driver for Machine {
         Ok(Handle::new(()))
     }
 
-    fn queue(&self) -> Result<Handle> {
-        Ok(Handle::new(()))
-    }
-
     fn submit(&self, _: Option<&Handle>, _: &Handle, _: &[Dispatch]) -> Result<()> {
-        Ok(())
-    }
-
-    fn finish(&self, _: Option<&Handle>) -> Result<()> {
         Ok(())
     }
 

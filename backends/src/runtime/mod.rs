@@ -114,6 +114,7 @@ pub struct Settings {
     /// The C compiler, and any arguments of its own.
     pub c_compiler: Option<OsString>,
     pub cache: Option<PathBuf>,
+    pub cache_megabytes: Option<usize>,
     pub threads: Option<usize>,
     pub clang: Option<PathBuf>,
     /// The only folder in which to look for NVIDIA's compilers.
@@ -123,22 +124,36 @@ pub struct Settings {
     pub null_reads: bool,
 }
 
+/// The positive number in a variable of the environment, if that is set.
+pub fn count_in(name: &str) -> Result<Option<usize>> {
+    match std::env::var_os(name)
+        .filter(|text| !text.is_empty())
+        .map(|text| text.to_string_lossy().parse().map_err(|_| text))
+    {
+        Some(Ok(0)) => bail!("{name} must be at least 1"),
+        Some(Err(text)) => bail!("{name} must be a number, not {text:?}"),
+        count => Ok(count.and_then(Result::ok)),
+    }
+}
+
 impl Settings {
+    pub fn cache(&self) -> Option<Cache> {
+        self.cache
+            .as_deref()
+            .map(|root| Cache::new(root, (self.cache_megabytes.unwrap_or(1000) as u64).saturating_mul(1_000_000)))
+    }
+
     pub fn from_environment() -> Result<Settings> {
         let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
         let home = variable("XDG_CACHE_HOME")
             .map(PathBuf::from)
             .or_else(|| Some(PathBuf::from(variable("HOME")?).join(".cache")));
-        let threads = match variable("UPAT_THREADS").map(|text| text.to_string_lossy().parse().map_err(|_| text)) {
-            Some(Ok(0)) => bail!("UPAT_THREADS must be at least 1"),
-            Some(Err(text)) => bail!("UPAT_THREADS must be a number, not {text:?}"),
-            threads => threads.and_then(Result::ok),
-        };
         let cache = variable("UPAT_CACHE").map(PathBuf::from).or(home.map(|home| home.join("upat")));
         Ok(Settings {
             c_compiler: variable("CC"),
             cache,
-            threads,
+            cache_megabytes: count_in("UPAT_CACHE_MB")?,
+            threads: count_in("UPAT_THREADS")?,
             clang: variable("UPAT_CLANG").map(Into::into),
             cuda_home: variable("UPAT_CUDA").map(Into::into),
             ..Settings::default()

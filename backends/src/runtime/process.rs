@@ -1,11 +1,12 @@
 //! Runs a compiler, and stops it if it hangs.
 
 use std::io::{Read, Seek};
+use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use upat_engine::{Error, Result, bail};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const USUAL_SECONDS: usize = 300;
 /// How much of a failed tool's log an error shows.
 const LOG_LINES: usize = 30;
 
@@ -15,14 +16,21 @@ pub fn run_tool(command: &mut Command) -> Result<Vec<u8>> {
     let failed = |error: std::io::Error| Error::new(format_args!("cannot run `{name}`: {error}"));
     let mut log = tempfile::tempfile().map_err(failed)?;
     command.stdin(Stdio::null()).stdout(log.try_clone().map_err(failed)?).stderr(log.try_clone().map_err(failed)?);
-    let (mut child, start) = (command.spawn().map_err(failed)?, Instant::now());
+    let patience = Duration::from_secs(super::count_in("UPAT_COMPILE_SECONDS")?.unwrap_or(USUAL_SECONDS) as u64);
+    // In a group of its own, it can be stopped with all that it has started.
+    let (mut child, start) = (command.process_group(0).spawn().map_err(failed)?, Instant::now());
     let status = loop {
         match child.try_wait().map_err(failed)? {
             Some(status) => break status,
-            None if start.elapsed() < PATIENCE => std::thread::sleep(Duration::from_millis(1)),
+            None if start.elapsed() < patience => std::thread::sleep(Duration::from_millis(1)),
             None => {
-                child.kill().and_then(|()| child.wait()).map_err(failed)?;
-                bail!("`{name}` did not finish in {} s, and was stopped", PATIENCE.as_secs());
+                // SAFETY: the child has not been waited for, so its number is still that of its group.
+                unsafe { libc::killpg(child.id() as libc::pid_t, libc::SIGKILL) };
+                child.wait().map_err(failed)?;
+                bail!(
+                    "`{name}` did not finish in {} s, and was stopped; UPAT_COMPILE_SECONDS sets that",
+                    patience.as_secs()
+                );
             }
         }
     };

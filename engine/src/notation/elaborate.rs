@@ -25,6 +25,9 @@ pub(super) type Scope<'a> = FxHashMap<&'a str, Value>;
 
 impl<'a> Module<'a> {
     pub fn parse(file: &str, text: &'a str, own_ops: &'a [&'static OwnOp]) -> Result<Self> {
+        if text.len() > crate::notation::MOST_SOURCE_BYTES {
+            bail!("{file} is longer than {} MiB, which no source may be", crate::notation::MOST_SOURCE_BYTES >> 20);
+        }
         let source = Source::new(file, text);
         let (functions, mut numbers) = (parser::parse(&source)?, FxHashMap::default());
         for (number, function) in functions.iter().enumerate() {

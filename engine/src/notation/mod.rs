@@ -17,3 +17,5 @@ pub use elaborate::Module;
 pub use print::{excerpt, function, label, term, type_text};
 pub use statements::statements;
 pub use typer::{Size, Typer, Value};
+
+pub const MOST_SOURCE_BYTES: usize = 64 << 20;

@@ -10,7 +10,7 @@ const MOST_ELEMENTS: i64 = 1 << 60;
 const MOST_RANK: usize = 32;
 
 /// Each function's name, number of arguments, and how it is called.
-pub const USAGE: [(&str, usize, &str); 16] = [
+pub const USAGE: [(&str, usize, &str); 18] = [
     ("bitcast", 2, "x, type"),
     ("reshape", 2, "x, [sizes]"),
     ("permute", 2, "x, [axes]"),
@@ -26,6 +26,8 @@ pub const USAGE: [(&str, usize, &str); 16] = [
     ("reduce_mul", 2, "x, [axes]"),
     ("reduce_max", 2, "x, [axes]"),
     ("reduce_min", 2, "x, [axes]"),
+    ("argmax", 2, "x, axis"),
+    ("argmin", 2, "x, axis"),
     ("matmul", 2, "a, b"),
 ];
 
@@ -248,6 +250,8 @@ impl Typer {
                 }
                 Ok(if axes.is_empty() { x } else { self.with_axes(op, x, &axes) })
             }
+            None if name == "argmax" => self.first_place(Op::ReduceMax, x, &args[1]),
+            None if name == "argmin" => self.first_place(Op::ReduceMin, x, &args[1]),
             None => self.typed(&args[1], Some(dtype)).and_then(|y| self.matmul(x, y)),
         }
     }
@@ -335,6 +339,24 @@ impl Typer {
         let sums = self.with_axes(Op::ReduceAdd, product, &[common.len() + 1]);
         let result = self.with_list(Op::Reshape, sums, &[&common[..], &[m, n]].concat());
         Ok(self.graph.cast(result, dtype))
+    }
+
+    /// Where an axis first has what the reduction `op` gives. If it has a NaN, that is its first NaN.
+    fn first_place(&mut self, op: Op, x: Id, axis: &Value) -> Result<Id> {
+        let (axis, dims, one) = (self.axis(axis, x)?, self.graph.dims(x).to_vec(), self.graph.index(1));
+        let size = self.at_least(&Value::Node(dims[axis]), 1, "the length of an axis that is searched")?;
+        let (best, counted, last) = (
+            self.with_axes(op, x, &[axis]),
+            self.graph.make(Op::Iota, &[size]),
+            self.graph.size_op(Op::Sub, size, one),
+        );
+        let along: Vec<Id> = (0..dims.len()).map(|other| if other == axis { size } else { one }).collect();
+        let counted = self.with_list(Op::Reshape, counted, &along);
+        let [best, counted, last] = [best, counted, last].map(|value| self.expand(value, &dims));
+        let tests = [self.graph.make(Op::Eq, &[x, best]), self.graph.make(Op::Ne, &[x, x])];
+        let is_best = self.graph.make(Op::Or, &tests);
+        let places = self.graph.make(Op::Select, &[is_best, counted, last]);
+        Ok(self.with_axes(Op::ReduceMin, places, &[axis]))
     }
 
     fn checked_product(&mut self, factors: [Id; 2]) -> Result<Id> {

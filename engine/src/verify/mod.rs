@@ -14,7 +14,6 @@ use instance::{Instance, Outcome};
 use sample::Sampler;
 use solver::{Answer, Solver};
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use upat_ops::rule::Case;
 
 /// How many samples a rule gets at each type before the solver is asked, and in place of a proof.
@@ -57,23 +56,7 @@ pub fn verify(rules: &RuleSet, solver: Option<&Path>) -> Vec<Finding> {
             part.set.decode().into_iter().enumerate().map(|(number, cases)| (RuleRef { set: part.set, number }, cases));
         work.extend(all.filter(|(rule, _)| part.is_on[rule.number]));
     }
-    let next = AtomicUsize::new(0);
-    let worker = || {
-        let mut solver = solver.map(Solver::new);
-        let places =
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|place| *place < work.len());
-        places.map(|place| (place, check(work[place].0, &work[place].1, solver.as_mut()))).collect::<Vec<_>>()
-    };
-    let mut findings: Vec<(usize, Finding)> = std::thread::scope(|scope| {
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(work.len());
-        let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();
-        workers
-            .into_iter()
-            .flat_map(|worker| worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    });
-    findings.sort_by_key(|finding| finding.0);
-    findings.into_iter().map(|finding| finding.1).collect()
+    crate::parallel::map(work, || solver.map(Solver::new), |solver, (rule, cases)| check(rule, &cases, solver.as_mut()))
 }
 
 /// What the samples of one rule have shown.

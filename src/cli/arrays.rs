@@ -1,0 +1,86 @@
+//! Files of arrays: `.npy`, `.npz` and safetensors. Each is known by its first bytes.
+
+use crate::npy;
+use safetensors::tensor::Metadata;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+use upat::{Buffer, DType, Device, Error, Result};
+use upat_engine::bail;
+
+pub enum Arrays {
+    /// With its length, unless it is a pipe.
+    One(BufReader<File>, Option<u64>),
+    Zip(zip::ZipArchive<BufReader<File>>),
+    /// With the range of the file in which its data lies.
+    Tensors(BufReader<File>, Metadata, std::ops::Range<u64>),
+}
+
+impl Arrays {
+    pub fn open(path: &Path) -> Result<Arrays> {
+        let file = File::open(path).map_err(Error::new)?;
+        let (length, mut reader) =
+            (file.metadata().ok().filter(|data| data.is_file()).map(|data| data.len()), BufReader::new(file));
+        match (reader.fill_buf().map_err(Error::new)?, length) {
+            ([b'P', b'K', 3 | 5, 4 | 6, ..], _) => zip::ZipArchive::new(reader)
+                .map(Arrays::Zip)
+                .or_else(|error| bail!("it is a damaged .npz file: {error}")),
+            (&[a, b, c, d, 0, 0, 0, 0, b'{', ..], Some(length)) => {
+                let header = u64::from(u32::from_le_bytes([a, b, c, d]));
+                reader.consume(8);
+                let tensors = serde_json::from_reader((&mut reader).take(header))
+                    .or_else(|error| bail!("it is a damaged safetensors file: {error}"))?;
+                Ok(Arrays::Tensors(reader, tensors, 8 + header..length))
+            }
+            _ => Ok(Arrays::One(reader, length)),
+        }
+    }
+
+    /// Empty for a `.npy` file.
+    pub fn names(&self) -> Vec<String> {
+        let mut names = match self {
+            Arrays::One(..) => Vec::new(),
+            Arrays::Zip(zip) => (0..zip.len())
+                .filter_map(|at| Some(zip.name_for_index(at)?.ok()?.strip_suffix(".npy")?.into()))
+                .collect(),
+            Arrays::Tensors(_, tensors, _) => tensors.offset_keys(),
+        };
+        names.sort();
+        names
+    }
+
+    /// The array with this name, or else the only one.
+    pub fn read(&mut self, device: &Device, name: &str, is_exact: bool) -> Result<Buffer> {
+        let names = self.names();
+        let name = match &names[..] {
+            [only] if !is_exact => only,
+            _ if names.iter().any(|known| known == name) || matches!(self, Arrays::One(..)) && !is_exact => name,
+            _ => bail!(
+                "it has no array `{name}`; choose one as in FILE:NAME, among {:?}{}",
+                &names[..names.len().min(20)],
+                if names.len() > 20 { " and more" } else { "" }
+            ),
+        };
+        match self {
+            Arrays::One(reader, length) => npy::read(device, reader, *length),
+            Arrays::Zip(zip) => {
+                let mut entry = zip.by_name(&format!("{name}.npy")).map_err(Error::new)?;
+                // Deflate shrinks nothing by more than this, whatever an entry claims.
+                let length = entry.size().min(entry.compressed_size().saturating_mul(1032));
+                let buffer = npy::read(device, &mut entry, Some(length))?;
+                // Its checksum is tested at its end.
+                std::io::copy(&mut entry, &mut std::io::sink()).map(|_| buffer).map_err(Error::new)
+            }
+            Arrays::Tensors(reader, tensors, data) => {
+                let info = tensors.info(name).expect("it has this name");
+                let (code, (start, end)) = (format!("{:?}", info.dtype).to_lowercase(), info.data_offsets);
+                let Some(dtype) = DType::named(&code) else { bail!("`{name}` holds {code}, which no program takes") };
+                if data.start.saturating_add(end as u64) > data.end {
+                    bail!("it is cut short: `{name}` ends past its {} bytes", data.end);
+                }
+                reader.seek(SeekFrom::Start(data.start + start as u64)).map_err(Error::new)?;
+                device.read_bytes(dtype, &info.shape, reader)
+            }
+        }
+    }
+}

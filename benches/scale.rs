@@ -1,6 +1,7 @@
 //! How rewriting scales, what it gains on the index corpus, and what a call costs.
 
 use std::time::{Duration, Instant};
+use upat::queue::{CommandList, Slot};
 use upat::{Compiler, Device, Program, Source};
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{DType, Facts, Graph, Math, Op, Role};
@@ -83,4 +84,18 @@ fn main() {
         start.elapsed()
     });
     println!("a call on 16 elements takes {:?}", calls / 100_000);
+
+    let null = Device::open("null:cuda:sm_90").unwrap();
+    let (compiled, mut list) = (Compiler::new(&null).compile(compiled.program()).unwrap(), CommandList::new());
+    (0..1000).for_each(|step| _ = list.exec(&compiled, [Slot(step), Slot(0)], [Slot(step + 1)]));
+    let (queue, buffers) = (null.queue().unwrap(), || (0..=1000).map(|_| null.zeros::<f32>([16]).unwrap().share()));
+    let replay = best(20, || {
+        let (buffers, start) = (buffers().collect::<Vec<_>>(), Instant::now());
+        queue
+            .submit(&list, buffers.iter().map(Into::into))
+            .and_then(|_| queue.wait())
+            .map(|()| start.elapsed())
+            .unwrap()
+    });
+    println!("1,000 kernels replay on new buffers of the null device in {replay:.0?}");
 }

@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 # Each program or file, and the Debian package that has it.
 declare -A packages=(
-    [gcc]=gcc [clang-19]=clang-19 [z3]=z3 [chromium]=chromium [shellcheck]=shellcheck
+    [gcc]=gcc [clang-19]=clang-19 [z3]=z3 [chromium]=chromium [shellcheck]=shellcheck [g++]=g++ [cmake]=cmake [make]=make
     [ld.lld-19]=lld-19 [llvm-readelf-19]=llvm-19 [/usr/include/hsa/hsa.h]=libhsa-runtime-dev
     [oclgrind]=oclgrind [/etc/OpenCL/vendors/pocl.icd]="pocl-opencl-icd ocl-icd-libopencl1"
     [/usr/share/vulkan/icd.d/lvp_icd.x86_64.json]="mesa-vulkan-drivers libvulkan1"
@@ -34,13 +34,28 @@ if ! compgen -G "$tools/lib/python*/site-packages/nvidia/*/bin/nvdisasm" >/dev/n
     "$tools/bin/pip" install --quiet --disable-pip-version-check --no-deps \
         'nvidia-cuda-nvrtc==13.0.*' 'nvidia-nvjitlink==13.0.*' nvidia-cuda-nvdisasm
 fi
+if [[ ${1:-} == --all ]]; then
+    "$tools/bin/pip" install --quiet --disable-pip-version-check torch transformers
+    export UPAT_THOROUGH=1
+fi
 export PATH="$PWD/$tools/bin:$PATH"
 
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
+cargo clippy --no-default-features --locked -- -D warnings
+RUSTDOCFLAGS='-D warnings' cargo doc --no-deps --lib --locked
+scripts/list_api.py | diff docs/api.txt - || { echo "If that is meant: scripts/list_api.py >docs/api.txt" >&2 && exit 1; }
 if command -v shellcheck >/dev/null; then shellcheck .ci/run scripts/*.sh; fi
-"$tools/bin/ruff" check --no-cache scripts benches examples
-"$tools/bin/mypy" --cache-dir target/mypy --ignore-missing-imports --disallow-untyped-defs scripts benches/race
+python=(scripts benches/race examples/gpt2 tests/export)
+ruff check --no-cache "${python[@]}" benches examples
+# The same whether or not PyTorch is there.
+mypy --cache-dir target/mypy --ignore-missing-imports --follow-imports skip --disallow-untyped-defs "${python[@]}"
 
-if [[ ${1:-} == --all ]]; then export UPAT_THOROUGH=1; fi
 cargo test --workspace --locked -- --nocapture
+
+if [[ ${1:-} == --all ]]; then
+    cargo build --release --example gpt2 --locked
+    examples/gpt2/compare.py target/release/examples/gpt2
+    scripts/check_install.sh
+    scripts/check_apple.sh
+fi

@@ -31,6 +31,8 @@ mod manual {
     struct Rules;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
+    #[doc = include_str!("../docs/queues.md")]
+    struct Queues;
 }
 
 pub mod backend;

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-NAME, TOKENS, ROUNDS = "openai-community/gpt2", 50, 3
-tokenizer, model = AutoTokenizer.from_pretrained(NAME), AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32)
+NAME, TOKENS, ROUNDS, TOLERANCE = "openai-community/gpt2", 50, 3, 1e-3
+tokenizer = AutoTokenizer.from_pretrained(NAME)
+model, doubles = (AutoModelForCausalLM.from_pretrained(NAME, dtype=dtype) for dtype in (torch.float32, torch.float64))
 
 
 @torch.inference_mode()
@@ -40,10 +41,17 @@ def ours(prompt: str) -> tuple[str, np.ndarray, float, float]:
 story = "".join(f"On day {day} the ship sailed {day * 7 % 90} miles, and the cook made soup. " for day in range(99))
 for prompt in ["Ünïcode aside, the first compiler was", str(tokenizer.decode(tokenizer(story[:3000]).input_ids[:512]))]:
     rounds = [(ours(prompt), theirs(prompt)) for _ in range(ROUNDS)]
-    error, count = np.abs(rounds[0][0][1] - rounds[0][1][1]).max(), len(tokenizer(prompt).input_ids)
+    errors, count = np.abs(rounds[0][0][1] - rounds[0][1][1]).max(1), len(tokenizer(prompt).input_ids)
+    # At a few steps PyTorch's own f32 is further than the tolerance from its f64, so that is allowed on top.
+    tokens = torch.tensor([tokenizer(prompt).input_ids + rounds[0][1][1].argmax(1)[:-1].tolist()])
+    with torch.inference_mode():
+        exact = doubles(tokens, logits_to_keep=TOKENS).logits[0].numpy()
+    ours_off, theirs_off = (np.abs(side[1] - exact).max() for side in rounds[0])
     reading = [min(pair[side][2] for pair in rounds) for side in (0, 1)]
     rate = [max(pair[side][3] for pair in rounds) for side in (0, 1)]
-    print(f"{count} tokens: logits within {error:.1e}; read in {reading[0]:.3f} s against {reading[1]:.3f} s", end="")
-    print(f" ({reading[1] / reading[0]:.2f}x); {rate[0]:.1f} tokens/s against {rate[1]:.1f} ({rate[0] / rate[1]:.2f}x)")
-    if not error <= 1e-3 or rounds[0][0][0] != rounds[0][1][0]:
-        sys.exit(f"they differ:\n{rounds[0][0][0]!r}\n{rounds[0][1][0]!r}")
+    print(f"{count} tokens: logits within {errors[0]:.1e} after the prompt, and {errors.max():.1e} at the worst step")
+    print(f"  from f64: {ours_off:.1e}, and PyTorch {theirs_off:.1e}")
+    print(f"  read in {reading[0]:.3f} s against {reading[1]:.3f} s ({reading[1] / reading[0]:.2f}x)")
+    print(f"  {rate[0]:.1f} tokens a second against {rate[1]:.1f} ({rate[0] / rate[1]:.2f}x)")
+    if not (errors[0] <= TOLERANCE and ours_off <= TOLERANCE + theirs_off) or rounds[0][0][0] != rounds[0][1][0]:
+        sys.exit(f"they differ:\n{rounds[0][0][0][len(prompt) :]!r}\n{rounds[0][1][0][len(prompt) :]!r}")

@@ -30,7 +30,7 @@ pub fn folder(model: &str) -> Result<PathBuf> {
         let (url, part) =
             (format!("https://huggingface.co/{model}/resolve/main/{name}"), format!("{name}.{}", std::process::id()));
         eprintln!("fetching {url}");
-        let status = Command::new("curl").args(["-fL#", "--create-dirs", &url, "-o"]).arg(folder.join(&part)).status();
+        let status = Command::new("curl").args(["-fsSL", "--create-dirs", &url, "-o"]).arg(folder.join(&part)).status();
         if !status.is_ok_and(|status| status.success()) {
             _ = std::fs::remove_file(folder.join(part));
             return Err(format!("curl cannot fetch {url}; name a folder that has the model with --model").into());

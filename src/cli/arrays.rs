@@ -65,9 +65,8 @@ impl Arrays {
             Arrays::One(reader, length) => npy::read(device, reader, *length),
             Arrays::Zip(zip) => {
                 let mut entry = zip.by_name(&format!("{name}.npy")).map_err(Error::new)?;
-                // Deflate shrinks nothing by more than this, whatever an entry claims.
-                let length = entry.size().min(entry.compressed_size().saturating_mul(1032));
-                let buffer = npy::read(device, &mut entry, Some(length))?;
+                // Its length is only a claim.
+                let buffer = npy::read(device, &mut entry, None)?;
                 // Its checksum is tested at its end.
                 std::io::copy(&mut entry, &mut std::io::sink()).map(|_| buffer).map_err(Error::new)
             }

@@ -45,8 +45,8 @@ fn start_of(reader: &mut impl Read) -> Result<Vec<u8>> {
     let count = sizes
         .filter(|size| !size.is_empty())
         .try_fold(1u64, |all, size| all.checked_mul(size.parse::<u64>().ok()?.max(1)));
-    if count.is_none_or(|count| count > 1 << 60) || text.contains('[') {
-        bail!("its shape is damaged, or has more than 2^60 elements");
+    if count.is_none_or(|count| count > 1 << 60) || text.contains('[') || text.matches(',').count() > 70 {
+        bail!("its shape is damaged, or has too many axes or elements");
     }
     Ok(bytes)
 }
@@ -62,23 +62,23 @@ pub fn read(device: &Device, reader: impl Read, length: Option<u64>) -> Result<B
     };
     let shape: Vec<usize> = header.shape().iter().map(|size| *size as usize).collect();
     let bytes = shape.iter().fold(dtype.bytes(), |bytes, size| bytes.saturating_mul(*size));
-    let left = length.map(|_| reader.limit());
-    if let Some(left) = left.filter(|left| *left < bytes as u64) {
-        return Err(Error::new(format_args!(
-            "it is cut short: {dtype}{shape:?} takes {bytes} bytes, and it has {left}"
-        )));
-    }
     let (is_swapped, is_fortran) = (!code.starts_with([NATIVE, '|']), header.order() == npyz::Order::Fortran);
-    if !is_swapped && !is_fortran {
+    if !is_swapped && !is_fortran && length.is_some() && reader.limit() >= bytes as u64 {
         return device.read_bytes(dtype, shape, &mut reader);
     }
+    // Memory is taken only as the data comes.
     let mut stored = Vec::new();
-    reader.take(bytes as u64).read_to_end(&mut stored).map_err(Error::new)?;
+    if reader.take(bytes as u64).read_to_end(&mut stored).map_err(Error::new)? < bytes {
+        bail!("it is cut short: {dtype}{shape:?} takes {bytes} bytes, and it has {}", stored.len());
+    }
     let (width, mut ordered) = (dtype.bytes(), Vec::with_capacity(stored.len()));
     if is_swapped {
         stored.chunks_mut(width).for_each(<[u8]>::reverse);
     }
-    for mut position in (0..bytes / width).filter(|_| stored.len() == bytes) {
+    if !is_fortran {
+        return device.read_bytes(dtype, shape, &mut &stored[..]);
+    }
+    for mut position in 0..bytes / width {
         let mut source = 0;
         for (size, stride) in shape.iter().zip(header.strides()).rev() {
             (source, position) = (source + position % size * *stride as usize, position / size);

@@ -4,9 +4,10 @@ use super::list::{Command, Given, Held, Slot, Value, buffer};
 use super::plan::Plan;
 use super::signal::{announce, ends_wait};
 use super::{Inner, Packet};
-use crate::{Compiled, Error, Input, Result};
-use std::collections::{BTreeMap, VecDeque};
-use std::sync::{Arc, PoisonError};
+use crate::{Buffer, Compiled, Error, Input, Result};
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, TryLockError, TryLockResult};
 use std::time::Instant;
 use upat_backends::gpu::lock;
 use upat_backends::null::Batch;
@@ -38,10 +39,12 @@ impl State {
 
 impl Inner {
     pub(super) fn push(self: &Arc<Self>, plan: Arc<Plan>, batch: Arc<Batch>, values: Vec<Value>) -> u64 {
+        announce(1);
         let (mut state, number) = (lock(&self.state), self.device.state.progress.begin());
         state.pending.push_back(Submission { plan, batch, values, number, next: 0 });
         drop(state);
         self.start();
+        announce(-1);
         number
     }
 
@@ -75,7 +78,9 @@ impl Inner {
             state.is_working = next.is_some();
             drop(state);
             let Some(mut submission) = next else { return announce(-1) };
-            match self.advance(&mut submission) {
+            // A backend from outside may panic, and the waits must end then too.
+            let outcome = catch_unwind(AssertUnwindSafe(|| self.advance(&mut submission)));
+            match outcome.unwrap_or_else(|_| Err(Error::new("it panicked"))) {
                 Ok(false) => lock(&self.state).pending.push_front(submission),
                 outcome => {
                     if let Err(error) = outcome {
@@ -151,24 +156,32 @@ impl Inner {
     }
 }
 
-/// Holds buffers to read and others to write. All are taken in one order, so no two commands wait for each other.
+/// Holds buffers to read and others to write. It waits only while it holds none, so the host may take them in any order.
 fn with_buffers<T>(
     read: &[&Arc<Held>],
     written: &[&Arc<Held>],
-    work: impl FnOnce(Vec<&crate::Buffer>, Vec<&mut crate::Buffer>) -> T,
+    work: impl FnOnce(Vec<&Buffer>, Vec<&mut Buffer>) -> T,
 ) -> T {
-    let places = written.iter().enumerate().map(|(place, own)| (own, Some(place)));
-    let all: BTreeMap<_, _> =
-        read.iter().map(|own| (own, None)).chain(places).map(|own| (Arc::as_ptr(own.0), own)).collect();
-    let (mut readers, mut writers) = (BTreeMap::new(), BTreeMap::new());
-    for (key, (own, place)) in all {
-        match place {
-            None => drop(readers.insert(key, own.buffer.read().unwrap_or_else(PoisonError::into_inner))),
-            Some(place) => drop(writers.insert(place, own.buffer.write().unwrap_or_else(PoisonError::into_inner))),
+    fn taken<G>(outcome: TryLockResult<G>) -> Option<G> {
+        match outcome {
+            Err(TryLockError::Poisoned(guard)) => Some(guard.into_inner()),
+            outcome => outcome.ok(),
         }
     }
-    work(
-        read.iter().map(|own| &*readers[&Arc::as_ptr(own)]).collect(),
-        writers.values_mut().map(|own| &mut **own).collect(),
-    )
+    loop {
+        let readers = read.iter().map(|own| taken(own.buffer.try_read()).ok_or(own)).collect::<Result<Vec<_>, _>>();
+        let Ok(readers) = readers.map_err(|busy| drop(busy.buffer.read())) else { continue };
+        match written.iter().map(|own| taken(own.buffer.try_write()).ok_or(own)).collect::<Result<Vec<_>, _>>() {
+            Ok(mut writers) => {
+                return work(
+                    readers.iter().map(|own| &**own).collect(),
+                    writers.iter_mut().map(|own| &mut **own).collect(),
+                );
+            }
+            Err(busy) => {
+                drop(readers);
+                drop(busy.buffer.write());
+            }
+        }
+    }
 }

@@ -5,6 +5,8 @@
 use crate::Result;
 use upat_engine::bail;
 
+const TEXTS: &[u8] = &[0x8c, b'X', 0x8d];
+
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Value(u32);
 
@@ -135,7 +137,7 @@ impl<'a> Pickle<'a> {
 
     /// Only a short one, as names are.
     pub fn text(&self, value: Value) -> Option<&'a str> {
-        str::from_utf8(self.made_by(value, &[0x8c, b'X', 0x8d]).filter(|bytes| bytes.len() <= 4096)?).ok()
+        str::from_utf8(self.made_by(value, TEXTS).filter(|bytes| bytes.len() <= 512)?).ok()
     }
 
     /// An integer that is not negative, or a truth.
@@ -168,9 +170,9 @@ impl<'a> Pickle<'a> {
 
     /// A value among the first of a dictionary.
     pub fn get(&self, dictionary: Value, key: &str) -> Option<Value> {
-        let mut items = self.items(dictionary).take(256);
+        let mut items = self.items(dictionary).take(128);
         std::iter::from_fn(|| items.next().zip(items.next()))
-            .find(|pair| self.text(pair.0) == Some(key))
+            .find(|pair| self.made_by(pair.0, TEXTS) == Some(key.as_bytes()))
             .map(|pair| pair.1)
     }
 }

@@ -77,9 +77,11 @@ fn a_copy_overlaps_with_an_exec() {
         .and_then(|_| copy_queue.wait())
         .unwrap();
     assert_eq!(device.timeline().value(), 0);
+    // While it waits it holds nothing, not even what it reads.
+    copy_queue.submit(&copies, [(&x).into(), (&z).into()]).and_then(|_| copy_queue.wait()).unwrap();
     drop(held);
     queue.wait().unwrap();
-    assert_eq!(device.timeline().value(), 2);
+    assert_eq!(device.timeline().value(), 3);
 }
 
 #[test]

@@ -39,11 +39,11 @@ pub fn literal(text: &str) -> String {
     )
 }
 
-/// The stem of an export's files, functions and CMake target. It hides no system header, and no target of CMake's own.
+/// The stem of an export's files, functions and CMake target. It is not that of a system's header, of a library that it links, or of CMake's own targets.
 pub fn stem(name: &str) -> String {
-    const TAKEN: &str = "all alloca assert clean complex ctype depend dlfcn edit_cache endian errno features fenv float \
-        help immintrin install inttypes limits locale malloc math memory package preinstall pthread rebuild_cache sched \
-        setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings test threads time unistd wchar wctype";
+    const TAKEN: &str = "all alloca assert clean complex ctype depend dl dlfcn edit_cache endian errno features fenv float \
+        help immintrin install inttypes last limits locale m malloc math memory package preinstall pthread rebuild_cache sched \
+        setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings test threads time torch_cpu torch_cuda unistd wchar wctype";
     let stem = legal(name).trim_end_matches('_').to_string();
     if TAKEN.split(' ').any(|taken| taken == stem) { stem + "_upat" } else { stem }
 }

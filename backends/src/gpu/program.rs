@@ -146,6 +146,9 @@ impl Executable for Loaded {
                 let used = buffers.inputs.iter().chain(&buffers.outputs).flatten().chain(&buffers.scratch);
                 held.extend(used.map(|allocation| allocation.memory.clone()).chain([self.module.clone()]));
                 self.driver.submit(Some(&queue.handle), &self.module, &dispatches)?;
+                drop(held);
+                // Meanwhile another thread may have read an input, and found this queue idle.
+                buffers.inputs.iter().flatten().try_for_each(|input| input.pass_to(call.queue))?;
             }
             // Some kernels may have started before an error.
             None => self.driver.submit(None, &self.module, &dispatches).and(self.driver.finish(None))?,

@@ -116,6 +116,7 @@ impl Driver for Metal {
     }
 
     fn submit(&self, queue: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()> {
+        let is_shared = queue.is_none();
         let (queue, size) = (queue.map_or(&self.queue, Handle::get), |[width, height, depth]: [usize; 3]| MTLSize {
             width,
             height,
@@ -144,15 +145,26 @@ impl Driver for Metal {
             }
             encoder.endEncoding();
             commands.0.commit();
-            lock(&queue.committed).push(commands);
-            Ok(())
+            // Several threads share the device's own queue, and each must learn of its own failure.
+            if is_shared {
+                wait(vec![commands])
+            } else {
+                lock(&queue.committed).push(commands);
+                Ok(())
+            }
         })
     }
 
     fn finish(&self, queue: Option<&Handle>) -> Result<()> {
         let mut committed = lock(&queue.map_or(&self.queue, Handle::get).committed);
-        committed.iter().for_each(|commands| commands.0.waitUntilCompleted());
-        let error = committed.drain(..).find_map(|commands| commands.0.error());
-        error.map_or(Ok(()), |error| bail!("a Metal kernel failed: {error}"))
+        wait(std::mem::take(&mut committed))
     }
+}
+
+fn wait(committed: Vec<Object<dyn MTLCommandBuffer>>) -> Result<()> {
+    committed.iter().for_each(|commands| commands.0.waitUntilCompleted());
+    committed
+        .iter()
+        .find_map(|commands| commands.0.error())
+        .map_or(Ok(()), |error| bail!("a Metal kernel failed: {error}"))
 }

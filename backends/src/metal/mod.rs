@@ -14,8 +14,10 @@ use upat_rules::{Gpu, Target, lower};
 /// How many arguments a kernel can have. One that would have more takes all its scalars in one struct, after its buffers.
 pub const MOST_ARGUMENTS: usize = 31;
 
-const DIALECT: Dialect =
-    Dialect::new("#include <metal_stdlib>\nusing namespace metal;\n#pragma clang fp contract(off)\n", kernel);
+const DIALECT: Dialect = Dialect::new(
+    "#include <metal_stdlib>\nusing namespace metal;\n#pragma METAL fp contract(off)\n#pragma clang fp contract(off)\n",
+    kernel,
+);
 
 /// Those of Apple's own GPUs. A dispatch counts its threads along an axis in 32 bits.
 const LIMITS: Gpu = Gpu {

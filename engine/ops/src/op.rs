@@ -79,7 +79,7 @@ ops! {
         /// A parameter, a buffer, a loop's counter or a local.
         Var "var" ANY () -> U;
         /// Stands for its type, for `spell` rules.
-        Type "type" VALUE () -> U;
+        #[doc(hidden)] Type "type" VALUE () -> U;
     }
     Elementwise {
         Add "add" NUMBER (T, T) -> T;
@@ -121,9 +121,9 @@ ops! {
         /// `a * b + c`, rounded once.
         Fma "fma" FLOAT (T, T, T) -> T;
         /// Its operand: a product that has several uses, and so must not be fused into one of them.
-        Rounded "rounded" FLOAT (T) -> T;
+        #[doc(hidden)] Rounded "rounded" FLOAT (T) -> T;
         /// `within(x, LO, HI)`: `x`, which the compiler knows to lie in `LO..=HI` wherever its value matters.
-        Within "within" INT (Index, Index, Index) -> Index;
+        #[doc(hidden)] Within "within" INT (Index, Index, Index) -> Index;
         /// `/`, where the divisor is not 0 and the quotient fits.
         RawDiv "raw_div" INT (T, T) -> T;
         /// `%`, where the divisor is not 0 and the quotient fits.
@@ -139,13 +139,13 @@ ops! {
         /// `select(a < b, a, b)`
         RawMin "raw_min" FLOAT (T, T) -> T;
         /// `scale(x, n)`: `x * 2^n`, where `n` is NaN or a whole number in `-250..=250`; in `f64`, `-2000..=2000`.
-        Scale "scale" FLOAT (T, T) -> T;
+        #[doc(hidden)] Scale "scale" FLOAT (T, T) -> T;
         /// `far_sin(near, x)`: `sin(x)` where `x` is over 500,000 in size, which is rare, and else `near`.
-        FarSin "far_sin" FLOAT (T, T) -> T;
+        #[doc(hidden)] FarSin "far_sin" FLOAT (T, T) -> T;
         /// As `far_sin`, for `cos`.
-        FarCos "far_cos" FLOAT (T, T) -> T;
+        #[doc(hidden)] FarCos "far_cos" FLOAT (T, T) -> T;
         /// An op that another crate declares.
-        Own "own" VALUE (; Any) -> U;
+        #[doc(hidden)] Own "own" VALUE (; Any) -> U;
     }
     Movement {
         Reshape "reshape" VALUE (T, Void) -> T;
@@ -169,53 +169,53 @@ ops! {
     Value {
         List "list" ANY (; Any) -> Void;
         /// `axis(size)`: a coordinate that runs over `0..size`.
-        Axis "axis" INT (Index) -> Index;
+        #[doc(hidden)] Axis "axis" INT (Index) -> Index;
         /// `at(tensor, coordinates, mask)`: one element, or any value where the mask is false.
-        At "at" VALUE (T, Void, Bool) -> T;
+        #[doc(hidden)] At "at" VALUE (T, Void, Bool) -> T;
         /// `load(buffer, position, mask, fill)`
         Load "load" VALUE (T, Int, Bool, T) -> T;
         /// `after(buffer, version)`: the buffer as the `fence` of that version left it.
-        After "after" VALUE (T, Void) -> T;
+        #[doc(hidden)] After "after" VALUE (T, Void) -> T;
         /// `ramp(base, stride)`: lane `i` is `base + i * stride`.
-        Ramp "ramp" INT (T, T) -> T;
+        #[doc(hidden)] Ramp "ramp" INT (T, T) -> T;
         /// A scalar in each lane.
-        Splat "splat" VALUE (T) -> T;
+        #[doc(hidden)] Splat "splat" VALUE (T) -> T;
         /// One scalar for each lane.
-        Vector "vector" VALUE (; T) -> T;
+        #[doc(hidden)] Vector "vector" VALUE (; T) -> T;
         /// `lane(vector, number)`
-        Lane "lane" VALUE (T, Int) -> T;
+        #[doc(hidden)] Lane "lane" VALUE (T, Int) -> T;
         /// `shuffle(a, b, numbers..)`: those lanes of `a` followed by `b`.
-        Shuffle "shuffle" VALUE (T, T; Int) -> T;
+        #[doc(hidden)] Shuffle "shuffle" VALUE (T, T; Int) -> T;
         /// `group_id(AXIS, MOST)`: which of at most so many groups this is, along one axis of a launch.
         GroupId "group_id" INT (T, T) -> T;
         /// `local_id(AXIS, MOST)`: which of a group's threads this is.
         LocalId "local_id" INT (T, T) -> T;
         /// `exchange(x, BITS)`: the `x` of the thread in this subgroup whose number differs in those bits.
-        Exchange "exchange" VALUE (T, Int) -> T;
+        #[doc(hidden)] Exchange "exchange" VALUE (T, Int) -> T;
         /// `matrix_product(a, b, c)`: `a * b + c` on matrices that a subgroup's threads hold in their vectors. The
         /// numbers of lanes say in which layout.
-        MatrixProduct "matrix_product" FLOAT (U, U, T) -> T;
+        #[doc(hidden)] MatrixProduct "matrix_product" FLOAT (U, U, T) -> T;
         /// `call(function, arguments..)`
         Call "call" VALUE (T; Any) -> T;
         /// `address(buffer, position)`: the buffer from there on, for a target that computes addresses apart.
-        Address "address" VALUE (T, Int) -> T;
+        #[doc(hidden)] Address "address" VALUE (T, Int) -> T;
         /// `space(buffer)`: stands for the memory in which it lies, for `spell` rules.
-        Space "space" VALUE (T) -> T;
+        #[doc(hidden)] Space "space" VALUE (T) -> T;
         /// `parameter(local)`, in a `function`.
         Parameter "parameter" VALUE (T) -> T;
     }
     Statement {
         /// `define(tensor, coordinates, value)`: gives each element of a stored tensor.
-        Define "define" VALUE (T, Void, T) -> Void;
+        #[doc(hidden)] Define "define" VALUE (T, Void, T) -> Void;
         /// `store(buffer, position, value, mask)`
         Store "store" VALUE (T, Int, T, Bool) -> Void;
         /// `fence(version)`: names the state of memory after the statements before it.
-        Fence "fence" ANY (Void) -> Void;
+        #[doc(hidden)] Fence "fence" ANY (Void) -> Void;
         Seq "seq" ANY (; Void) -> Void;
         /// `repeat(counter, start, end, step, body, carries..)`
         Loop "repeat" INT (T, T, T, T, Void; Void) -> Void;
         /// `carry(inside, first, next, outside)`: a value that a loop hands from one turn to the next.
-        Carry "carry" VALUE (T, T, T, T) -> Void;
+        #[doc(hidden)] Carry "carry" VALUE (T, T, T, T) -> Void;
         /// `when(condition, body)`
         If "when" ANY (Bool, Void) -> Void;
         /// `declare(local, value)`
@@ -223,9 +223,9 @@ ops! {
         /// `assign(local, value)`
         Assign "assign" VALUE (T, T) -> Void;
         /// `exec(task, tasks, body)`: the command to run a kernel's body once for each task.
-        Exec "exec" INT (T, T, Void) -> Void;
+        #[doc(hidden)] Exec "exec" INT (T, T, Void) -> Void;
         /// `launch(groups, threads, body)`: the command to run a body on each thread of a grid. Both lists have three sizes.
-        Launch "launch" ANY (Void, Void, Void) -> Void;
+        #[doc(hidden)] Launch "launch" ANY (Void, Void, Void) -> Void;
         /// `repeat_while(local, body)`: runs the body until it has set the local to false.
         While "repeat_while" ANY (Bool, Void) -> Void;
         /// `barrier(GLOBAL)`: waits for the group. It orders accesses to group memory, and if `GLOBAL` to all memory.
@@ -234,42 +234,42 @@ ops! {
         /// the statements, and writes `new`.
         Atomic "atomic" VALUE (T, T, Int, T, Void) -> Void;
         /// `require(inside, faults, SITE, indices, sizes)`: reports an access unless it lies inside its array.
-        Require "require" INT (Bool, T, T, Void, Void) -> Void;
+        #[doc(hidden)] Require "require" INT (Bool, T, T, Void, Void) -> Void;
         /// `function(name, body, parameters..)`
         Function "function" VALUE (T, Void; Any) -> Void;
         /// `external(name, parameters..)`: a function that a linker supplies.
-        External "external" VALUE (T; Any) -> Void;
+        #[doc(hidden)] External "external" VALUE (T; Any) -> Void;
         /// `give(value)`: the result of a function, and its last statement.
         Return "give" VALUE (T) -> Void;
 
         /// `demand(condition, message)`. This and the rest are the host's commands.
-        Demand "demand" ANY (Bool, Any) -> Void;
+        #[doc(hidden)] Demand "demand" ANY (Bool, Any) -> Void;
         /// `demand_all(buffer, count, LEAST, GREATEST, message)`
-        DemandAll "demand_all" INT (T, Index, T, T, Any) -> Void;
+        #[doc(hidden)] DemandAll "demand_all" INT (T, Index, T, T, Any) -> Void;
         /// `accept(buffer, given, name, sizes..)`: checks what a caller gave for a parameter.
-        Accept "accept" VALUE (T, Any, Any; Index) -> Void;
+        #[doc(hidden)] Accept "accept" VALUE (T, Any, Any; Index) -> Void;
         /// `produce(buffer, given, name, sizes..)`: as `accept`, for a result.
-        Produce "produce" VALUE (T, Any, Any; Index) -> Void;
+        #[doc(hidden)] Produce "produce" VALUE (T, Any, Any; Index) -> Void;
         /// `reserve(buffer, bytes, ON_HOST)`: scratch memory.
-        Reserve "reserve" VALUE (T, Index, Bool) -> Void;
+        #[doc(hidden)] Reserve "reserve" VALUE (T, Index, Bool) -> Void;
         /// `show(buffer, LIKE, label, sizes..)`: prints a summary of its elements, which are of the constant's type.
-        Show "show" VALUE (Any, T, Any; Index) -> Void;
+        #[doc(hidden)] Show "show" VALUE (Any, T, Any; Index) -> Void;
         /// `tasks(kernel, count, own_bytes, arguments..)`: runs an `exec` that has been compiled.
-        Tasks "tasks" ANY (Any, Index, Index; Any) -> Void;
+        #[doc(hidden)] Tasks "tasks" ANY (Any, Index, Index; Any) -> Void;
         /// `dispatch(kernel, x, y, z, wide, high, deep, arguments..)`: runs a `launch` that has been compiled.
-        Dispatch "dispatch" ANY (Any, Index, Index, Index, Index, Index, Index; Void) -> Void;
+        #[doc(hidden)] Dispatch "dispatch" ANY (Any, Index, Index, Index, Index, Index, Index; Void) -> Void;
         /// `argument(NUMBER, value)`, in a `dispatch`.
-        Argument "argument" VALUE (Index, T) -> Void;
+        #[doc(hidden)] Argument "argument" VALUE (Index, T) -> Void;
         /// `run(arguments, count, event)`: runs what the event names, on arguments that lie packed at an address.
-        Run "run" INT (T, T, T) -> Void;
+        #[doc(hidden)] Run "run" INT (T, T, T) -> Void;
         /// `copy(to, from, what)`: `what` is a number of bytes, or an event that has it.
-        Copy "copy" ANY (Any, Any, Any) -> Void;
+        #[doc(hidden)] Copy "copy" ANY (Any, Any, Any) -> Void;
         /// `wait(signal, value, EXACT)`: until it is at least the value, or exactly that.
-        Wait "wait" INT (T, T, Bool) -> Void;
+        #[doc(hidden)] Wait "wait" INT (T, T, Bool) -> Void;
         /// `signal(signal, value)`
-        Signal "signal" INT (T, T) -> Void;
+        #[doc(hidden)] Signal "signal" INT (T, T) -> Void;
         /// `timestamp(signal)`
-        Timestamp "timestamp" INT (T) -> Void;
+        #[doc(hidden)] Timestamp "timestamp" INT (T) -> Void;
     }
 }
 

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use upat_engine::{Id, Math, Op, Type, eval};
 
 /// The most terms that one float accumulator takes before it is added to another. It bounds the rounding error.
-const LONGEST_CHAIN: i64 = 1024;
+const LONGEST_CHAIN: i64 = 512;
 
 /// The values of the axes at one point of a tile.
 #[derive(Clone, Default)]

@@ -80,7 +80,8 @@ struct Tensors {
     }
 
     char *input(AtenTensorHandle tensor, const char *name, Type type, const Shape &shape, int64_t alignment) {
-        return (char *)ask(aoti_torch_get_data_ptr, checked(tensor, name, type, shape, alignment));
+        char *data = (char *)ask(aoti_torch_get_data_ptr, checked(tensor, name, type, shape, alignment));
+        return demand_of(name, (uintptr_t)data % alignment == 0, "starts where no vector can; call `clone` on it"), data;
     }
 
     char *output(AtenTensorHandle *place, const char *name, Type type, const Shape &shape, int64_t) {

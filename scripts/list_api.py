@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 
 PAGES = Path(__file__).resolve().parent.parent / "target/doc/upat"
+# Their methods are other crates'.
+FOREIGN = ["Complex", "Result", "bf16", "f16"]
 # What the compiler implements by itself is left out, but for these.
 PROMISED = re.compile(r"impl(<.*>)? (Send|Sync) for")
 
@@ -26,10 +28,12 @@ def items(page: str) -> set[str]:
     }
     declaration = re.search(r'<pre class="rust item-decl">(.*?)</pre>', page, re.DOTALL)
     lines.add(re.sub(r"\s*(\{.*|\(/\*.*)", "", plain(declaration[1])) if declaration else "")
-    return {line for line in lines if line and not re.match(r"impl(<[^>]*>)? (\w+(<.*>)?$|StructuralPartialEq)", line)}
+    return {line for line in lines if line and (" for " in line or not line.startswith("impl")) and "Structural" not in line}
 
 
 for path in sorted(PAGES.rglob("*.*.html"), key=lambda path: (path.parent, path.name.split(".")[1])):
     name = "::".join([*path.parent.relative_to(PAGES).parts, path.name.split(".")[1]])
-    if "Redirecting to" not in (text := path.read_text()):
+    if name in FOREIGN:
+        print(name)
+    elif "Redirecting to" not in (text := path.read_text()):
         print("\n".join(f"{name}: {line}" for line in sorted(items(text))))

@@ -44,7 +44,7 @@ cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
 cargo clippy --no-default-features --locked -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --no-deps --lib --locked
-scripts/list_api.py | diff docs/api.txt - || { echo "If that is meant: scripts/list_api.py >docs/api.txt" >&2 && exit 1; }
+scripts/list_api.py | diff tests/api.txt - || { echo "If that is meant: scripts/list_api.py >tests/api.txt" >&2 && exit 1; }
 if command -v shellcheck >/dev/null; then shellcheck .ci/run scripts/*.sh; fi
 python=(scripts benches/race examples/gpt2 tests/export)
 ruff check --no-cache "${python[@]}" benches examples

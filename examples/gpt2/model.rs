@@ -186,3 +186,42 @@ impl Model {
         Ok((results.swap_remove(0), next))
     }
 }
+
+#[test]
+fn the_cache_gives_what_a_whole_prompt_does() -> Result<()> {
+    let (folder, mut rng) = (tempfile::tempdir()?, fastrand::Rng::with_seed(0));
+    let config = r#"{"n_layer": 2, "n_embd": 8, "n_head": 2, "vocab_size": 11, "n_positions": 5}"#;
+    let parts = [
+        ("ln_1", 1, 8),
+        ("ln_2", 1, 8),
+        ("attn.c_attn", 8, 24),
+        ("attn.c_proj", 8, 8),
+        ("mlp.c_fc", 8, 32),
+        ("mlp.c_proj", 32, 8),
+    ];
+    let layers =
+        (0..2).flat_map(|layer| parts.map(|(name, inputs, outputs)| (format!("h.{layer}.{name}"), inputs, outputs)));
+    let all = layers.chain([("wte".into(), 11, 8), ("wpe".into(), 5, 8), ("ln_f".into(), 1, 8)]);
+    let sized = all.flat_map(|(name, inputs, outputs)| {
+        [(format!("{name}.weight"), inputs * outputs), (format!("{name}.bias"), outputs)]
+    });
+    let tensors: Vec<(String, Vec<u8>)> =
+        sized.map(|(name, count)| (name, (0..count).flat_map(|_| (rng.f32() - 0.5).to_le_bytes()).collect())).collect();
+    let views = tensors.iter().map(|(name, bytes)| {
+        (name, safetensors::tensor::TensorView::new(safetensors::Dtype::F32, vec![bytes.len() / 4], bytes).unwrap())
+    });
+    safetensors::serialize_to_file(views, None, &folder.path().join("model.safetensors"))?;
+    std::fs::write(folder.path().join("config.json"), config)?;
+
+    let mut model = Model::load(&Device::open("interp:lower")?, folder.path())?;
+    let whole = model.read(&[3, 1, 4, 10, 5])?;
+    assert!(model.read(&[0]).is_err());
+    model.forget();
+    let pieces = [model.read(&[3, 1])?, model.read(&[4, 10])?, model.read(&[5])?];
+    assert!(
+        pieces[2].0.check_against(&whole.0).is_ok()
+            && pieces[2].1 == whole.1
+            && pieces[1].0.check_against(&whole.0).is_err()
+    );
+    Ok(())
+}

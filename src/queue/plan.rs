@@ -142,10 +142,10 @@ fn check(queue: &Inner, command: &Command, values: &[Value]) -> Result<Option<Li
             }
             _ => {}
         },
-        Command::Wait { value: Count(Word::Slot(slot)), .. } | Command::Signal(_, Count(Word::Slot(slot))) => {
-            if !matches!(given(values, Slot(slot))?, Given::Scalar(DType::U64, _)) {
-                bail!("slot {slot} is a signal's value, and must be a u64");
-            }
+        Command::Wait { value: Count(Word::Slot(slot)), .. } | Command::Signal(_, Count(Word::Slot(slot)))
+            if !matches!(given(values, Slot(slot))?, Given::Scalar(DType::U64, _)) =>
+        {
+            bail!("slot {slot} is a signal's value, and must be a u64");
         }
         _ => {}
     }

@@ -5,6 +5,8 @@
 use crate::Result;
 use upat_engine::bail;
 
+/// The opcodes that make a value from nothing on the stack.
+const ATOMS: &[u8] = b"NJKMGXBCc]})\x88\x89\x8a\x8b\x8c\x8d\x8e\x8f\x96";
 const TEXTS: &[u8] = &[0x8c, b'X', 0x8d];
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -55,7 +57,10 @@ impl<'a> Pickle<'a> {
                 let mut marked = || marks.pop().map(|mark| mark as usize);
                 let (start, adds) = match opcode {
                     0x80 | 0x95 => return Some(()),
-                    b'(' => return Some(marks.push(stack.len() as u32)),
+                    b'(' => {
+                        marks.push(stack.len() as u32);
+                        return Some(());
+                    }
                     b'0' => return stack.pop().map(drop),
                     b'1' => return marked().map(|mark| stack.truncate(mark)),
                     b'2' => return stack.last().copied().map(|top| stack.push(top)),
@@ -64,20 +69,10 @@ impl<'a> Pickle<'a> {
                         return stack.last().map(|top| memo.push(*top));
                     }
                     b'h' | b'j' => return memo.get(unsigned(operand) as usize).map(|known| stack.push(*known)),
-                    b'N'
-                    | 0x88..=0x8f
-                    | 0x96
-                    | b'J'
-                    | b'K'
-                    | b'M'
-                    | b'G'
-                    | b'X'
-                    | b'B'
-                    | b'C'
-                    | b'c'
-                    | b']'
-                    | b'}'
-                    | b')' => return Some(stack.push(own)),
+                    _ if ATOMS.contains(&opcode) => {
+                        stack.push(own);
+                        return Some(());
+                    }
                     b'.' => return stack.pop().map(|root| pickle.root = root),
                     b'a' | b'b' => (stack.len().checked_sub(1)?, true),
                     b's' => (stack.len().checked_sub(2)?, true),

@@ -15,6 +15,7 @@ mod language;
 mod library;
 mod mutants;
 mod notation;
+mod outside;
 mod page;
 mod proofs;
 mod queues;

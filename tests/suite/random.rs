@@ -21,7 +21,9 @@ fn joined(seeds: &[u64]) -> String {
         let text: String = text.split_inclusive(|c: char| !c.is_alphanumeric()).map(rename).collect();
         let (head, rest) = text.strip_prefix("fn main(").unwrap().split_once(") {\n").unwrap();
         let (body, last) = rest.strip_suffix(")\n}\n").unwrap().rsplit_once("    (").unwrap();
-        (params.push(head.to_owned()), lets += body, results.push(last.to_owned()));
+        params.push(head.to_owned());
+        lets += body;
+        results.push(last.to_owned());
     }
     format!("fn main({}) {{\n{lets}    ({})\n}}\n", params.join(", "), results.join(", "))
 }

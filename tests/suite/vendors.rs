@@ -66,7 +66,8 @@ fn metal_source_runs_on_the_host() {
             names.join(", "),
             names.join(") + i32(")
         ));
-        let scalar = |number: u8| if number % 3 == 0 { Argument::from(number) } else { i64::from(number).into() };
+        let scalar =
+            |number: u8| if number.is_multiple_of(3) { Argument::from(number) } else { i64::from(number).into() };
         let args: Vec<Argument> = (0..40).map(scalar).chain([(&mut total[..]).into()]).collect();
         kernel.unwrap().forall(&device, 1).run(args).unwrap();
         assert_eq!(total, [780]);

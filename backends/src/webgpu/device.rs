@@ -221,7 +221,7 @@ impl Driver for WebGpu {
     }
 
     fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
-        if (to.1 | from.1 | bytes) % 4 != 0 {
+        if !(to.1 | from.1 | bytes).is_multiple_of(4) {
             return crate::gpu::copy_through_host(self, to, from, bytes);
         }
         self.checked("copy a buffer", || {

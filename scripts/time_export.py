@@ -23,7 +23,7 @@ def run(*words: object) -> str:
 
 def aligned(array: np.ndarray) -> np.ndarray:
     """A copy that starts on a huge page, as upat's own buffers do."""
-    room = np.empty(array.nbytes + (4 << 20), np.uint8)
+    room: np.ndarray = np.empty(array.nbytes + (4 << 20), np.uint8)
     copy = room[-room.ctypes.data % (2 << 20) :][: array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
@@ -34,7 +34,8 @@ def compare(upat: str, name: str, folder: Path) -> str:
     run(upat, "export", source, "--name", name, "-o", folder)
     run("cmake", "-S", folder, "-B", folder / "build")
     run("cmake", "--build", folder / "build")
-    arrays, flags = [], []
+    arrays: list[np.ndarray] = []
+    flags = []
     for param, shape in re.findall(r"(\w+): f32(\[.*\])", (folder / f"{name}.h").read_text()):
         arrays.append(aligned(np.random.default_rng(len(arrays)).standard_normal(json.loads(shape), np.float32)))
         np.save(folder / param, arrays[-1])

@@ -220,16 +220,11 @@ fn lowering_spelling_and_checking_can_be_extended() {
 }
 
 #[test]
-fn mistakes_are_compile_errors_on_the_authors_token() {
-    trybuild::TestCases::new().compile_fail("tests/errors/*.rs");
-}
-
-#[test]
 fn argmax_gives_the_first_place_and_a_nan_wins() {
     let program = Program::parse("fn f(x: f32[m, n]) { (argmax(x, 1), argmin(x, 1), argmax(x < 0.0, 0)) }").unwrap();
     let (low, nan) = (f32::NEG_INFINITY, f32::NAN);
     let x = [[1.0, 7.0, 7.0, 1.0], [9.0, -1.0, nan, nan], [low; 4], [-0.0, 0.0, -3.0, 5.0]];
-    for device in [Device::open("interp").unwrap(), crate::devices::cpu()].into_iter().chain(crate::devices::gpus()) {
+    for device in [upat::Device::open("interp").unwrap(), cpu()].into_iter().chain(crate::devices::gpus()) {
         let compiled = Compiler::new(&device).compile(&program).unwrap();
         let found: Vec<Vec<i64>> =
             compiled.run([(x.as_flattened(), [4, 4])]).unwrap().iter().map(|own| own.to_vec().unwrap()).collect();

@@ -1,10 +1,10 @@
 mod ops {
-    upat::upat! {
+    upat_engine::upat! {
         pub op softplus(x: T @ float) -> T { log(1.0 + exp(x)) }
     }
 }
 
-upat::upat! {
+upat_engine::upat! {
     pub rules mistakes {
         arity: ops::softplus(x, x) => x;
         types: ops::softplus(x: i32) => x;

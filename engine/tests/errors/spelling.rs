@@ -1,4 +1,4 @@
-upat::upat! {
+upat_engine::upat! {
     spell mistakes {
         levels unary, left sum;
         hole: a + _ => sum "{a} + {b}";

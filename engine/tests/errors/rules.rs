@@ -1,5 +1,5 @@
 // Each rule has one mistake, and gets one error.
-upat::upat! {
+upat_engine::upat! {
     rules mistakes {
         unknown_op: flordiv(x, 1) => x;
         unknown_type: (x: f33) + 0.5 => x;

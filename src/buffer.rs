@@ -2,7 +2,7 @@
 
 use crate::{DType, Number, Result, bf16, f16};
 use std::fmt;
-use upat_backends::{Recorder, Storage};
+use upat_backends::{Data, Recorder, Storage};
 use upat_engine::{bail, eval};
 
 mod sealed {
@@ -143,11 +143,17 @@ impl Buffer {
 impl fmt::Display for Buffer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 32;
-        let bytes = match self.storage.data().read() {
+        let count = self.storage.data().size() / self.dtype.bytes();
+        let start = match &self.storage {
+            Storage::Device(all) => all
+                .part(0..count.min(SHOWN) * self.dtype.bytes())
+                .and_then(|part| Ok(Data::Device(&part).read()?.into_owned().into())),
+            own => own.data().read(),
+        };
+        let bytes = match start {
             Ok(bytes) => bytes,
             Err(error) => return write!(f, "{}{:?}, which cannot be read: {error}", self.dtype, self.shape),
         };
-        let count = bytes.len() / self.dtype.bytes();
         let first: Vec<String> = numbers(self.dtype, &bytes)
             .take(if count > SHOWN { 6 } else { SHOWN })
             .map(|number| number.text(self.dtype))

@@ -35,7 +35,7 @@ impl Compiler {
 }
 
 impl Export {
-    /// The interface. Unless told it is [`Abi::C`], and [`Abi::Aoti`] for Metal, which has no other.
+    /// The interface. Unless told it is [`Abi::C`], and [`Abi::Aoti`] for Metal.
     pub fn abi(mut self, abi: Abi) -> Self {
         self.0.abi = abi;
         self

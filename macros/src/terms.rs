@@ -197,6 +197,9 @@ impl Terms {
             };
             input.place += 1;
             choices.push(Term::new(Kind::Op(op), args.clone(), self.mark(span)));
+            if text == "-" && matches!(&args[..], [Term { kind: Kind::Spread(_), .. }]) {
+                choices.push(Term::new(Kind::Op(Op::Sub), args.clone(), self.mark(span)));
+            }
             if !input.eat("or") {
                 return Ok(Term::new(Kind::Either, choices, at));
             }

@@ -53,8 +53,14 @@ impl Arrays {
     pub fn read(&mut self, device: &Device, name: &str, is_exact: bool) -> Result<Buffer> {
         let names = self.names();
         let name = match &names[..] {
+            [] if is_exact && matches!(self, Arrays::One(..)) => {
+                bail!("only an .npz or a safetensors file has arrays by name")
+            }
+            [] if !matches!(self, Arrays::One(..)) => {
+                bail!("it has no arrays; if `torch.save` wrote it, save it as safetensors")
+            }
             [only] if !is_exact => only,
-            _ if names.iter().any(|known| known == name) || matches!(self, Arrays::One(..)) && !is_exact => name,
+            _ if names.iter().any(|known| known == name) || names.is_empty() => name,
             _ => bail!(
                 "it has no array `{name}`; choose one as in FILE:NAME, among {:?}{}",
                 &names[..names.len().min(20)],

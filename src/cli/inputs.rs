@@ -58,6 +58,9 @@ impl Inputs {
             &self.input,
             &params.iter().map(|param| param.name.as_str()).collect::<Vec<_>>(),
         )?;
+        if let Some(file) = &self.inputs {
+            Arrays::open(Path::new(file)).map_err(|error| Error::new(format_args!("--inputs {file}: {error}")))?;
+        }
         check_names("--dim", "dimension", &self.dim, &dims)?;
         let size = |(name, text): &(String, String)| {
             text.parse().map_err(|_| Error::new(format_args!("--dim {name}: `{text}` is not a size")))
@@ -112,7 +115,9 @@ fn load(device: &Device, param: &Param, text: &str) -> Result<Buffer> {
             .map_err(|error| Error::new(error.message()))?;
         return Ok(Compiler::new(&Device::open("interp")?).compile(&program)?.call().results()?.remove(0));
     }
-    let named = text.rsplit_once(':').filter(|_| !Path::new(text).exists());
+    let named =
+        text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..])).find(|own| Path::new(own.0).is_file());
+    let named = named.filter(|_| !Path::new(text).exists());
     let (path, name) = named.unwrap_or((text, &param.name));
     let buffer = Arrays::open(Path::new(path))?.read(device, name, named.is_some())?;
     let wanted = if param.dtype == DType::Index { DType::I64 } else { param.dtype };

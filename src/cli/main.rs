@@ -172,6 +172,26 @@ fn output(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<(
     }
 }
 
+fn cache(clear: bool) -> Result<()> {
+    let Some(cache) = upat_backends::Settings::from_environment()?.cache() else {
+        return print("there is none; set UPAT_CACHE\n");
+    };
+    let folder = cache.folder().display();
+    clear
+        .then(|| cache.shrink(0))
+        .transpose()
+        .map_err(|error| Error::new(format_args!("cannot clear {folder}: {error}")))?;
+    let (entries, note) =
+        (cache.entries(), cache.prepare().err().map(|error| format!("; nothing is added, since {error}")));
+    let bytes: u64 = entries.iter().map(|entry| entry.1.len()).sum();
+    print(&format!(
+        "{folder}: {} entries, {bytes} of at most {} bytes{}\n",
+        entries.len(),
+        cache.most_bytes,
+        note.unwrap_or_default()
+    ))
+}
+
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(run) => run.once(),
@@ -241,27 +261,7 @@ fn execute(command: Command) -> Result<()> {
             print(&found.to_string())?;
             if found.is_ok() { Ok(()) } else { Err(Error::new("some cases failed, or there is none of that name")) }
         }
-        Command::Cache { clear } => {
-            let Some(cache) = upat_backends::Settings::from_environment()?.cache() else {
-                return print("there is none; set UPAT_CACHE\n");
-            };
-            let folder = cache.folder().display();
-            clear
-                .then(|| cache.shrink(0))
-                .transpose()
-                .map_err(|error| Error::new(format_args!("cannot clear {folder}: {error}")))?;
-            let (entries, is_shared) = (cache.entries(), cache.folder().exists() && !cache.is_private());
-            let (bytes, note) = (
-                entries.iter().map(|entry| entry.1.len()).sum::<u64>(),
-                "; it is not used, since another user can write to it",
-            );
-            print(&format!(
-                "{folder}: {} entries, {bytes} of at most {} bytes{}\n",
-                entries.len(),
-                cache.most_bytes,
-                if is_shared { note } else { "" }
-            ))
-        }
+        Command::Cache { clear } => cache(clear),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "upat", &mut script);

@@ -75,20 +75,23 @@ impl Rgp {
     /// At a terminal it goes on after a mistake. From a pipe it stops, so that nothing is saved half changed.
     fn converse(&self, mut file: File) -> Result<()> {
         let (is_terminal, mut lines) = (std::io::stdin().is_terminal(), std::io::stdin().lock().lines().zip(1..));
+        let mut is_changed = false;
         loop {
             eprint!("{}", if is_terminal { "rgp> " } else { "" });
-            let Some((line, number)) = lines.next() else { return Ok(()) };
-            match line.map_err(Error::new).and_then(|line| self.obey(&mut file, line.trim())) {
+            let Some((line, number)) = lines.next() else { break };
+            match line.map_err(Error::new).and_then(|line| self.obey(&mut file, line.trim(), &mut is_changed)) {
                 Ok(true) => {}
-                Ok(false) => return Ok(()),
+                Ok(false) => break,
                 Err(error) if is_terminal => eprintln!("error: {error}"),
                 Err(error) => bail!("line {number}: {error}"),
             }
         }
+        eprint!("{}", if is_changed { "warning: the last changes were not saved\n" } else { "" });
+        Ok(())
     }
 
     /// Whether to go on.
-    fn obey(&self, file: &mut File, line: &str) -> Result<bool> {
+    fn obey(&self, file: &mut File, line: &str, is_changed: &mut bool) -> Result<bool> {
         let words: Vec<&str> = line.split_whitespace().collect();
         // A value or a path may have spaces.
         let rest = |first: &str| &line[first.as_ptr() as usize - line.as_ptr() as usize..];
@@ -128,6 +131,7 @@ impl Rgp {
             ["save", path, ..] => save(file, Path::new(rest(path)))?,
             _ => bail!("`{line}` is no command; they are:\n{}", HELP.trim_end()),
         }
+        *is_changed = matches!(words[..], ["set" | "drop", ..]) || *is_changed && words.first() != Some(&"save");
         Ok(true)
     }
 }

@@ -91,7 +91,11 @@ impl Run {
         let (profile, options) =
             (Profile::new(), Device::options().null_compiles(self.compile).null_reads(self.allow_reads));
         let device = if self.profile.is_some() { options.profile(&profile) } else { options }.open(&self.device)?;
-        if (self.compile || self.allow_reads || self.stream) && device.take_stream().is_err() {
+        let is_null = device.take_stream().is_ok();
+        if is_null && self.check {
+            bail!("a null device runs nothing, so there is nothing to check");
+        }
+        if (self.compile || self.allow_reads || self.stream) && !is_null {
             bail!(
                 "--compile, --allow-reads and --stream are for a null device, such as `--device null:{}`",
                 self.device
@@ -107,8 +111,17 @@ impl Run {
                 program.result_count()
             );
         }
+        if let Some(path) =
+            self.output.iter().find(|path| path.extension().is_some_and(|end| end == "npz" || end == "safetensors"))
+        {
+            bail!("results are written as .npy files, and {} is not named as one", path.display());
+        }
         let inputs = self.inputs.buffers(&device, &program)?;
         let compiled = self.compiler(&device, &program, &inputs)?.cache(uses_cache).compile(&program)?;
+        if self.profile.is_some() && !is_null {
+            // A driver may compile a kernel at its first launch.
+            compiled.run(&inputs).map(|_| profile.forget_kernels())?;
+        }
         let (results, mut verdict) = (compiled.run(&inputs)?, String::new());
         if self.check {
             let references = Compiler::new(&Device::open("interp")?).compile(&program)?.run(&inputs);

@@ -36,6 +36,7 @@ for wrong, cause in [
     (weights.double(), "`class` must be f32[40, 40], but has another dtype"),
     (weights[:39], "`class` must be f32[40, 40], but has the shape [39, 40]"),
     (weights.T, "`class` has other strides"),
+    (torch._efficientzerotensor(40, 40), "`class` has no memory"),
     (weights.to("meta"), "`class` is not on the CPU"),
 ]:
     try:

@@ -9,7 +9,7 @@ const int64_t N = 9;
 static struct { float x[N * 40], weights[40 * 40], size; int32_t row[2]; } in;
 static float results[2][N * 40];
 
-#if defined(METAL)
+#if defined(MPS)
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <vector>
 
@@ -38,6 +38,22 @@ int call(int64_t n, bool) {
         tensors.all.push_back(out[number]);
         aoti_torch_copy_(tensors.make(results[number], n, aoti_torch_dtype_float32()), out[number], 0);
     }
+    return status;
+}
+#elif defined(METAL)
+extern "C" void *objc_msgSend(const void *object, const char *selector, ...);
+
+int call(int64_t n, bool gives_scratch) {
+    // The double knows its device and its queue by these names.
+    mixed_sizes sizes = {};
+    auto make = [](size_t bytes) { return objc_msgSend("device", "newBufferWithLength:options:", bytes, size_t{0}); };
+    auto upload = [&](const auto &from) { void *buffer = make(sizeof from); return __builtin_memcpy(objc_msgSend(buffer, "contents"), &from, sizeof from), buffer; };
+    void *scratch = mixed_plan(n, in.size, &sizes) == UPAT_OK && gives_scratch ? make(sizes.scratch_bytes) : nullptr;
+    void *x = upload(in.x), *weights = upload(in.weights), *row = upload(in.row), *out[] = {upload(results[0]), upload(results[1])};
+    if (n > 0 && mixed_run(n, x, row, in.size, row, out[0], out[1], nullptr, 0, (void *)"queue") != UPAT_BAD_ARGUMENT) return -1;
+    int status = mixed_run(n, x, weights, in.size, row, out[0], out[1], scratch, sizes.scratch_bytes, (void *)"queue");
+    for (int number : {0, 1}) __builtin_memcpy(results[number], objc_msgSend(out[number], "contents"), sizeof *results);
+    for (void *buffer : {x, weights, row, out[0], out[1], scratch}) objc_msgSend(buffer, "release");
     return status;
 }
 #elif defined(CUDA)

@@ -47,7 +47,11 @@ fn each_example_agrees_with_the_interpreter() {
     let examples: Vec<_> =
         examples.filter(|path| path.extension().is_some_and(|extension| extension == "uop")).collect();
     assert!(examples.len() >= 16);
-    for path in examples {
+    // The interpreter is slow on large products.
+    let is_quick = |path: &std::path::PathBuf| {
+        ["attention", "conv3x3", "matmul", "mlp"].iter().all(|name| path.file_stem().unwrap() != *name)
+    };
+    for path in examples.into_iter().filter(|path| crate::devices::is_thorough() || is_quick(path)) {
         let output = Folder::with(&std::fs::read_to_string(&path).unwrap()).run("run a.uop --check");
         assert!(
             output.as_ref().is_ok_and(|output| output.contains("agrees with the interpreter")),

@@ -128,6 +128,24 @@ fn for_cuda_with_a_step_on_the_cpu() {
 
 #[test]
 fn for_metal_with_a_step_on_the_cpu() {
+    let (Some(_), true, folder) = (tool(&["cmake"]), has_compiler("metal"), Folder::with(MIXED)) else { return };
+    build(&folder, "--target metal --abi c --on-cpu precise", &[]);
+    shared_library(&Path::new(FOLDER).join("libobjc.cpp"), &folder.path().join("libobjc.so"), &["-lstdc++"]).unwrap();
+    let run = application(&folder, "metal", &["-DMETAL".into(), "-L.".into(), "-lobjc".into()]);
+    assert_eq!(run(&[]), STATUSES);
+    assert!(
+        std::fs::read_to_string(folder.path().join("calls"))
+            .unwrap()
+            .contains("newLibraryWithSource:options:error: 2\n")
+    );
+    for selector in ["newLibraryWithSource:options:error:", "newFunctionWithName:", "commandBuffer"] {
+        let log = run(&[("DOUBLE_FAILS", &format!("{selector}:2"))]);
+        assert!(log.starts_with("status 3 Metal failed") && log.ends_with(&STATUSES[10..]), "{selector}: {log}");
+    }
+}
+
+#[test]
+fn for_pytorchs_metal_with_a_step_on_the_cpu() {
     let (Some(torch), folder) = (torch(), Folder::with(MIXED)) else { return };
     let (path, include) = (folder.path(), format!("-I{}/include", torch.display()));
     std::os::unix::fs::symlink(torch.join("include"), path.join("include"))
@@ -136,7 +154,7 @@ fn for_metal_with_a_step_on_the_cpu() {
     shared_library(&Path::new(FOLDER).join("libtorch.cpp"), &path.join("lib/libtorch_cpu.so"), &["-lstdc++", &include])
         .unwrap();
     build(&folder, "--target metal --on-cpu precise", &[format!("-DTORCH_DIR={}", path.display())]);
-    let run = application(&folder, "metal", &["-DMETAL".into(), include, "-Llib".into(), "-ltorch_cpu".into()]);
+    let run = application(&folder, "metal", &["-DMPS".into(), include, "-Llib".into(), "-ltorch_cpu".into()]);
     assert_eq!(run(&[]), STATUSES);
     let [calls, wrapper] = ["calls", "out/mixed.cpp"].map(|name| std::fs::read_to_string(path.join(name)).unwrap());
     let kernels = wrapper.matches("kernel void").count();
@@ -199,6 +217,14 @@ fn wrappers_are_pinned() {
 }
 
 #[test]
+fn a_summary_has_its_results_name() {
+    let folder = Folder::with("fn f(x: f32[n]) { (x + 1.0, x + 1.0, x * 2.0) }");
+    folder.run("export a.uop -o out --debug-print").unwrap();
+    let wrapper = std::fs::read_to_string(folder.path().join("out/f.cpp")).unwrap();
+    assert!(wrapper.contains("after f_k1: out2") && !wrapper.contains(": out1"), "{wrapper}");
+}
+
+#[test]
 fn nothing_is_lost_or_left_behind() {
     let folder = Folder::with(MIXED);
     let header = folder.path().join("out/mixed.h");
@@ -212,12 +238,11 @@ fn nothing_is_lost_or_left_behind() {
     for (line, cause) in [
         ("a.uop -o out", "mixed.h was not written by an export, or has been edited"),
         ("a.uop -o new/deep --target metal", "Metal has no f64"),
-        ("a.uop -o new --target metal --abi c", "choose the interface `aoti`"),
         ("a.uop -o new --target metal --on-cpu exact", "no function `exact` to place on the CPU; it calls [precise]"),
         ("a.uop -o new --target opencl", "cannot be exported"),
         ("a.uop -o new --debug-print k9", "there is no kernel `k9` to print; choose among mixed_k0"),
-        ("many.uop -o new --target metal", "the shim cannot pass `s30`"),
-        ("double.uop -o new --target metal", "the shim cannot pass `wide`"),
+        ("many.uop -o new --target metal", "the wrapper cannot pass `s30`"),
+        ("double.uop -o new --target metal", "the wrapper cannot pass `wide`"),
         (&format!("a.uop -o new/deep --name {}", "n".repeat(250)), "cannot write"),
     ] {
         assert!(

@@ -71,6 +71,7 @@ fn eight_processes_share_a_cold_cache_and_one_dies() {
 fn a_cache_that_cannot_be_written_is_done_without() {
     for place in ["a.uop", "/proc/upat", "/dev/full"] {
         assert_eq!(folder().run(&RUN.replace("=cache", &format!("={place}"))).unwrap(), "i32 = 42\n");
+        assert!(folder().run(&format!("UPAT_CACHE={place} cache")).unwrap().contains("nothing is added"));
     }
 }
 

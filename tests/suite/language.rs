@@ -221,14 +221,15 @@ fn lowering_spelling_and_checking_can_be_extended() {
 
 #[test]
 fn argmax_gives_the_first_place_and_a_nan_wins() {
-    let program = Program::parse("fn f(x: f32[m, n]) { (argmax(x, 1), argmin(x, 1), argmax(x < 0.0, 0)) }").unwrap();
+    let program =
+        Program::parse("fn f(x: f32[m, n]) { (argmax(x, 1), argmin(x, 1), argmax(x < 0.0, 0) * m + 1) }").unwrap();
     let (low, nan) = (f32::NEG_INFINITY, f32::NAN);
     let x = [[1.0, 7.0, 7.0, 1.0], [9.0, -1.0, nan, nan], [low; 4], [-0.0, 0.0, -3.0, 5.0]];
     for device in [upat::Device::open("interp").unwrap(), cpu()].into_iter().chain(crate::devices::gpus()) {
         let compiled = Compiler::new(&device).compile(&program).unwrap();
         let found: Vec<Vec<i64>> =
             compiled.run([(x.as_flattened(), [4, 4])]).unwrap().iter().map(|own| own.to_vec().unwrap()).collect();
-        assert_eq!(found, [[1, 2, 0, 3], [0, 2, 0, 2], [2, 1, 2, 2]], "{device:?}");
+        assert_eq!(found, [[1, 2, 0, 3], [0, 2, 0, 2], [9, 5, 9, 9]], "{device:?}");
         assert!(compiled.run([(&[0f32; 0][..], [4, 0])]).unwrap_err().message().contains("an axis that is searched"));
     }
 }

@@ -184,6 +184,8 @@ fn null_needs_no_memory() {
         );
     }
     assert!(folder.run("run a.uop --device null -o y.npy").unwrap_err().contains("--allow-reads"));
+    assert!(folder.run("run a.uop --device null --allow-reads").unwrap().starts_with("f32[100000, 100000] = [0.0, "));
+    assert!(folder.run("run a.uop --device null --allow-reads --check").unwrap_err().contains("nothing to check"));
     assert!(folder.run("CC=false run a.uop --device null:cpu --compile").unwrap_err().contains("failed"));
 }
 

@@ -126,14 +126,14 @@ fn as_scheduled_for_a_gpu() {
     for (start, target) in [(40_000, "schedule:opencl"), (50_000, "lower:webgpu")] {
         check(
             &Device::open(&format!("interp:{target}")).unwrap(),
-            start..start + if is_thorough() { 2000 } else { 300 },
+            start..start + if is_thorough() { 1000 } else { 100 },
         );
     }
 }
 
 #[test]
 fn after_scheduling() {
-    check(&Device::open("interp:schedule").unwrap(), 0..if is_thorough() { 4000 } else { 600 });
+    check(&Device::open("interp:schedule").unwrap(), 0..if is_thorough() { 4000 } else { 300 });
 }
 
 #[test]

@@ -156,6 +156,7 @@ fn the_repl_changes_extracts_and_saves() {
     assert!(
         converse("set 4 size 0").contains("follows from them") && converse("drop 12").contains("there are 12 chunks")
     );
+    assert!(converse("drop 0").starts_with("warning: the last changes were not saved"));
     let said = converse(
         "set 1 gpu_name my card\r\nset 8.1 base_address 0x10\ndrop 2\nlist\nshow 1\nextract code 0 a b.co\nextract trace 1 t\nsave\n",
     );

@@ -78,7 +78,11 @@ impl Backend for Cpu {
     }
 
     fn artifact(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {
-        self.toolchain()?.build(source, artifact)
+        let is_foreign = self.level != Level::Portable && (self.level == Level::Neon) != cfg!(target_arch = "aarch64");
+        let advice = |error: upat_engine::Error| {
+            if is_foreign { error.note("this level is another processor's, so name its compiler in CC") } else { error }
+        };
+        self.toolchain()?.build(source, artifact).map_err(advice)
     }
 
     fn load(&self, _: &Program, graph: Graph, rendered: Rendered, uses_cache: bool) -> Result<Box<dyn Executable>> {

@@ -10,7 +10,7 @@ use std::process::Command;
 use upat_engine::{Error, Result, bail};
 
 /// Only our rules fuse a product into a sum, so the compiler may not.
-pub const C_FLAGS: [&str; 5] = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-w"];
+pub const C_FLAGS: [&str; 6] = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-w", "-Wno-psabi"];
 const LIBRARY: [&str; 2] = ["-fPIC", "-shared"];
 
 pub struct Toolchain {

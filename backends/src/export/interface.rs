@@ -4,7 +4,7 @@ use super::Export;
 use super::wrapper::dimensions;
 use crate::runtime::legal;
 use upat_engine::notation::type_text;
-use upat_engine::{DType, Error, Program, Result, bail};
+use upat_engine::{DType, Error, Facts, Program, Result, bail};
 
 /// The interface of an export.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +28,7 @@ impl std::str::FromStr for Abi {
     }
 }
 
-/// Any text as a string literal of C, which may also stand in a `//` comment.
+/// Any text as a string literal of C.
 pub fn literal(text: &str) -> String {
     let is_plain = |byte: u8| (b' '..=b'~').contains(&byte) && !b"\"\\?".contains(&byte);
     format!(
@@ -41,9 +41,9 @@ pub fn literal(text: &str) -> String {
 
 /// The stem of an export's files, functions and CMake target. It is not that of a system's header, of a library that it links, or of CMake's own targets.
 pub fn stem(name: &str) -> String {
-    const TAKEN: &str = "all alloca assert clean complex ctype depend dl dlfcn edit_cache endian errno features fenv float \
-        help immintrin install inttypes last limits locale m malloc math memory package preinstall pthread rebuild_cache sched \
-        setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings test threads time torch_cpu torch_cuda unistd wchar wctype";
+    const TAKEN: &str = "all alloca assert c clean complex ctype cuda depend dl dlfcn edit_cache endian errno features fenv float \
+        help immintrin install inttypes last limits locale m malloc math memory package preinstall pthread rebuild_cache rt sched \
+        setjmp signal stdarg stdbool stddef stdint stdio stdlib string strings test threads time torch torch_cpu torch_cuda unistd wchar wctype";
     let stem = legal(name).trim_end_matches('_').to_string();
     if TAKEN.split(' ').any(|taken| taken == stem) { stem + "_upat" } else { stem }
 }
@@ -80,13 +80,13 @@ impl<'a> Interface<'a> {
         let (graph, is_c, mut items) = (&program.graph, export.abi == Abi::C, Vec::<Item>::new());
         let mut add = |name: &str, ty, comment: String, rank| {
             // No other name in the wrapper ends as these do.
-            let (stem, text) = (legal(name).trim_end_matches('_').to_string(), literal(&comment));
+            let stem = legal(name).trim_end_matches('_').to_string();
             let names = (0..).map(|number| if number == 0 { format!("{stem}_") } else { format!("{stem}_{number}_") });
             let name = names
                 .into_iter()
                 .find(|name| items.iter().all(|item| item.name != *name))
                 .expect("names never run out");
-            items.push(Item { name, ty, comment: text[1..text.len() - 1].into(), rank });
+            items.push(Item { name, ty, comment, rank });
         };
         for (dim, ..) in dimensions(program) {
             let (name, facts) = (&graph.variable(dim).name, graph.facts(dim));
@@ -96,17 +96,26 @@ impl<'a> Interface<'a> {
             let (name, ty, rank) = (&graph.variable(param).name, c_type(graph.dtype(param)), graph.dims(param).len());
             let ty = match (rank, is_c) {
                 (0, _) => ty + " ",
+                _ if export.calls_metal() => "void *".into(),
                 (_, true) => format!("const {ty} *"),
                 _ => "AtenTensorHandle ".into(),
             };
-            add(name, Some(ty), format!("{name}: {}", type_text(graph, param)), Some(rank).filter(|rank| *rank > 0));
+            let (dtype, Facts { lo, hi, .. }) = (graph.dtype(param), *graph.facts(param));
+            let range =
+                if dtype.is_int() && (lo, hi) != dtype.limits() { format!(" in {lo}..={hi}") } else { String::new() };
+            add(
+                name,
+                Some(ty),
+                format!("{name}: {}{range}", type_text(graph, param)),
+                Some(rank).filter(|rank| *rank > 0),
+            );
         }
         for (number, &result) in program.results().iter().enumerate() {
             let (ty, name) =
                 (if is_c { c_type(graph.dtype(result)) } else { "AtenTensorHandle".into() }, format!("out{number}"));
             add(
                 if number == 0 { "out" } else { &name },
-                Some(ty + " *"),
+                Some(if export.calls_metal() { "void *".into() } else { ty + " *" }),
                 format!("gives {}", type_text(graph, result)),
                 Some(graph.dims(result).len()),
             );
@@ -151,6 +160,14 @@ impl<'a> Interface<'a> {
                 ),
                 format!("int {stem}_run({params}, void *scratch, size_t scratch_bytes)"),
                 run("scratch, scratch_bytes"),
+            ],
+            _ if self.export.is_metal() => [
+                format!(
+                    "Each tensor is row-major, from the start of an id<MTLBuffer> of its own. `scratch` is one too, or null.\n\
+                    // `queue` is an id<MTLCommandQueue>. It returns when the GPU is done.{list}"
+                ),
+                format!("int {stem}_run({params}, void *scratch, size_t scratch_bytes, void *queue)"),
+                run("scratch, scratch_bytes, queue"),
             ],
             (true, true) => [
                 format!(
@@ -228,7 +245,10 @@ impl<'a> Interface<'a> {
         let (stem, files) = (self.stem, c_files.iter().map(|file| format!(" {file}")).collect::<String>());
         let torch = if self.export.abi == Abi::Aoti { include_str!("support/torch.cmake") } else { "" };
         let text = [include_str!("support/library.cmake"), torch].concat().replace("@FLAGS@", &c_flags.join(" "));
-        text.replace("@FILES@", &files)
+        let frameworks =
+            if self.export.calls_metal() { "objc \"-framework Metal\" \"-framework Foundation\"" } else { "" };
+        text.replace(" @FRAMEWORKS@", &format!(" {frameworks}"))
+            .replace("@FILES@", &files)
             .replace("@NAME@", stem)
             .replace("@MORE@", if self.export.is_cuda() { " torch_cuda" } else { "" })
     }

@@ -43,6 +43,11 @@ impl Export {
         self.backend.target().name == "metal"
     }
 
+    /// Whether it calls Metal itself, and not through PyTorch.
+    fn calls_metal(&self) -> bool {
+        self.is_metal() && self.abi == Abi::C
+    }
+
     fn is_cuda(&self) -> bool {
         self.backend.target().name.starts_with("cuda:")
     }
@@ -52,13 +57,10 @@ impl Export {
     }
 
     fn level(&self) -> Result<Level> {
-        let name = &self.backend.target().name;
+        let (name, for_steps) = (&self.backend.target().name, Level::named(&self.level)?);
         match name.strip_prefix("cpu:") {
             Some(level) => Level::named(level),
-            None if self.is_metal() && self.abi == Abi::C => {
-                bail!("Metal's wrapper calls PyTorch's shim; choose the interface `aoti`")
-            }
-            None if self.is_gpu() => Level::named(&self.level),
+            None if self.is_gpu() => Ok(for_steps),
             None => bail!("`{name}` cannot be exported; choose cpu, cuda or metal"),
         }
     }
@@ -95,7 +97,7 @@ impl Export {
         let ordered = order(&mut graph, commands);
         let (body, rules) = (
             graph.operands(graph.operands(ordered)[0])[2],
-            if self.is_metal() { rules::metal() } else { rules::cuda() },
+            if self.is_metal() && !self.calls_metal() { rules::mps() } else { rules::direct() },
         );
         rules.validate()?;
         let mut renderer = Renderer::new(&mut graph, &rules, "export", Math::Strict);
@@ -113,6 +115,9 @@ impl Export {
         let each = |line: &dyn Fn(&str) -> String| {
             rendered.source.kernels.iter().map(|kernel| line(&kernel.name)).collect::<String>()
         };
+        let kernels = each(&|kernel| format!("Function {kernel}{{{name}_code, \"{kernel}\"}};\n"));
+        let line = |line: &str| format!("\n        {}", literal(&format!("{line}\n")).replace("\\012", "\\n"));
+        let lines: String = source.lines().filter(|_| self.is_metal()).map(line).collect();
         let (declarations, extension) = if part.on_cpu || !self.is_gpu() {
             (each(&|kernel| format!("extern \"C\" Kernel {kernel};\n")), "c")
         } else if self.is_cuda() {
@@ -124,16 +129,13 @@ impl Export {
                     .collect())
             };
             let (cubin, ptx) = (array(Artifact::Cubin)?, array(Artifact::Ptx)?);
-            let kernels = each(&|kernel| format!("Function {kernel}{{{name}_code, \"{kernel}\"}};\n"));
             let arrays = format!(
                 "alignas(8) const unsigned char {name}_cubin[] = {{{cubin}}};\nconst unsigned char {name}_ptx[] = {{{ptx}0}};"
             );
             (format!("{arrays}\nModule {name}_code{{{name}_cubin, {name}_ptx}};\n{kernels}"), "cu")
+        } else if self.calls_metal() {
+            (format!("Module {name}_code{{{lines},\n        {}}};\n{kernels}", rendered.source.is_fast), "metal")
         } else {
-            let lines: String = source
-                .lines()
-                .map(|line| format!("\n        {}", literal(&format!("{line}\n")).replace("\\012", "\\n")))
-                .collect();
             let handle = |kernel: &str| {
                 format!(
                     "\nAOTIMetalKernelFunctionHandle {kernel}() {{\n    static auto handle = {name}_shaders().function(\"{kernel}\");\n    return handle;\n}}\n"
@@ -186,7 +188,8 @@ impl Export {
             (!is_aoti, include_str!("support/pointers.h")),
             (!self.is_gpu(), include_str!("support/cpu.h")),
             (self.is_cuda(), include_str!("support/cuda.h")),
-            (self.is_metal(), include_str!("support/metal.h")),
+            (self.is_metal() && is_aoti, include_str!("support/mps.h")),
+            (self.calls_metal(), include_str!("support/metal.h")),
         ];
         let support: Vec<&str> = support.iter().filter(|part| part.0).map(|part| part.1).collect();
         let c_files: Vec<String> =

@@ -41,14 +41,14 @@ upat! {
         tasks: tasks(kernel, count, own, args..) => statement "run_tasks({kernel}, {count}, {own}, {args..});";
     }
 
-    pub spell cuda extends wrapper {
+    pub spell direct extends wrapper {
         buffer: argument(I, address(buffer, _)) => statement "call.set({I}, {buffer}.address);";
         scalar: argument(I, value: T) => statement "call.set({I}, ({T}){value:unary});";
         launch: dispatch(kernel, x, y, z, wide, high, deep, args..)
             => statement "{args..}\ncall.launch({kernel}, {{{x}, {y}, {z}, {wide}, {high}, {deep}}});";
     }
 
-    pub spell metal extends wrapper {
+    pub spell mps extends wrapper {
         tensor: argument(I, address(buffer, _)) => statement "CHECK(aoti_torch_mps_set_arg_tensor(function, {I}, {buffer}.tensor));";
         // The kernel reads the first bytes of the integer, as its own type.
         bits: argument(I, value: T @ float) => statement "CHECK(aoti_torch_mps_set_arg_int(function, {I}, bits_of(({T}){value:unary})));";

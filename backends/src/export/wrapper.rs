@@ -179,7 +179,7 @@ impl<'a> Wrapper<'a> {
         let dtype =
             if source.dtype(tensor) == DType::Index && op == Op::Produce { DType::I64 } else { source.dtype(tensor) };
         if dtype == DType::F64 && self.export.is_metal() {
-            bail!("the shim cannot pass `{name}`: it is {}, and Metal has no f64", type_text(source, tensor));
+            bail!("the wrapper cannot pass `{name}`: it is {}, and Metal has no f64", type_text(source, tensor));
         }
         let buffer = self.buffer(name, dtype);
         let operands =
@@ -281,7 +281,10 @@ impl<'a> Wrapper<'a> {
                 _ => id,
             };
             let like = self.graph.bits(source.dtype(tensor).into(), 0);
-            let label = self.string(&format!("{when} {kernel}: {}", source.variable(id).name));
+            // A part numbers its results by itself.
+            let name =
+                &if matches!(arg, Arg::Output(_)) { self.graph.variable(*buffer) } else { source.variable(id) }.name;
+            let label = self.string(&format!("{when} {kernel}: {name}"));
             let operands = [vec![*buffer, like, label], self.sizes(source, source.dims(tensor))?];
             self.emit(Op::Show, &operands.concat());
         }
@@ -331,7 +334,7 @@ impl<'a> Wrapper<'a> {
         for (&(id, arg), buffer) in command.args.iter().zip(buffers).filter(|pair| !matches!(pair.0.1, Arg::Own(_))) {
             if self.export.is_metal() && args.len() == crate::metal::MOST_ARGUMENTS {
                 bail!(
-                    "the shim cannot pass `{}` to `{kernel}`, which has {} arguments before it",
+                    "the wrapper cannot pass `{}` to `{kernel}`, which has {} arguments before it",
                     source.variable(id).name,
                     args.len()
                 );

@@ -89,6 +89,9 @@ impl Backend for Null {
 
     fn load(&self, _: &Program, graph: Graph, rendered: Rendered, _: bool) -> Result<Box<dyn Executable>> {
         if self.compiles {
+            if self.inner.as_gpu().is_some_and(|inner| inner.toolchain.is_none()) {
+                bail!("`{}` has no compiler that a null device could run", self.target().name);
+            }
             self.artifact(&rendered.source.text(), Artifact::Object)?;
         }
         Ok(Box::new(Loaded { graph, rendered, machine: self.machine.clone() }))

@@ -33,7 +33,7 @@ impl Cache {
     }
 
     /// Whoever can write to it can have this process run their code, so it is used only if it is this user's alone.
-    pub fn is_private(&self) -> bool {
+    fn is_private(&self) -> bool {
         // SAFETY: this call cannot fail.
         self.folder.metadata().is_ok_and(|data| data.uid() == unsafe { libc::geteuid() } && data.mode() & 0o022 == 0)
     }
@@ -63,12 +63,19 @@ impl Cache {
         self.insert(&Cache::key(&[what.as_bytes()]), content)
     }
 
+    /// A new file in its folder, if it can be used.
+    pub fn prepare(&self) -> io::Result<tempfile::NamedTempFile> {
+        std::fs::DirBuilder::new().mode(0o700).recursive(true).create(&self.folder)?;
+        if !self.is_private() {
+            return Err(io::Error::other("another user can write to it, and so it is not used"));
+        }
+        tempfile::NamedTempFile::with_prefix_in(UNFINISHED, &self.folder)
+    }
+
     /// Other processes see all of the entry or none of it.
     pub fn insert(&self, key: &str, content: &[u8]) -> io::Result<()> {
-        std::fs::DirBuilder::new().mode(0o700).recursive(true).create(&self.folder)?;
-        let room = self.most_bytes.checked_sub((content.len() + DIGEST_BYTES) as u64).filter(|_| self.is_private());
-        self.shrink(room.ok_or(io::ErrorKind::PermissionDenied)?)?;
-        let mut file = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, &self.folder)?;
+        let (mut file, room) = (self.prepare()?, self.most_bytes.checked_sub((content.len() + DIGEST_BYTES) as u64));
+        self.shrink(room.ok_or(io::ErrorKind::StorageFull)?)?;
         file.write_all(content)?;
         file.write_all(&Sha256::digest(content))?;
         file.persist(self.folder.join(key)).map(drop).map_err(|error| error.error)

@@ -56,6 +56,13 @@ impl Profile {
         Profile::default()
     }
 
+    /// Drops the kernels that have run so far, such as those of a first call that warms up.
+    pub fn forget_kernels(&self) {
+        let mut record = lock(&self.0.1);
+        record.spans.retain(|span| span.engine != "compute");
+        record.totals.clear();
+    }
+
     /// It in the JSON format of Chrome's traces. Each device is a process, with tracks for compiling, computing and copying.
     pub fn to_json(&self) -> String {
         let (record, micros) = (lock(&self.0.1), |time: Duration| time.as_nanos() as f64 / 1e3);

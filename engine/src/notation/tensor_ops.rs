@@ -356,7 +356,14 @@ impl Typer {
         let tests = [self.graph.make(Op::Eq, &[x, best]), self.graph.make(Op::Ne, &[x, x])];
         let is_best = self.graph.make(Op::Or, &tests);
         let places = self.graph.make(Op::Select, &[is_best, counted, last]);
-        Ok(self.with_axes(Op::ReduceMin, places, &[axis]))
+        // The bounds of a reduction allow for an empty axis, so they are stated again.
+        let bounds = [
+            (Op::Min, self.graph.index((self.graph.facts(size).hi - 1).min(MOST_ELEMENTS.into()) as i64)),
+            (Op::Max, self.graph.index(0)),
+        ];
+        Ok(bounds.into_iter().fold(self.with_axes(Op::ReduceMin, places, &[axis]), |first, (op, bound)| {
+            self.graph.make(op, &[first, bound])
+        }))
     }
 
     fn checked_product(&mut self, factors: [Id; 2]) -> Result<Id> {

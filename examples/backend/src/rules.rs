@@ -17,7 +17,7 @@ upat::upat! {
         sub: (a: float) - b => sum "{a} - {b}";
         mul: (a: float) * b => product "{a} * {b}";
         neg: -(a: float) => unary "-{a}";
-        wrapping: f @ (+ or - or * or neg)(xs..): T => "{T}::wrapping_{f:name}({xs..})";
+        wrapping: f @ (+ or - or *)(xs..): T => "{T}::wrapping_{f:name}({xs..})";
         divide: (a: float) / b or raw_div(a, b) => product "{a} / {b}";
         remainder: (a: float) % b or raw_rem(a, b) => product "{a} % {b}";
         // After a type, `<` would open its arguments.

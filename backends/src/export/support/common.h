@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -85,6 +86,26 @@ struct HostSlots {
     }
 };
 
+// A plan needs no memory.
+struct PlannedSlots {
+    const bool &runs;
+    HostSlots slots{};
+
+    Host reserve(int64_t bytes) { return runs ? slots.reserve(bytes) : Host{}; }
+};
+
+// What is made once for each GPU, and lasts as long as the process.
+struct PerDevice {
+    std::mutex mutex;
+    std::map<intptr_t, void *> made;
+
+    template <class Make> void *get(intptr_t device, Make make) {
+        std::lock_guard<std::mutex> lock(mutex);
+        void *&own = made[device], *fresh = nullptr;
+        return own ? own : (make(&fresh), own = fresh);
+    }
+};
+
 template <class Call, class Buffer> std::vector<char> fetch(Call &call, Buffer buffer, int64_t bytes) {
     std::vector<char> copy(bytes);
     return call.copy(Host{copy.data()}, buffer, bytes), copy;
@@ -108,9 +129,10 @@ template <class T, class Call, class Buffer> void show(Call &call, Buffer buffer
     for (size_t at = 0; at < count; at++) {
         double value = type.name == "bool" ? bytes[at] != 0 : ((const T *)bytes.data())[at];
         if (type.name == "f16" || type.name == "bf16") value = widened(value, type.name == "f16" ? 10 : 7);
-        least = std::fmin(least, value), most = std::fmax(most, value), total += value;
+        least = value < least || value != value ? value : least, most = value > most || value != value ? value : most, total += value;
     }
-    std::fprintf(stderr, "%s %s min %g max %g mean %g\n", label, text_of(type, shape).c_str(), least, most, total / count);
+    if (count == 0) std::fprintf(stderr, "%s %s empty\n", label, text_of(type, shape).c_str());
+    else std::fprintf(stderr, "%s %s min %g max %g mean %g\n", label, text_of(type, shape).c_str(), least, most, total / count);
 }
 
 }  // namespace

@@ -1,6 +1,5 @@
 // One call on an NVIDIA card, in its primary context. The driver is loaded at the first.
 #include <dlfcn.h>
-#include <map>
 
 #ifdef UPAT_TENSORS
 extern "C" AOTITorchError aoti_torch_get_current_cuda_stream(int32_t device_index, void **stream);
@@ -25,21 +24,9 @@ void succeed(const char *name, int status) {
     if (status) throw Failure{status == OUT_OF_MEMORY ? UPAT_NO_MEMORY : UPAT_DEVICE_FAILED, name + (" failed with status " + std::to_string(status))};
 }
 
-// What is made once for each card, and lasts as long as the process.
-struct PerCard {
-    std::mutex mutex;
-    std::map<int, void *> made;
-
-    template <class Make> void *get(int card, Make make) {
-        std::lock_guard<std::mutex> lock(mutex);
-        void *&own = made[card], *fresh = nullptr;
-        return own ? own : (make(&fresh), own = fresh);
-    }
-};
-
 // The driver compiles the PTX for a card that the cubin does not suit.
-struct Module { const void *cubin, *ptx; PerCard loaded{}; };
-struct Function { Module &module; const char *name; PerCard loaded{}; };
+struct Module { const void *cubin, *ptx; PerDevice loaded{}; };
+struct Function { Module &module; const char *name; PerDevice loaded{}; };
 struct Device { char *address; };
 
 #ifdef UPAT_TENSORS
@@ -60,11 +47,7 @@ struct Call : Arguments {
     int64_t values[512];
     void *addresses[512];
 
-    // A plan needs no memory.
-    struct : HostSlots {
-        const bool &runs;
-        Host reserve(int64_t bytes) { return runs ? HostSlots::reserve(bytes) : Host{}; }
-    } host{{}, runs};
+    PlannedSlots host{runs};
 
     ~Call() {
         if (!allocated.empty()) TRY_DRIVER(cuStreamSynchronize, stream);
@@ -73,7 +56,7 @@ struct Call : Arguments {
     }
 
     void enter() {
-        static PerCard contexts;
+        static PerDevice contexts;
         if (context) return;
         DRIVER(cuInit, 0u), find_card();
         void *primary = contexts.get(card, [&](void **made) { DRIVER(cuDevicePrimaryCtxRetain, made, card); });

@@ -1,64 +1,98 @@
-// One call on an Apple GPU, through PyTorch's MPS shim. Each buffer there is a tensor.
-#include <exception>
-#include <torch/csrc/inductor/aoti_torch/c/shim_mps.h>
+// One call on an Apple GPU, through Objective-C's runtime. Each buffer there is an `id<MTLBuffer>`.
+extern "C" {
+void objc_msgSend(), objc_autoreleasePoolPop(void *pool);
+void *sel_registerName(const char *name), *objc_getClass(const char *name), *objc_autoreleasePoolPush();
+}
 
 namespace {
 
-struct Shaders {
-    AOTIMetalShaderLibraryHandle library;
-
-    explicit Shaders(const char *source) { CHECK(aoti_torch_mps_create_shader_library(source, &library)); }
-    ~Shaders() { aoti_torch_mps_delete_shader_library(library); }
-
-    AOTIMetalKernelFunctionHandle function(const char *name) {
-        AOTIMetalKernelFunctionHandle handle;
-        return CHECK(aoti_torch_mps_get_kernel_function(library, name, &handle)), handle;
-    }
-};
-
-// The block runs on PyTorch's queue, which no exception may cross.
-template <class Work> void command_block(AOTIMetalKernelFunctionHandle function, Work work) {
-    struct Block { Work &work; std::exception_ptr failure; } block{work, nullptr};
-    auto callback = [](AOTIMetalKernelFunctionHandle function, void *block) {
-        try {
-            ((Block *)block)->work(function);
-        } catch (...) {
-            ((Block *)block)->failure = std::current_exception();
-        }
-    };
-    CHECK(aoti_torch_mps_run_command_block(function, callback, &block));
-    if (block.failure) std::rethrow_exception(block.failure);
+template <class Result = void *, class... Args> Result send(void *object, const char *selector, Args... args) {
+    return ((Result(*)(void *, void *, Args...))objc_msgSend)(object, sel_registerName(selector), args...);
 }
 
-struct Device { AtenTensorHandle tensor; int64_t bytes; };
+void *string(const char *text) { return send(objc_getClass("NSString"), "stringWithUTF8String:", text); }
 
-struct Call : Tensors {
-    HostSlots host;
+void succeed(bool holds, void *error) {
+    if (!holds) need(false, error ? send<const char *>(send(error, "localizedDescription"), "UTF8String") : "Metal failed");
+}
 
-    Call() : Tensors(aoti_torch_device_type_mps(), "is not on the MPS device") {}
+struct Module { const char *source; bool is_fast; PerDevice loaded{}; };
+struct Function { Module &module; const char *name; PerDevice loaded{}; };
+struct Place { void *buffer; size_t offset; };
+struct Device { Place address; };
 
-    Device accept(AtenTensorHandle given, const char *name, Type type, const Shape &shape) { return {checked(given, name, type, shape, 16), bytes_of(type, shape)}; }
-    Device produce(AtenTensorHandle *place, const char *name, Type type, const Shape &shape) { return {result(place, name, type, shape), bytes_of(type, shape)}; }
-    Device reserve(int64_t bytes) { return {make(type_u8, {bytes}), bytes}; }
+struct Call : Arguments {
+    void *given_scratch, *queue, *device, *pool = objc_autoreleasePoolPush(), *commands = nullptr, *encoder = nullptr;
+    PlannedSlots host{runs};
 
-    // The host's memory as a tensor like another.
-    AtenTensorHandle view(char *data, AtenTensorHandle like) {
-        Shape shape = shape_of(like);
-        made.push_back({});
-        CHECK(aoti_torch_create_tensor_from_blob(data, shape.size(), shape.data(), strides_of(shape).data(), 0, ask(aoti_torch_get_dtype, like),
-                                                 aoti_torch_device_type_cpu(), -1, &made.back().first));
-        return made.back().first;
+    Call(void *scratch = nullptr, size_t bytes = 0, void *queue = nullptr)
+        : Arguments(nullptr, scratch ? std::min(bytes, send<size_t>(scratch, "length")) : 0), given_scratch(scratch), queue(queue),
+          device(queue ? send(queue, "device") : nullptr) {}
+
+    ~Call() {
+        if (encoder) send<void>(encoder, "endEncoding");
+        objc_autoreleasePoolPop(pool);
     }
 
-    void copy(Host to, Host from, int64_t bytes) { std::copy_n(from.data, bytes, to.data); }
-    void copy(Device to, Device from, int64_t bytes) { if (bytes) CHECK(aoti_torch_copy_(to.tensor, from.tensor, 0)); }
-    void copy(Device to, Host from, int64_t bytes) { if (bytes) CHECK(aoti_torch_copy_(to.tensor, view(from.data, to.tensor), 0)); }
-
-    // The shim copies whole tensors, and a slot may be larger than what it holds.
-    void copy(Host to, Device from, int64_t bytes) {
-        if (bytes < from.bytes) std::copy_n(fetch(*this, from, from.bytes).data(), bytes, to.data);
-        else if (bytes) CHECK(aoti_torch_copy_(view(to.data, from.tensor), from.tensor, 0));
+    Device checked(void *buffer, const char *name, Type type, const Shape &shape) {
+        demand(queue || !runs, "`queue` is null");
+        demand_of(name, !buffer || send<size_t>(buffer, "length") >= (size_t)bytes_of(type, shape), "is too short");
+        return {{buffer, 0}};
     }
+
+    Device accept(void *given, const char *name, Type type, const Shape &shape) { return checked(input(given, name, type, shape, 1), name, type, shape); }
+    Device produce(void *given, const char *name, Type type, const Shape &shape) { return checked(output(given, name, type, shape, 1), name, type, shape); }
+
+    Device reserve(int64_t bytes) {
+        size_t start = planned, shared_storage = 0;
+        slot(bytes), demand(!given_scratch || planned <= scratch_bytes, "`scratch` is smaller than the plan says");
+        if (given_scratch || !runs) return {{given_scratch, start}};
+        void *buffer = send(device, "newBufferWithLength:options:", std::max<size_t>(bytes, 1), shared_storage);
+        return buffer ? Device{{send(buffer, "autorelease"), 0}} : throw std::bad_alloc();
+    }
+
+    void *encoding() {
+        if (!encoder) commands = send(queue, "commandBuffer"), encoder = send(commands, "computeCommandEncoder");
+        return succeed(encoder, nullptr), encoder;
+    }
+
+    void set(size_t index, Place place) { send<void>(encoding(), "setBuffer:offset:atIndex:", place.buffer, place.offset, index); }
+    template <class T> void set(size_t index, T value) { send<void>(encoding(), "setBytes:length:atIndex:", &value, sizeof value, index); }
+
+    void *compile(Module &code) {
+        void *error = nullptr, *options = send(send(objc_getClass("MTLCompileOptions"), "new"), "autorelease");
+        send<void>(options, "setFastMathEnabled:", code.is_fast), send<void>(options, "setLanguageVersion:", size_t{3 << 16 | 1});
+        void *library = send(device, "newLibraryWithSource:options:error:", string(code.source), options, &error);
+        return succeed(library, error), library;
+    }
+
+    // `sizes` has the groups and then the threads along each axis.
+    void launch(Function &kernel, const int64_t (&sizes)[6]) {
+        void *pipeline = kernel.loaded.get((intptr_t)device, [&](void **made) {
+            void *error = nullptr, *library = kernel.module.loaded.get((intptr_t)device, [&](void **made) { *made = compile(kernel.module); });
+            void *function = send(send(library, "newFunctionWithName:", string(kernel.name)), "autorelease");
+            succeed(function, error), *made = send(device, "newComputePipelineStateWithFunction:error:", function, &error), succeed(*made, error);
+        });
+        struct Size { int64_t x, y, z; } groups{sizes[0], sizes[1], sizes[2]}, threads{sizes[3], sizes[4], sizes[5]};
+        send<void>(encoding(), "setComputePipelineState:", pipeline);
+        send<void>(encoder, "dispatchThreadgroups:threadsPerThreadgroup:", groups, threads);
+    }
+
+    void finish() {
+        if (!encoder) return;
+        send<void>(encoder, "endEncoding"), encoder = nullptr;
+        send<void>(commands, "commit"), send<void>(commands, "waitUntilCompleted");
+        succeed(!send(commands, "error"), send(commands, "error"));
+    }
+
+    char *contents(Host buffer) { return buffer.data; }
+
+    char *contents(Device buffer) {
+        char *start = (finish(), send<char *>(buffer.address.buffer, "contents"));
+        return demand(start, "a buffer that the CPU copies must have shared storage"), start + buffer.address.offset;
+    }
+
+    template <class To, class From> void copy(To to, From from, int64_t bytes) { if (bytes) std::copy_n(contents(from), bytes, contents(to)); }
 };
 
 }  // namespace

@@ -81,6 +81,7 @@ struct Tensors {
 
     char *input(AtenTensorHandle tensor, const char *name, Type type, const Shape &shape, int64_t alignment) {
         char *data = (char *)ask(aoti_torch_get_data_ptr, checked(tensor, name, type, shape, alignment));
+        demand_of(name, data || bytes_of(type, shape) == 0, "has no memory");
         return demand_of(name, (uintptr_t)data % alignment == 0, "starts where no vector can; call `clone` on it"), data;
     }
 

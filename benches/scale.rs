@@ -1,4 +1,4 @@
-//! How rewriting scales, what it gains on the index corpus, and what a call costs.
+//! How rewriting scales, what it gains on the index corpus, and what a call, a replay and a large file cost.
 
 use std::time::{Duration, Instant};
 use upat::queue::{CommandList, Slot};
@@ -24,6 +24,24 @@ fn greedy(nodes: usize) -> Duration {
     let (rules, start) = (upat_rules::algebra::all(), Instant::now());
     Rewriter::new(&rules, Math::Default).rewrite(&mut graph, values[values.len() - 1]).unwrap();
     start.elapsed()
+}
+
+/// The time to read and write an RGP file of 500 MB, and to copy it.
+fn large_capture() -> Result<[Duration; 2], Box<dyn std::error::Error>> {
+    let folder = tempfile::tempdir()?;
+    let [from, to] = ["from.rgp", "to.rgp"].map(|name| folder.path().join(name));
+    let mut capture = upat::rgp::Capture::new("gfx1100")?;
+    (0..5).for_each(|engine| _ = capture.trace(engine, &vec![7; 100_000_000], true));
+    capture.to_file()?.write(&mut std::fs::File::create(&from)?)?;
+    let rewrite = ["rgp".as_ref(), "print".as_ref(), from.as_os_str(), "-o".as_ref(), to.as_os_str()];
+    Ok([(env!("CARGO_BIN_EXE_upat"), &rewrite[..]), ("cp", &[rewrite[2], rewrite[4]])].map(|(program, args)| {
+        best(3, || {
+            let start = Instant::now();
+            assert!(std::process::Command::new(program).args(args).output().unwrap().status.success());
+            let time = start.elapsed();
+            std::fs::remove_file(&to).map(|()| time).unwrap()
+        })
+    }))
 }
 
 fn main() {
@@ -98,4 +116,7 @@ fn main() {
             .unwrap()
     });
     println!("1,000 kernels replay on new buffers of the null device in {replay:.0?}");
+
+    let [rewrite, copy] = large_capture().unwrap();
+    println!("an RGP file of 500 MB is rewritten in {rewrite:.0?}, and copied in {copy:.0?}");
 }

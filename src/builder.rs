@@ -230,7 +230,7 @@ impl Tensor<'_> {
 }
 
 macro_rules! operators {
-    ($($trait:ident $method:ident $op:ident)*) => {$(
+    ($literals:tt $($trait:ident $method:ident $op:ident)*) => {$(
         impl<'b, T: Into<Operand<'b>>> std::ops::$trait<T> for Tensor<'b> {
             type Output = Tensor<'b>;
 
@@ -239,9 +239,9 @@ macro_rules! operators {
                 self.builder.make(&[self.into(), other.into()], |typer, values| typer.elementwise(Op::$op, values))
             }
         }
-        operators!(@left $trait $method $op i32 f64);
+        operators!(@left $trait $method $op $literals);
     )*};
-    (@left $trait:ident $method:ident $op:ident $($literal:ty)*) => {$(
+    (@left $trait:ident $method:ident $op:ident [$($literal:ty)*]) => {$(
         impl<'b> std::ops::$trait<Tensor<'b>> for $literal {
             type Output = Tensor<'b>;
 
@@ -253,7 +253,8 @@ macro_rules! operators {
     )*};
 }
 
-operators! { Add add Add  Sub sub Sub  Mul mul Mul  Div div Div  Rem rem Rem  BitAnd bitand And  BitOr bitor Or  BitXor bitxor Xor  Shl shl Shl  Shr shr Shr }
+operators! { [i32 f64] Add add Add  Sub sub Sub  Mul mul Mul  Div div Div  Rem rem Rem }
+operators! { [i32] BitAnd bitand And  BitOr bitor Or  BitXor bitxor Xor  Shl shl Shl  Shr shr Shr }
 
 impl std::ops::Neg for Tensor<'_> {
     type Output = Self;

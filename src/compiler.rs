@@ -8,6 +8,16 @@ use upat_engine::bail;
 use upat_rules::Options;
 
 /// The pipeline for one target, with its options.
+///
+/// ```
+/// use upat::{Compiler, Device, Program, Stage};
+///
+/// let program = Program::parse("fn twice(x: f32[n]) { x + x }")?;
+/// let twice = Compiler::new(&Device::open("cpu")?).compile(&program)?;
+/// assert_eq!(twice.run([(&[1.5f32][..], [1])])?[0].to_vec::<f32>()?, [3.0]);
+/// assert!(Compiler::for_target("cuda:sm_90")?.emit(&program, Stage::Source)?.contains("__global__"));
+/// # Ok::<(), upat::Error>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Compiler {
@@ -44,12 +54,16 @@ impl Compiler {
     }
 
     /// Adds rules to a stage. They come before the shipped ones, and after those that were added earlier.
+    ///
+    /// They are trusted as the shipped ones are: a wrong rule can give code that leaves its buffers, and a spelling is
+    /// compiled as it stands. [`verify`](crate::verify) finds wrong rules.
     pub fn rules(mut self, stage: Stage, rules: RuleSet) -> Self {
         self.options.rules.push((stage, rules));
         self
     }
 
-    /// Switches off the rule called `name`, or `set::name`. It is an error when compiling if there is none.
+    /// Switches off the rule called `name`, or `set::name`. It is an error when compiling if there is none, or if the
+    /// target needs it.
     pub fn without(mut self, name: &str) -> Self {
         self.options.off.push(name.into());
         self
@@ -102,9 +116,14 @@ impl Compiler {
         }
     }
 
-    /// As [`Compiler::emit`], for a kernel whose parameters all state their types.
+    /// As [`Compiler::emit`], for a kernel whose parameters all have types. Its own rules and math mode hold too.
     pub fn emit_kernel(&self, kernel: &crate::Kernel, stage: Stage) -> Result<String> {
-        self.emit(&Program(kernel.as_typed()?.program), stage)
+        let (mut compiler, own) = (self.clone(), kernel.options());
+        compiler.options.rules.splice(..0, own.rules.clone());
+        if own.math != Math::default() {
+            compiler.options.math = own.math;
+        }
+        compiler.emit(&Program(kernel.as_typed()?.program), stage)
     }
 
     /// What the target's compiler makes of the text that [`Stage::Source`] gives. It needs no GPU.

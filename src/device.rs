@@ -10,6 +10,13 @@ use upat_backends::{Backend, Memory, Profile, Recorder, Settings, Storage};
 use upat_engine::bail;
 
 /// Something that runs programs. A clone is the same device.
+///
+/// ```
+/// let device = upat::Device::options().threads(1).open("cpu")?;
+/// let buffer = device.upload(&[1i32, 2, 3, 4, 5, 6], [2, 3])?;
+/// assert_eq!(buffer.shape(), [2, 3]);
+/// # Ok::<(), upat::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Device {
     pub(crate) backend: Arc<dyn Backend>,
@@ -25,7 +32,7 @@ pub(crate) struct State {
 /// How to open a [`Device`]. What is not set comes from the environment: `CC`, `UPAT_CACHE` and `UPAT_THREADS`.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct DeviceOptions(Settings, Option<Profile>);
+pub struct DeviceOptions(Settings, pub(crate) Option<Profile>);
 
 impl DeviceOptions {
     /// The C compiler for `cpu`, gcc or clang, with any arguments of its own.
@@ -66,16 +73,19 @@ impl DeviceOptions {
 
     /// Opens the device called `name`.
     pub fn open(self, name: &str) -> Result<Device> {
-        let (own, usual) = (self.0, Settings::from_environment()?);
-        let settings = Settings {
+        Device::new(name, upat_backends::open(name, &self.settings()?, true)?, self.1.as_ref())
+    }
+
+    pub(crate) fn settings(&self) -> Result<Settings> {
+        let (own, usual) = (self.0.clone(), Settings::from_environment()?);
+        Ok(Settings {
             c_compiler: own.c_compiler.or(usual.c_compiler),
             cache: own.cache.or(usual.cache),
             threads: own.threads.or(usual.threads),
             null_compiles: own.null_compiles,
             null_reads: own.null_reads,
             ..usual
-        };
-        Device::new(name, upat_backends::open(name, &settings, true)?, self.1.as_ref())
+        })
     }
 }
 
@@ -156,7 +166,7 @@ impl Device {
         Device::new(name, backend, None).expect("only a null device that is full has no room for a timeline")
     }
 
-    fn new(name: &str, backend: Arc<dyn Backend>, profile: Option<&Profile>) -> Result<Device> {
+    pub(crate) fn new(name: &str, backend: Arc<dyn Backend>, profile: Option<&Profile>) -> Result<Device> {
         let name: Arc<str> = match backend.as_null().map(|null| null.number) {
             Some(number @ 1..) if !name.contains(&format!("null:{number}")) => {
                 name.replacen("null", &format!("null:{number}"), 1).into()

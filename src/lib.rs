@@ -27,8 +27,6 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/tutorial.md")]
     struct Tutorial;
-    #[doc = include_str!("../docs/rules.md")]
-    struct Rules;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
     #[doc = include_str!("../docs/queues.md")]
@@ -72,7 +70,10 @@ pub use selftest::inputs as __inputs;
 pub use trace::{Statistics, Trace};
 pub use upat_backends::{Artifact, Profile};
 pub use upat_engine::interp::Traffic;
+#[doc = include_str!("../docs/rules.md")]
+#[doc(inline)]
+pub use upat_engine::upat;
 pub use upat_engine::verify::Verdict;
-pub use upat_engine::{DType, Error, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet, upat};
+pub use upat_engine::{DType, Error, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet};
 pub use upat_rules::Stage;
 pub use verify::{Report, Verifier, shipped_rules, verify};

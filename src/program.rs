@@ -7,6 +7,12 @@ use std::sync::Arc;
 use upat_engine::notation::{self, Module};
 
 /// A typed tensor program. It prints in the notation, and reads back as the same program.
+///
+/// ```
+/// let program = upat::Program::parse("fn means(x: f32[rows, 8]) { reduce_add(x, [1]) / 8.0 }")?;
+/// assert_eq!(program.params()[0].dims, [upat::Dim::Named("rows".into()), upat::Dim::Fixed(8)]);
+/// # Ok::<(), upat::Error>(())
+/// ```
 #[derive(Clone)]
 pub struct Program(pub(crate) Arc<upat_engine::Program>);
 

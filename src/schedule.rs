@@ -14,6 +14,14 @@ const TRIALS: usize = 3;
 const TRIAL_TIME: Duration = Duration::from_millis(25);
 
 /// How each kernel of one program is cut into tasks, tiles and vectors. It prints as text, and parses from it.
+///
+/// ```
+/// let program = upat::Program::parse("fn f(x: f32[4096]) { x + 1.0 }")?;
+/// let compiler = upat::Compiler::new(&upat::Device::open("cpu")?);
+/// let text = compiler.schedule_of(&program)?.to_string();
+/// compiler.schedule(text.parse()?).compile(&program)?;
+/// # Ok::<(), upat::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Schedule(pub(crate) Vec<String>);
 

@@ -17,7 +17,7 @@ pub const KERNEL: &str =
     "kernel fn f(x: i32[n]) { let i = global_id(0); if i >= 0 { x[i] += 1; } if i < 0 { x[i] = 0; } }";
 
 /// A program for each kind of schedule. The first ten are one kernel each on a CPU.
-pub const FAMILIES: [&str; 24] = [
+pub const FAMILIES: [&str; 25] = [
     "fn product(a: f32[13, 37], b: f32[37, 70]) { max(matmul(a, b), 1.0) }",
     "fn turned(a: f16[20, 9], b: f16[35, 20]) { matmul(permute(a, [1, 0]), permute(b, [1, 0])) }",
     "fn tropical(a: i32[9, 1, 20], b: i32[21, 20]) { reduce_min(a + b, [2]) }",
@@ -54,6 +54,7 @@ pub const FAMILIES: [&str; 24] = [
         matmul(e / reduce_add(e, [1]), v)
     }",
     "fn rotate(x: f32[6, 32], y: f32[6, 34]) { concat([shrink(x, [[0, 6], [16, 32]]), -shrink(x, [[0, 6], [0, 16]])], 1) + shrink(y, [[0, 6], [1, 33]]) }",
+    "fn repeated(x: f32[8, 1]) { let r = reshape(expand(x, [8, 2]), [16]); (concat([r, r], 0), reduce_add(pad(reshape(expand(x, [8, 6]), [48]), [[48, 0]]), [0])) }",
     "fn truths(x: bool[40, 300], y: i8[300, 40]) { (reduce_min(x, [1]), permute(x, [1, 0]) & (y < 0), reduce_add(y, [0])) }",
     "fn long(x: f32[n], y: f32[1, 5000], w: f32[5000, 12]) { (reduce_add(x, [0]), matmul(y, w)) }",
 ];
@@ -240,7 +241,7 @@ impl Generator {
         let pairs = |pair: String, other: &dyn Fn(&Size) -> String| {
             list(x.shape.iter().enumerate().map(|(at, size)| if at == axis { pair.clone() } else { other(size) }))
         };
-        let text = match self.rng.u8(..10) {
+        let text = match self.rng.u8(..11) {
             0 | 1 => {
                 let mut axes: Vec<usize> = (0..shape.len()).collect();
                 self.rng.shuffle(&mut axes);
@@ -295,6 +296,17 @@ impl Generator {
                 shape[axis] = self.size();
                 let dtype = self.pick(&["i32", "u8", "index", "i64"]);
                 format!("take({name}, {}, {axis})", self.param(dtype, vec![shape[axis].clone()]).name)
+            }
+            9 => {
+                // Each element several times, after a border that is longer than a vector.
+                let (times, mut wide) = (self.pick(&[2, 3, 6]), shape.clone());
+                wide.insert(axis + 1, fixed(1));
+                let thin = sizes(&wide);
+                wide[axis + 1] = fixed(times);
+                shape[axis] = resized(format!("* {times}"), own.value * times);
+                let repeated = format!("reshape(expand(reshape({name}, {thin}), {}), {})", sizes(&wide), sizes(&shape));
+                shape[axis] = resized(format!("* {times} + 18"), own.value * times + 18);
+                format!("pad({repeated}, {})", pairs("[18, 0]".into(), &|_| "[0, 0]".into()))
             }
             _ => {
                 shape.insert(axis, fixed(1));

@@ -33,7 +33,7 @@ pub use program::{Bindings, Program, Requirement};
 pub use rewrite::{Math, RuleSet};
 pub use upat_ops::{DType, DTypes, Group, Op, Slot, nearest};
 
-/// Defines sets of rewrite rules. `docs/rules.md` has the grammar.
+/// Defines sets of rewrite rules, each as a function that gives a `RuleSet`.
 #[macro_export]
 macro_rules! upat {
     ($($text:tt)*) => { $crate::__private::expand! { $crate; $($text)* } };

@@ -90,7 +90,13 @@ impl Options {
         self.off.iter().all(|name| name != step)
     }
 
-    pub(crate) fn check_names(&self, target: Option<&Target>) -> Result<()> {
+    pub(crate) fn check_names(&self, graph: &Graph, target: Option<&Target>) -> Result<()> {
+        let own_ops: Vec<_> =
+            self.rules.iter().flat_map(|own| own.1.own_ops()).chain(graph.own_ops().iter().copied()).collect();
+        let is_op = |name: &str| Op::named(name).is_some() || own_ops.iter().any(|op| op.name() == name);
+        if let Some((name, _)) = self.costs.iter().find(|cost| !is_op(cost.0)) {
+            bail!("there is no op `{name}` to give a cost");
+        }
         if !self.off.is_empty() {
             let own = self.rules.iter().map(|own| own.1.clone()).chain(target.map(|target| {
                 target.lower.clone()
@@ -168,6 +174,21 @@ impl Pipeline<'_> {
         rewriter.check(graph, new).map_err(|error| if stage == Stage::Lower { error.refusal() } else { error })?;
         self.lowered.logs.extend(self.logs.then_some((stage, log)));
         Ok(new)
+    }
+
+    /// Spellings count on the exact expansions, so what a switched-off one would have taken may not be left.
+    fn check_expanded(&mut self, root: Id, target: &Target) -> Result<()> {
+        for name in &self.options.off {
+            let (mut needed, mut others) = (target.lower.clone(), target.lower.clone());
+            others.switch_off(name);
+            needed.retain(|rule| {
+                rule.set.is_shipped && rule.set.kind == Kind::Lower && others.rules().all(|other| other != rule)
+            });
+            if Rewriter::new(&needed, Math::Strict).rewrite(&mut self.lowered.graph, root)? != root {
+                bail!("`{}` needs the rule `{name}` for this program, or another in its place", target.name);
+            }
+        }
+        Ok(())
     }
 
     fn contract(&mut self, root: Id, target: &Target) -> Result<Id> {
@@ -268,7 +289,7 @@ impl Pipeline<'_> {
 
 /// Takes `program` through the stages up to `last`, or up to [`Stage::Lower`].
 pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage, logs: bool) -> Result<Lowered> {
-    options.check_names(Some(target))?;
+    options.check_names(&program.graph, Some(target))?;
     let lowered = Lowered {
         name: program.name.clone(),
         graph: program.graph.clone(),
@@ -282,6 +303,9 @@ pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage,
     for &stage in Stage::ALL.iter().filter(|stage| **stage <= last.min(Stage::Lower)) {
         let start = Instant::now();
         root = pipeline.stage(stage, root, target).map_err(|error| error.at(&program.place))?;
+        if stage == Stage::Lower {
+            pipeline.check_expanded(root, target)?;
+        }
         pipeline.lowered.stages.push((stage, root));
         pipeline.lowered.times.push(start.elapsed());
     }

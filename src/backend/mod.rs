@@ -2,16 +2,21 @@
 
 mod target;
 
-use crate::{Device, Result};
+use crate::{Device, DeviceOptions, Result};
 use std::sync::Arc;
 pub use target::{Target, c, float_functions, machine_ops};
 use upat_backends::gpu::{Dispatch, Driver, GpuBackend, Handle, Source, Value};
-use upat_backends::{Arg, Dialect, Settings, Signature};
+use upat_backends::{Arg, Dialect, Signature};
 use upat_engine::render::Renderer;
 use upat_engine::{Op, Space};
 
 /// All that a new backend supplies. Its methods may be called from several threads at once.
-pub trait Backend: Send + Sync + 'static {
+///
+/// # Safety
+///
+/// `read` must give the bytes that `write` or a kernel left there, and kernels must compute what their ops mean: those
+/// bytes become Rust values, such as `bool`s, unchecked.
+pub unsafe trait Backend: Send + Sync + 'static {
     /// A buffer on the device.
     type Memory: Send + Sync + 'static;
     /// A program's kernels, ready to run.
@@ -104,6 +109,7 @@ pub struct Launch<'a, Memory> {
 
 /// An argument of a [`Launch`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Argument<'a, Memory> {
     /// For a [`Place::Global`].
     Buffer(&'a Memory),
@@ -176,7 +182,14 @@ impl<B: Backend> Driver for Outside<B> {
 impl Device {
     /// The device of a new backend.
     pub fn with_backend<B: Backend>(backend: B) -> Result<Device> {
-        let (Target { inner: target, head }, settings) = (backend.target(), Settings::from_environment()?);
+        Device::options().with_backend(backend)
+    }
+}
+
+impl DeviceOptions {
+    /// The device of a new backend, with these options.
+    pub fn with_backend<B: Backend>(self, backend: B) -> Result<Device> {
+        let (Target { inner: target, head }, settings) = (backend.target(), self.settings()?);
         let (name, driver) = (target.name.clone(), Arc::new(Outside(backend)));
         let backend = GpuBackend {
             target,
@@ -185,6 +198,6 @@ impl Device {
             driver: Some(driver),
             settings,
         };
-        Ok(Device::of_backend(&name, Arc::new(backend)))
+        Device::new(&name, Arc::new(backend), self.1.as_ref())
     }
 }

@@ -62,7 +62,7 @@ impl Target {
 /// What is left has no `index`, `floordiv`, `floormod`, float `max` or `min`, or op on 16-bit floats but `bitcast`
 /// and `select`. Divisions, shifts and conversions to integers are the `raw_` ones.
 pub fn machine_ops() -> RuleSet {
-    lower::halves() + lower::integers() + lower::values()
+    lower::machine_ops()
 }
 
 /// Expands `exp`, `exp2`, `log`, `log2`, `sin`, `cos`, `tanh`, `erf` and `pow` to arithmetic and `fma`.
@@ -70,7 +70,7 @@ pub fn float_functions() -> RuleSet {
     gpu::exponentials() + lower::circular_by_table()
 }
 
-/// How C spells scalars and statements, for a `spell` set to extend.
+/// How C spells scalars and statements, for a `spell` set to extend. It is right only after [`machine_ops`].
 pub fn c() -> RuleSet {
     upat_backends::c_scalars()
 }

@@ -120,7 +120,7 @@ impl Rgp {
                     which.split_once('.').map_or((which, None), |(which, record)| (which, Some(record)));
                 file.chunks_mut()[chunk(which)?].set(record.map(number).transpose()?, field, rest(value))?;
             }
-            ["drop", which] => drop(file.chunks_mut().remove(chunk(which)?)),
+            ["drop", which] => drop(file.remove(chunk(which)?)),
             ["extract", what @ ("code" | "trace"), which, path, ..] => {
                 let Some(parts) = extract(file, what, number(which)?) else { bail!("the file has no {what} {which}") };
                 upat_backends::write_all(&[rest(path).into()], |_, out| {

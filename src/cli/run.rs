@@ -77,6 +77,9 @@ impl Run {
     }
 
     pub fn schedule(&self) -> Result<()> {
+        if self.check || self.profile.is_some() || self.compile || self.allow_reads || self.stream {
+            bail!("`schedule` runs nothing; --check, --profile, --compile, --allow-reads and --stream are for `run`");
+        }
         let (device, program) = (Device::open(&self.device)?, self.file.program()?);
         let inputs = if self.tune { self.inputs.buffers(&device, &program)? } else { Vec::new() };
         let text = self.compiler(&device, &program, &inputs)?.schedule_of(&program)?.to_string();

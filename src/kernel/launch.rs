@@ -4,7 +4,7 @@ use super::{Argument, Arguments, Form, Kernel};
 use crate::{Device, Error, Queue, Result, Traffic};
 use upat_backends::gpu::lock;
 use upat_backends::{Call, Data, Memory, Storage};
-use upat_engine::kernel::{self as typed, ArgumentType, MOST_GROUP_THREADS, MOST_THREADS};
+use upat_engine::kernel::{self as typed, MOST_GROUP_THREADS, MOST_THREADS};
 use upat_engine::{DType, bail};
 
 /// The size of a group, where the user gives none.
@@ -144,27 +144,10 @@ impl Launcher {
         Ok([global, local, groups])
     }
 
-    fn types(&self, args: &mut [Argument]) -> Result<Vec<ArgumentType>> {
-        let Kernel { name, params, .. } = &self.kernel;
-        if args.len() != params.len() {
-            bail!("`{name}` takes {} argument(s), but is given {}", params.len(), args.len());
-        }
-        let resolve = |((name, stated), arg): (&(String, Option<ArgumentType>), &mut Argument)| {
-            let given = arg.resolve().map_err(|error| Error::new(format_args!("`{name}`: {error}")))?;
-            match stated
-                .filter(|stated| ArgumentType { dtype: crate::buffer::stored(stated.dtype), ..*stated } != given)
-            {
-                Some(stated) => bail!("`{name}` takes {stated}, but is given {given}"),
-                None => Ok(given),
-            }
-        };
-        params.iter().zip(args).map(resolve).collect()
-    }
-
     fn launch(&self, mut args: Vec<Argument>) -> Result<Option<Traffic>> {
         let (sizes, backend) = (self.sizes()?, &self.device.backend);
         let queue = self.queue.as_ref().map(|queue| queue.for_launch(&self.device)).transpose()?.flatten();
-        let form = self.kernel.form(&self.device, self.types(&mut args)?)?;
+        let form = self.kernel.form(&self.device, self.kernel.types(&mut args)?)?;
         let (typed::Kernel { program, arguments, grid }, mut fault) =
             (&form.kernel, Storage::new(Memory::zeroed(4)?, backend.driver())?);
         let (graph, mut bindings) = (&program.graph, program.bind(args.iter().map(Argument::for_binding))?);

@@ -5,7 +5,7 @@ mod builder;
 mod launch;
 mod view;
 
-use crate::{Device, Math, OwnOp, Result, RuleSet, Source, Stage};
+use crate::{Device, Error, Math, OwnOp, Result, RuleSet, Source, Stage};
 pub use arguments::{Argument, Arguments, Scalar};
 pub use builder::KernelBuilder;
 pub use launch::Launcher;
@@ -110,7 +110,15 @@ impl Kernel {
 
     pub(crate) fn as_typed(&self) -> Result<typed::Kernel> {
         let stated = |(name, ty): &Parameter| {
-            ty.map_or_else(|| bail!("`{name}` of `{}` needs a type for this, as in `{name}: f32[n]`", self.name), Ok)
+            ty.map_or_else(
+                || {
+                    bail!(
+                        "`{name}` of `{}` needs a type for this, as in `{name}: f32[n]`, or from `Kernel::typed`",
+                        self.name
+                    )
+                },
+                Ok,
+            )
         };
         (self.make)(&self.params.iter().map(stated).collect::<Result<Vec<_>>>()?)
     }
@@ -132,15 +140,40 @@ impl Kernel {
         self.with(|options| options.math = math)
     }
 
-    /// A kernel like this, with more rules at [`Stage::Simplify`] or a later stage.
+    /// A kernel like this, with more rules at [`Stage::Simplify`] or a later stage. They are
+    /// [trusted](crate::Compiler::rules).
     #[must_use]
     pub fn rules(&self, stage: Stage, rules: RuleSet) -> Kernel {
         self.with(|options| options.rules.push((stage, rules)))
     }
 
+    /// A kernel like this whose parameters have the types of these arguments, so that it can be emitted or put in a library.
+    pub fn typed<'a>(&self, args: impl Arguments<'a>) -> Result<Kernel> {
+        let types = self.types(&mut args.into_vec())?;
+        let params = self.params.iter().zip(types).map(|((name, stated), ty)| (name.clone(), stated.or(Some(ty))));
+        Ok(Kernel { params: params.collect(), ..self.clone() })
+    }
+
     /// How often it has been compiled: once for each device and list of types.
     pub fn specialisations(&self) -> usize {
         lock(&self.forms).len()
+    }
+
+    fn types(&self, args: &mut [Argument]) -> Result<Vec<ArgumentType>> {
+        let Kernel { name, params, .. } = self;
+        if args.len() != params.len() {
+            bail!("`{name}` takes {} argument(s), but is given {}", params.len(), args.len());
+        }
+        let resolve = |((name, stated), arg): (&(String, Option<ArgumentType>), &mut Argument)| {
+            let given = arg.resolve().map_err(|error| Error::new(format_args!("`{name}`: {error}")))?;
+            match stated
+                .filter(|stated| ArgumentType { dtype: crate::buffer::stored(stated.dtype), ..*stated } != given)
+            {
+                Some(stated) => bail!("`{name}` takes {stated}, but is given {given}"),
+                None => Ok(given),
+            }
+        };
+        params.iter().zip(args).map(resolve).collect()
     }
 
     fn form(&self, device: &Device, types: Vec<ArgumentType>) -> Result<Arc<Form>> {

@@ -99,9 +99,14 @@ impl File {
         &self.chunks
     }
 
-    /// Its chunks, to change, drop or reorder.
-    pub fn chunks_mut(&mut self) -> &mut Vec<Chunk> {
+    /// Its chunks, to change or reorder.
+    pub fn chunks_mut(&mut self) -> &mut [Chunk] {
         &mut self.chunks
+    }
+
+    /// Takes out the chunk with this number, if there is one.
+    pub fn remove(&mut self, number: usize) -> Option<Chunk> {
+        (number < self.chunks.len()).then(|| self.chunks.remove(number))
     }
 
     /// Each chunk, and where it is written.

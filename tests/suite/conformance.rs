@@ -27,7 +27,7 @@ fn on_each_cpu() {
 
 #[test]
 fn on_the_interpreter() {
-    check(&Device::open("interp").unwrap(), &["hazards", "kernels"], &[]);
+    check(&Device::open("interp").unwrap(), if is_thorough() { &[""] } else { &["hazards", "kernels"] }, &[]);
 }
 
 #[test]

@@ -228,6 +228,8 @@ fn oclgrind_finds_only_a_removed_barrier() {
             .env("OCL_ICD_VENDORS", &driver)
             .env("OCLGRIND_DATA_RACES", "1")
             .env("OCLGRIND_LOG", log.path())
+            // Its optimiser makes an `llvm.abs` on integers, which it then cannot run.
+            .env("OCLGRIND_BUILD_OPTIONS", if part == "ops" { "-cl-opt-disable" } else { "" })
             .env("UPAT_PART", part);
         let output = command.args(["--ignored", "--exact", "gpus::under_oclgrind"]).output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);
@@ -235,7 +237,11 @@ fn oclgrind_finds_only_a_removed_barrier() {
         std::fs::read_to_string(log.path()).unwrap()
     };
     assert!(log("careless").contains("data race"));
-    for part in if is_thorough() { &[""][..] } else { &["kernels", "schedules"] } {
+    for part in ["kernels", "schedules", "hazards", "ops", "functions", "random"].into_iter().take(if is_thorough() {
+        6
+    } else {
+        2
+    }) {
         assert_eq!(log(part), "");
     }
 }
@@ -260,4 +266,17 @@ fn a_missing_driver_is_a_line_and_an_error() {
             .unwrap()
             .contains("kernels            1        0       0")
     );
+}
+
+#[test]
+fn a_long_loop_runs_to_its_end_or_is_refused() {
+    let kernel =
+        upat::Kernel::parse("kernel fn f(x: u32[1], n: i32) { for i in 0..n { x[0] = x[0] * 3 + 1; } }").unwrap();
+    for (device, turns) in devices::gpus().iter().flat_map(|device| [(device, 60_000), (device, 70_000)]) {
+        let mut x = [0u32];
+        match kernel.forall(device, 1).run((&mut x[..], turns)) {
+            Ok(()) => assert_eq!(x[0], (0..turns).fold(0u32, |x, _| x.wrapping_mul(3).wrapping_add(1))),
+            Err(error) => assert!(turns > 65_535 && error.is_refusal() && error.message().contains("turns"), "{error}"),
+        }
+    }
 }

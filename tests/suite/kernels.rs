@@ -196,3 +196,29 @@ fn ndarray_views_with_any_strides() {
         assert_eq!(x, wanted, "{device:?}");
     }
 }
+
+#[test]
+fn a_built_kernel_leaves_loops_and_is_emitted() {
+    let kernel = Kernel::build("f", ["x", "out"], |k, [x, out]| {
+        let seen = k.private(DType::I32, [1]);
+        seen.set([0], 0);
+        k.when(k.global_id(0).eq(2), || k.finish());
+        k.each(0, x.size(0), 1, |at| {
+            k.when(x.get([at]).lt(0), || k.continue_loop());
+            k.when(x.get([at]).eq(0), || k.break_loop());
+            seen.set([0], seen.get([0]) + x.get([at]));
+        });
+        out.atomic_add([0], seen.get([0]));
+        out.atomic_max([1], k.group_count(0).cast(DType::I32));
+    });
+    let (x, mut out) = ([3, -1, 4, 0, 9], [0; 2]);
+    kernel.groups(&cpu(), [4], [1]).run((&x[..], &mut out[..])).unwrap();
+    assert_eq!(out, [21, 4]);
+
+    upat::upat! { spell marked { barrier: barrier(_) => statement "/* here */"; } }
+    let emit = |kernel: &Kernel| upat::Compiler::for_target("opencl").unwrap().emit_kernel(kernel, upat::Stage::Source);
+    assert!(emit(&kernel).unwrap_err().message().contains("Kernel::typed"));
+    assert!(emit(&kernel.typed((&x[..], &mut out[..])).unwrap()).unwrap().contains("atomic_max"));
+    let waits = Kernel::parse("kernel fn f(x: i32[n]) { x[0] = 1; barrier(); x[1] = 2; }").unwrap();
+    assert!(emit(&waits.rules(upat::Stage::Source, marked())).unwrap().contains("/* here */"));
+}

@@ -194,3 +194,28 @@ fn the_check_can_fail() {
     let ints = |value: i64| device.upload(&[value], [1]).unwrap();
     assert!(ints(1 << 60).check_against(&ints((1 << 60) + 1)).is_err());
 }
+
+#[test]
+fn a_needed_expansion_cannot_be_switched_off() {
+    for (rule, target, dtype, value) in [
+        ("abs_signed", "cpu:avx2", "i32", "abs(x)"),
+        ("half_binary", "opencl", "f16", "x * x"),
+        ("values::saturate", "cuda:sm_90", "f32", "i32(x)"),
+        ("max_float", "metal", "f32", "max(x, x * x)"),
+        ("round_bf16", "llvm:avx2", "f32", "bf16(x)"),
+        ("narrow_binary", "webgpu", "u8", "x * x < 9"),
+    ] {
+        let compiler = Compiler::for_target(target).unwrap().without(rule);
+        let emit = |value: &str| {
+            compiler.emit(&Program::parse(&format!("fn f(x: {dtype}[64]) {{ {value} }}"))?, upat::Stage::Source)
+        };
+        assert!(emit(value).unwrap_err().message().contains(&format!("needs the rule `{rule}`")));
+        emit("flip(x, [0])").unwrap();
+    }
+    let (compiler, program) = (Compiler::new(&cpu()), Program::parse("fn f(x: i32[9] in 0..=99) { x / 7 }").unwrap());
+    compiler.clone().without("div_by_product").cost("mul", 3).compile(&program).unwrap();
+    assert_eq!(
+        compiler.cost("mull", 3).compile(&program).unwrap_err().message(),
+        "there is no op `mull` to give a cost"
+    );
+}

@@ -20,7 +20,8 @@ struct Fibres {
     panics: bool,
 }
 
-impl Backend for Fibres {
+// SAFETY: it copies bytes as they are, and its kernels are spelled as the shipped ones are.
+unsafe impl Backend for Fibres {
     type Memory = Mutex<Vec<u8>>;
     type Code = libloading::Library;
 
@@ -70,7 +71,7 @@ impl Backend for Fibres {
         let word = |arg: &Argument<Self::Memory>| match arg {
             Argument::Buffer(memory) => memory.lock().unwrap().as_mut_ptr() as u64,
             Argument::Scalar(bits) => *bits,
-            Argument::Room(_) => unreachable!("only tasks have it"),
+            _ => unreachable!("only tasks have room"),
         };
         let (words, sizes) =
             (args.iter().map(word).collect::<Vec<_>>(), [groups, threads].map(|sizes| sizes.map(|size| size as u32)));

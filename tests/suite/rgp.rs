@@ -72,7 +72,7 @@ fn a_file_is_pinned_and_written_back_whole() {
     let json: serde_json::Value = serde_json::from_str(&file.json().to_string()).unwrap();
     assert_eq!(json["chunks"][8]["records"][2]["base_address"], 0x3000);
     // The header and the first chunk are of this day and this machine.
-    file.chunks_mut().remove(0);
+    file.remove(0);
     let text = File::parse(bytes_of(&file)).unwrap().to_string();
     insta::assert_snapshot!(text[text.find("chunk 0").unwrap()..]);
 }

@@ -73,9 +73,7 @@ impl Level {
             Level::Neon => (16, 32, true, rules::neon()),
             Level::Portable => (16, 16, false, crate::c::vectors()),
         };
-        let mut rules = lower::halves()
-            + lower::integers()
-            + lower::values()
+        let mut rules = lower::machine_ops()
             + lower::exponential()
             + lower::exponential_doubles()
             + lower::circular()

@@ -28,7 +28,7 @@ pub struct Loaded {
 /// One argument for all threads: its address for the first, and how much further on it lies for each next one.
 struct Address(*mut u8, usize);
 
-// SAFETY: kernels write only disjoint parts of the buffers that their tasks share.
+// SAFETY: only kernels follow it. Scheduled ones write disjoint parts; a hand-written one answers for its own races.
 unsafe impl Sync for Address {}
 
 impl Loaded {

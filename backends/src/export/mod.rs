@@ -90,7 +90,7 @@ impl Export {
     /// The statements of the wrapper's function `run`.
     fn wrapper(&self, program: &Program, interface: &Interface, parts: &[Built]) -> Result<(String, String)> {
         let (mut graph, body) = wrapper::Wrapper::build(program, self, &interface.names(), parts)?;
-        let expansions = rules::sizes() + lower::halves() + lower::integers() + lower::values();
+        let expansions = rules::sizes() + lower::machine_ops();
         let (body, zero) = (Rewriter::new(&expansions, Math::Strict).rewrite(&mut graph, body)?, graph.index(0));
         let command = graph.make(Op::Exec, &[zero, zero, body]);
         let commands = graph.make(Op::Seq, &[command]);

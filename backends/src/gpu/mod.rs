@@ -47,7 +47,7 @@ pub fn target(name: String, gpu: Gpu, units: usize, own: RuleSet, spell: RuleSet
         prefers_i32: true,
         gpu: Some(gpu),
     };
-    let lower = own + lower::halves() + lower::integers() + lower::values();
+    let lower = own + lower::machine_ops();
     Target::new(name, machine, lower, spell)
 }
 

@@ -33,7 +33,7 @@ fn expansions() -> RuleSet {
 
 pub fn for_cpu(c: Target) -> Target {
     let unfused = if c.machine.has_fma { RuleSet::default() } else { lower::unfused() };
-    let lower = expansions() + lower::halves() + lower::integers() + lower::values() + unfused;
+    let lower = expansions() + lower::machine_ops() + unfused;
     Target { name: c.name.replace("cpu", "llvm"), lower, spell: rules::ir(), has_library: false, ..c }
 }
 

@@ -13,6 +13,18 @@ struct WebGpu {
     description: String,
     device: wgpu::Device,
     queue: wgpu::Queue,
+    /// lavapipe gives all of a thread's loops 65,535 turns, and from then on silently leaves each after one.
+    cuts_loops: bool,
+}
+
+/// The kernel with a last loop, which sets a word of one more buffer if it is cut short. The driver may peel some turns off.
+fn watched(kernel: &str, binding: usize) -> String {
+    format!(
+        "@group(0) @binding({binding}) var<storage, read_write> cut_t: atomic<u32>;\n{}\
+         var turn_t = 0u; loop {{ turn_t++; if (turn_t >= 8u + args.zero) {{ break; }} }}\n\
+         if (turn_t < 8u) {{ atomicStore(&cut_t, 1u); }}\n}}",
+        kernel.trim_end().strip_suffix('}').expect("it ends with its function")
+    )
 }
 
 struct Module {
@@ -56,6 +68,7 @@ pub fn open(ordinal: Option<usize>) -> Result<Opened> {
         block_on(adapter.request_device(&descriptor)).map_err(|error| failed("open the device", error))?;
     // Only where the size is fixed are a subgroup's threads known to be neighbours.
     let has_subgroups = features.contains(Features::SUBGROUP) && info.subgroup_min_size == info.subgroup_max_size;
+    let cuts_loops = info.driver == "llvmpipe";
     let gpu = Gpu {
         group_threads: limits.max_compute_invocations_per_workgroup as usize,
         group_size: [
@@ -70,13 +83,19 @@ pub fn open(ordinal: Option<usize>) -> Result<Opened> {
         buffers: limits
             .max_storage_buffers_per_shader_stage
             .min(limits.max_buffers_and_acceleration_structures_per_shader_stage - 1)
-            .min(128) as usize,
+            .min(128) as usize
+            - usize::from(cuts_loops),
     };
     let has_longs = features.contains(Features::SHADER_INT64);
     let target = super::target(gpu, has_longs && features.contains(Features::SHADER_F64), has_longs);
     Ok((
         target,
-        Arc::new(WebGpu { description: format!("{}, {} {}", info.name, info.driver, info.driver_info), device, queue }),
+        Arc::new(WebGpu {
+            description: format!("{}, {} {}", info.name, info.driver, info.driver_info),
+            device,
+            queue,
+            cuts_loops,
+        }),
     ))
 }
 
@@ -235,10 +254,14 @@ impl Driver for WebGpu {
     fn load(&self, source: &Source, _: &[u8]) -> Result<Handle> {
         let (mut shaders, mut pipelines) = (Vec::new(), HashMap::new());
         for (number, kernel) in source.kernels.iter().enumerate() {
-            let mut shader = None;
+            let (mut shader, mut text, mut read_only) = (None, kernel.text.clone(), kernel.read_only.clone());
+            if self.cuts_loops {
+                read_only.push(false);
+                text = watched(&text, read_only.len());
+            }
             let descriptor = wgpu::ShaderModuleDescriptor {
                 label: Some(&kernel.name),
-                source: wgpu::ShaderSource::Wgsl((source.head.clone() + &kernel.text).into()),
+                source: wgpu::ShaderSource::Wgsl((source.head.clone() + &text).into()),
             };
             let checks =
                 wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
@@ -250,7 +273,7 @@ impl Driver for WebGpu {
             if let (Err(error), messages) = (outcome, block_on(shader.get_compilation_info()).messages) {
                 return Err(messages.first().map_or(error, |first| failed("build a kernel", &first.message)));
             }
-            shaders.push((shader, kernel.read_only.clone()));
+            shaders.push((shader, read_only));
             if let Some(threads) = kernel.threads.map(|threads| [threads, 1, 1]) {
                 pipelines.insert(
                     (number, threads),
@@ -271,7 +294,10 @@ impl Driver for WebGpu {
             module.get::<Module>(),
             self.checked("launch a kernel", || self.device.create_command_encoder(&Default::default()))?,
         );
+        // wgpu fills a new buffer with zeros.
+        let cut = self.cuts_loops.then(|| self.allocate(16)).transpose()?;
         for Dispatch { kernel, groups, threads, args } in dispatches {
+            let args = &args.iter().cloned().chain(cut.clone().map(Value::Buffer)).collect::<Vec<_>>();
             let pipeline = match lock(&module.pipelines).entry((*kernel, *threads)) {
                 Entry::Occupied(entry) => entry.get().clone(),
                 Entry::Vacant(entry) => entry
@@ -287,7 +313,15 @@ impl Driver for WebGpu {
                 pass.dispatch_workgroups(groups[0] as u32, groups[1] as u32, groups[2] as u32);
             })?;
         }
-        self.checked("launch a kernel", || _ = self.queue.submit([encoder.finish()]))
+        self.checked("launch a kernel", || _ = self.queue.submit([encoder.finish()]))?;
+        let mut word = [0; 4];
+        cut.map_or(Ok(()), |cut| self.read(&cut, &mut word))?;
+        if word != [0; 4] {
+            return Err(
+                Error::new("a thread's loops need more than the 65,535 turns that lavapipe gives them").refusal()
+            );
+        }
+        Ok(())
     }
 
     fn finish(&self, _: Option<&Handle>) -> Result<()> {

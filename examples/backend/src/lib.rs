@@ -36,7 +36,8 @@ impl Rust {
     }
 }
 
-impl Backend for Rust {
+// SAFETY: `read` copies what is in the memory, and the conformance suite holds the kernels to the interpreter.
+unsafe impl Backend for Rust {
     type Memory = Memory;
     type Code = libloading::Library;
 
@@ -106,6 +107,7 @@ impl Backend for Rust {
                     rooms.push(self.allocate(bytes)?);
                     rooms[rooms.len() - 1].start() as u64
                 }
+                _ => return Err(Error::new("this kind of argument is new")),
             });
         }
         // SAFETY: `kernel` gave the function this type, and it stays inside the buffers that upat has sized for it.

@@ -7,8 +7,6 @@ mod integers;
 
 pub use circular::{circular, circular_by_table};
 pub use exponential::{exponential, exponential_doubles, pow_in_pairs, scaling};
-pub use halves::halves;
-pub use integers::integers;
 use upat_engine::{RuleSet, upat};
 
 upat! {
@@ -69,7 +67,12 @@ upat! {
     }
 }
 
+/// The exact expansions, after which only ops that a machine has are left.
+pub fn machine_ops() -> RuleSet {
+    halves::halves() + integers::integers() + values()
+}
+
 pub(crate) fn all() -> RuleSet {
     let functions = exponential() + exponential_doubles() + pow_in_pairs() + circular() + circular_by_table();
-    halves() + integers() + values() + functions + scaling() + lane_by_lane() + lanes() + unfused()
+    machine_ops() + functions + scaling() + lane_by_lane() + lanes() + unfused()
 }

@@ -108,7 +108,9 @@ impl<'a> Scheduler<'a> {
         let mut done: FxHashMap<Id, Id> = point.values.iter().chain(known).copied().collect();
         self.rebuild(root, &mut done, |this, id, operands| {
             let &[buffer, position, mask, fill] = operands else { return None };
-            (this.graph.op(id) == Op::Load && this.graph.lanes(position) > 1).then_some(())?;
+            // A lane past the end can also make the mask true at a position that all lanes share.
+            (this.graph.op(id) == Op::Load && this.graph.lanes(position).max(this.graph.lanes(mask)) > 1)
+                .then_some(())?;
             let inside = this.tail(point, Some(buffer))?;
             let mask = this.graph.make(Op::And, &[mask, inside]);
             Some(this.graph.make(Op::Load, &[buffer, position, mask, fill]))

@@ -125,7 +125,7 @@ impl<'a> Simplifier<'a> {
 
 /// The program in its simplest form that holds only ops of the notation, for no target.
 pub fn simplify(mut program: Program, options: &Options) -> Result<Program> {
-    options.check_names(None)?;
+    options.check_names(&program.graph, None)?;
     let (rules, tidy) =
         (options.rules_for(Some(Stage::Simplify), algebra::all())?, options.rules_for(None, algebra::tidy())?);
     let costs = options.costs(Arc::new(usual_costs));

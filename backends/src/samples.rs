@@ -17,7 +17,7 @@ pub const KERNEL: &str =
     "kernel fn f(x: i32[n]) { let i = global_id(0); if i >= 0 { x[i] += 1; } if i < 0 { x[i] = 0; } }";
 
 /// A program for each kind of schedule. The first ten are one kernel each on a CPU.
-pub const FAMILIES: [&str; 25] = [
+pub const FAMILIES: [&str; 26] = [
     "fn product(a: f32[13, 37], b: f32[37, 70]) { max(matmul(a, b), 1.0) }",
     "fn turned(a: f16[20, 9], b: f16[35, 20]) { matmul(permute(a, [1, 0]), permute(b, [1, 0])) }",
     "fn tropical(a: i32[9, 1, 20], b: i32[21, 20]) { reduce_min(a + b, [2]) }",
@@ -55,6 +55,7 @@ pub const FAMILIES: [&str; 25] = [
     }",
     "fn rotate(x: f32[6, 32], y: f32[6, 34]) { concat([shrink(x, [[0, 6], [16, 32]]), -shrink(x, [[0, 6], [0, 16]])], 1) + shrink(y, [[0, 6], [1, 33]]) }",
     "fn repeated(x: f32[8, 1]) { let r = reshape(expand(x, [8, 2]), [16]); (concat([r, r], 0), reduce_add(pad(reshape(expand(x, [8, 6]), [48]), [[48, 0]]), [0])) }",
+    "fn bordered(x: f32[n, 32], y: f32[n, 32]) { concat([max(x, 0.0), sqrt(abs(y))], 0) + pad(x * y + 1.0, [[n, 0], [0, 0]]) }",
     "fn truths(x: bool[40, 300], y: i8[300, 40]) { (reduce_min(x, [1]), permute(x, [1, 0]) & (y < 0), reduce_add(y, [0])) }",
     "fn long(x: f32[n], y: f32[1, 5000], w: f32[5000, 12]) { (reduce_add(x, [0]), matmul(y, w)) }",
 ];

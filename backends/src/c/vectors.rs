@@ -28,7 +28,8 @@ upat! {
         at_most_masked: (a: T<N>) <= b => "__builtin_convertvector({a:shift} <= {b:shift}, {bool})" if N > 1 && bits(T) != 32;
         equal_masked: (a: T<N>) == b => "__builtin_convertvector({a:shift} == {b:shift}, {bool})" if N > 1 && bits(T) != 32;
         unequal_masked: (a: T<N>) != b => "__builtin_convertvector({a:shift} != {b:shift}, {bool})" if N > 1 && bits(T) != 32;
-        pick_vector: select(splat(c), a, b) => choice "{c} ? {a} : {b}";
+        // An intrinsic gives its vendor's vector type, which gcc does not take for ours in the other arm.
+        pick_vector: select(splat(c), a: T, b) => choice "{c} ? ({T}){a:unary} : ({T}){b:unary}";
         blend: select(c, a: T<N>, b) => "select_{T}({c}, {a}, {b})" needs "
             static inline {T} select_{T}({bool} c, {T} a, {T} b) {{
                 {signed(T)} m = __builtin_convertvector(c, {signed(T)});
@@ -70,7 +71,7 @@ upat! {
 
         read_run: load(p: T, ramp(i, 1), true, _) => "load_{T}(&{p}[{i}])"
             needs "static inline {T} load_{T}(const {lane(T)} *p) {{ {T} v; __builtin_memcpy(&v, p, sizeof v); return v; }}";
-        read_run_if: load(p: T, ramp(i, 1), splat(m), fill) => choice "{m} ? load_{T}(&{p}[{i}]) : {fill}"
+        read_run_if: load(p: T, ramp(i, 1), splat(m), fill) => choice "{m} ? load_{T}(&{p}[{i}]) : ({T}){fill:unary}"
             needs "static inline {T} load_{T}(const {lane(T)} *p) {{ {T} v; __builtin_memcpy(&v, p, sizeof v); return v; }}";
         read_strided: load(p: T, ramp(i, step): i64<N>, m, fill) => "load_lanes_{T}({p}, {i}, {step}, {m}, {fill})" needs "
             static inline {T} load_lanes_{T}(const {lane(T)} *p, uint64_t start, uint64_t step, {bool} m, {T} v) {{

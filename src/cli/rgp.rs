@@ -1,7 +1,7 @@
 //! `upat rgp`.
 
 use crate::{print, show};
-use std::io::{BufRead, IsTerminal, Write};
+use std::io::{BufRead, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use upat::rgp::{Capture, Chunk, File};
 use upat::{Error, Result};
@@ -52,14 +52,25 @@ fn save(file: &File, path: &Path) -> Result<()> {
 }
 
 impl Rgp {
+    fn read(&self, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<File> {
+        match (self.action, File::has_magic(bytes.as_ref())) {
+            (Action::Create, true) => bail!("it is an RGP file already; `print` shows it"),
+            (Action::Print, _) | (_, true) => File::parse(bytes),
+            _ => Capture::from_tinygrad(bytes.as_ref(), self.device.as_deref())?.to_file(),
+        }
+    }
+
     pub fn run(&self) -> Result<()> {
-        let read = |bytes: Vec<u8>| match self.action {
-            Action::Create if File::has_magic(&bytes) => bail!("it is an RGP file already; `print` shows it"),
-            Action::Print => File::parse(bytes),
-            _ if File::has_magic(&bytes) => File::parse(bytes),
-            _ => Capture::from_tinygrad(&bytes, self.device.as_deref())?.to_file(),
-        };
-        let file = std::fs::read(&self.input).map_err(Error::new).and_then(read);
+        let file = std::fs::File::open(&self.input).map_err(Error::new).and_then(|mut input| {
+            // SAFETY: nothing here changes a file in place. A repl lasts long enough for others to, so it takes a copy.
+            match unsafe { memmap2::MmapOptions::new().populate().map(&input) } {
+                Ok(mapped) if self.action != Action::Repl => self.read(mapped),
+                _ => {
+                    let mut bytes = Vec::new();
+                    input.read_to_end(&mut bytes).map_err(Error::new).and_then(|_| self.read(bytes))
+                }
+            }
+        });
         let file = file.map_err(|error| Error::new(format_args!("{}: {error}", self.input.display())))?;
         match (
             self.action,

@@ -62,7 +62,7 @@ impl<'a> Record<'a> {
 #[derive(Clone)]
 pub struct Chunk {
     /// It lies in the bytes of the file that it was read from, until it is changed.
-    pub(super) source: Arc<Vec<u8>>,
+    pub(super) source: Arc<dyn AsRef<[u8]> + Send + Sync>,
     pub(super) range: Range<usize>,
     /// The place in a file from which its `offset` field counts.
     pub(super) origin: usize,
@@ -82,7 +82,7 @@ impl Chunk {
 
     /// All of it, with its header.
     pub fn bytes(&self) -> &[u8] {
-        &self.source[self.range.clone()]
+        &(*self.source).as_ref()[self.range.clone()]
     }
 
     /// The name of its type, such as `asic_info`, or `unknown`.
@@ -158,7 +158,8 @@ impl Chunk {
             bail!("`{field}` says where things lie, and follows from them");
         }
         found.write(&mut bytes[place.start..], text)?;
-        (self.range, self.source) = (0..bytes.len(), Arc::new(bytes));
+        self.range = 0..bytes.len();
+        self.source = Arc::new(bytes);
         Ok(())
     }
 }

@@ -46,10 +46,12 @@ impl File {
         bytes.starts_with(&MAGIC.to_le_bytes())
     }
 
-    /// Reads a whole file. An error names the chunk and the offset at which it is damaged.
-    pub fn parse(bytes: Vec<u8>) -> Result<File> {
-        let mut next = Record { layouts: [layout::FILE, ""], bytes: &bytes, start: 0 }.number("chunk_offset");
-        if !File::has_magic(&bytes) {
+    /// Reads a whole file, from a `Vec` or a mapping, with no copy. An error names the chunk and the offset at which it is damaged.
+    pub fn parse(bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<File> {
+        let source = Arc::new(bytes);
+        let bytes = (*source).as_ref();
+        let mut next = Record { layouts: [layout::FILE, ""], bytes, start: 0 }.number("chunk_offset");
+        if !File::has_magic(bytes) {
             bail!(
                 "it is no RGP file, which starts with `B00P`{}",
                 if bytes.starts_with(&[0x80]) { "; `create` reads a pickle" } else { "" }
@@ -58,10 +60,10 @@ impl File {
         if !(layout::size(layout::FILE)..=bytes.len()).contains(&next) {
             bail!("its header is cut short, or puts the first chunk outside its {} bytes", bytes.len());
         }
-        let (mut file, source) = (File { header: bytes[..next].to_vec(), chunks: Vec::new() }, Arc::new(bytes));
-        while next < source.len() {
+        let mut file = File { header: bytes[..next].to_vec(), chunks: Vec::new() };
+        while next < bytes.len() {
             let (mut chunk, left) =
-                (Chunk { source: source.clone(), range: next..source.len(), origin: next }, source.len() - next);
+                (Chunk { source: source.clone(), range: next..bytes.len(), origin: next }, bytes.len() - next);
             let outcome = match chunk.head().get("size_in_bytes") {
                 Some(Value::Int(size)) if (HEADER_BYTES as i128..=left as i128).contains(&size) => {
                     chunk.range.end = next + size as usize;

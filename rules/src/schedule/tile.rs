@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 use upat_engine::{Id, Math, Op, Type, eval};
 
 /// The most terms that one float accumulator takes before it is added to another. It bounds the rounding error.
-const LONGEST_CHAIN: i64 = 512;
+const LONGEST_CHAIN: i64 = 640;
+/// A longer sum is added in blocks of so many.
+const BLOCK_CHAIN: i64 = 256;
 
 /// The values of the axes at one point of a tile.
 #[derive(Clone, Default)]
@@ -248,8 +250,7 @@ impl<'a> Scheduler<'a> {
             return sweep(self, span, totals);
         }
         let tile = i64::from(level.tiling.lanes) * level.tiling.unroll;
-        let block =
-            (LONGEST_CHAIN / 2 / self.chain(inner) / if level.tiling.lanes > 1 { 1 } else { tile }).max(1) * tile;
+        let block = (BLOCK_CHAIN / self.chain(inner) / if level.tiling.lanes > 1 { 1 } else { tile }).max(1) * tile;
         let fresh = vec![self.identity(reduction, self.graph.lanes(totals[0])); totals.len()];
         self.each_block(span, block.min(WHOLE - 1), totals, &mut |this, span, totals| {
             let sums = sweep(this, span, fresh.clone());

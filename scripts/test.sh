@@ -42,7 +42,6 @@ export PATH="$PWD/$tools/bin:$PATH"
 
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
-cargo clippy --no-default-features --locked -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --no-deps --lib --locked
 scripts/list_api.py | diff tests/api.txt - || { echo "If that is meant: scripts/list_api.py >tests/api.txt" >&2 && exit 1; }
 if command -v shellcheck >/dev/null; then shellcheck .ci/run scripts/*.sh; fi
@@ -54,6 +53,7 @@ mypy --cache-dir target/mypy --ignore-missing-imports --follow-imports skip --di
 cargo test --workspace --locked -- --nocapture
 
 if [[ ${1:-} == --all ]]; then
+    cargo clippy --no-default-features --locked -- -D warnings
     cargo build --release --example gpt2 --locked
     examples/gpt2/compare.py target/release/examples/gpt2
     scripts/check_install.sh

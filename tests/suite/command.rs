@@ -49,7 +49,7 @@ fn each_example_agrees_with_the_interpreter() {
     assert!(examples.len() >= 16);
     // The interpreter is slow on large products.
     let is_quick = |path: &std::path::PathBuf| {
-        ["attention", "conv3x3", "matmul", "mlp"].iter().all(|name| path.file_stem().unwrap() != *name)
+        ["attention", "conv3x3", "matmul", "matmul_odd", "mlp"].iter().all(|name| path.file_stem().unwrap() != *name)
     };
     for path in examples.into_iter().filter(|path| crate::devices::is_thorough() || is_quick(path)) {
         let output = Folder::with(&std::fs::read_to_string(&path).unwrap()).run("run a.uop --check");

@@ -19,8 +19,11 @@ pub fn check(device: &Device, parts: &[&str], refused: &[&str]) {
 fn on_each_cpu() {
     let devices = devices::all_cpus();
     for (number, device) in devices.iter().enumerate() {
-        let quick: &[&str] =
-            if number == devices.len() - 1 { &["hazards", "ops", "functions/f32", "kernels"] } else { &["hazards"] };
+        let quick: &[&str] = if number == devices.len() - 1 {
+            &["hazards", "ops", "functions/f32", "kernels"]
+        } else {
+            &["ops/f32", "ops/i8"]
+        };
         check(device, if is_thorough() || number == 0 { &[""] } else { quick }, &[]);
     }
 }
@@ -50,7 +53,7 @@ fn through_llvm() {
     let parts: &[&str] = if is_thorough() {
         &[""]
     } else {
-        &["hazards", "ops/i8", "ops/u32", "ops/f", "functions/f32", "schedules", "kernels"]
+        &["hazards", "ops/i8", "ops/u32", "ops/f16", "functions/f32", "schedules", "kernels"]
     };
     devices::clang().into_iter().for_each(|_| check(&devices::open("llvm", "cc").unwrap(), parts, &[]));
 }

@@ -61,7 +61,7 @@ pub fn check(device: &Device, seeds: std::ops::Range<u64>) {
 
 /// `count` seeds from `start` in the slow tests, and a share of them otherwise.
 pub fn share(start: u64, count: u64) -> std::ops::Range<u64> {
-    start..start + if is_thorough() { count } else { (count / 25).clamp(20, 60) }
+    start..start + if is_thorough() { count } else { (count / 25).clamp(20, 40) }
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn under_the_sanitizers() {
 
 #[test]
 fn on_each_cpu() {
-    let each = if is_thorough() { 100 } else { 20 };
+    let each = if is_thorough() { 100 } else { 10 };
     for (number, device) in (0..).zip(devices::all_cpus()) {
         check(&device, 10_000 + number * each..10_000 + (number + 1) * each);
     }

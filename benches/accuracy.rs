@@ -16,7 +16,8 @@ fn main() -> upat::Result<()> {
     };
     let x: Vec<f32> = (0..COUNT).map(&mut sample).collect();
     let y: Vec<f32> = (0..COUNT).map(|at| x[at * 7919 % COUNT]).collect();
-    for call in ["exp(x)", "exp2(x)", "log(x)", "log2(x)", "sin(x)", "cos(x)", "tanh(x)", "erf(x)", "pow(x, y)"] {
+    let unary = "exp exp2 expm1 log log2 log1p sin cos tan asin acos atan tanh erf rsqrt".split(' ');
+    for call in unary.map(|name| format!("{name}(x)")).chain(["pow(x, y)".into(), "atan2(x, y)".into()]) {
         let run = |device: &str, cast: &str| {
             let text = format!(
                 "fn f(a: f32[{COUNT}], b: f32[{COUNT}]) {{ let x = {cast}(a); let y = {cast}(b); f64({call}) }}"

@@ -42,6 +42,10 @@ def main() -> None:
         lambda s: s**1.5 / mp.sin(s**0.5), 0, quarter, (4, 7))
     fit("erf(x) / x - 1, in x^2", lambda s: mp.erf(s**0.5) / s**0.5 - 1, lambda _: 1, 0, 1, (6, 11))
     fit("log(erfc(x)), in x - 1", lambda t: mp.log(mp.erfc(t + 1)), lambda t: mp.erfc(t + 1), 0, 5, (6, 17))
+    fit("(atan(t) - t) / t^3, in t^2", lambda s: (mp.atan(s**0.5) - s**0.5) / s**1.5,
+        lambda s: s**1.5 / mp.atan(s**0.5), 0, 1, (7, 19))
+    fit("(asin(t) - t) / t^3, in t^2", lambda s: (mp.asin(s**0.5) - s**0.5) / s**1.5,
+        lambda s: s**1.5 / mp.asin(s**0.5), 0, 0.25, (4, 11))
 
 
 if __name__ == "__main__":

@@ -83,7 +83,10 @@ impl State {
         match &operand.0 {
             Form::Tensor(tensor) => self.get(*tensor).map(|value| self.typer.current(value)),
             Form::Literal(number) => Ok(self.typer.literal(*number)),
-            Form::List(items) => Value::list(items.iter().map(|item| self.value(item)).collect::<Result<_>>()?),
+            Form::List(items) => {
+                let items = items.iter().map(|item| self.value(item)).collect::<Result<_>>()?;
+                self.typer.list(items)
+            }
             Form::Type(dtype) => Ok(Value::Type(*dtype)),
         }
     }
@@ -118,7 +121,7 @@ impl Builder {
         self.make(operands, |typer, values| typer.call(name, values, std::iter::empty()))
     }
 
-    /// A tensor parameter. Each size is a number or a [`Builder::dim`].
+    /// A tensor parameter. Each size is a number, a [`Builder::dim`], or an expression of those that each call checks.
     #[track_caller]
     pub fn param<'b>(
         &'b self,
@@ -132,6 +135,19 @@ impl Builder {
                 ids.into_iter().map(|id| typer.graph.int(id).map_or(Size::Value(id), Size::Fixed)).collect();
             typer.param(name, dtype, &sizes, None).map(Value::Node)
         })
+    }
+
+    /// A `const` parameter, whose value [`Program::with_constant`] gives.
+    #[track_caller]
+    pub fn constant(&self, name: &str, dtype: DType, shape: impl AsRef<[usize]>) -> Tensor<'_> {
+        let sizes: Vec<Size> = shape.as_ref().iter().map(|size| Size::Fixed(*size as i128)).collect();
+        self.make(&[], |typer, _| typer.constant_param(name, dtype, &sizes, None).map(Value::Node))
+    }
+
+    /// A tensor literal, from nested arrays of numbers. It takes the type of its neighbour.
+    #[track_caller]
+    pub fn table<'b>(&'b self, rows: impl Into<Operand<'b>>) -> Tensor<'b> {
+        self.make(&[rows.into()], |_, rows| Ok(rows[0].clone()))
     }
 
     /// A scalar parameter.
@@ -198,6 +214,7 @@ macro_rules! methods {
 
 methods! {
     abs() exp() exp2() log() log2() sin() cos() tanh() erf() sqrt() floor() trunc()
+    round() ceil() rsqrt() log1p() expm1() tan() asin() acos() atan() atan2(x)
     max(other) min(other) pow(exponent) floordiv(divisor) floormod(divisor) select(if_true, if_false) matmul(other)
     reshape(sizes) permute(axes) expand(sizes) flip(axes) pad(widths, fill) shrink(spans) unfold(axis, size, step)
     take(indices, axis) reduce_add(axes) reduce_mul(axes) reduce_max(axes) reduce_min(axes)

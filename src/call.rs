@@ -7,9 +7,9 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 use upat_backends::gpu::{Allocation, Queue};
-use upat_backends::{Data, DataMut, Storage};
+use upat_backends::{Data, DataMut, Memory, Storage};
 use upat_engine::notation::type_text;
-use upat_engine::{Bindings, bail};
+use upat_engine::{Bindings, Elements, bail};
 
 type Shape = SmallVec<[usize; 4]>;
 
@@ -17,8 +17,8 @@ type Shape = SmallVec<[usize; 4]>;
 ///
 /// It is copied only if it lies in another memory than the device's.
 pub struct Input<'a> {
-    dtype: DType,
-    shape: Shape,
+    pub(crate) dtype: DType,
+    pub(crate) shape: Shape,
     /// None for a scalar that lies in `scalar`.
     data: Option<Data<'a>>,
     scalar: [u64; 1],
@@ -138,6 +138,29 @@ impl Input<'_> {
         given.unwrap_or_else(|| Data::Host(&bytes_of(&self.scalar)[..self.dtype.bytes()]))
     }
 
+    pub(crate) fn bytes(&self) -> usize {
+        self.data().size()
+    }
+
+    fn check_filled(&self, name: &str) -> Result<()> {
+        if byte_count(self.dtype, &self.shape)? != self.bytes() {
+            bail!(
+                "`{name}` is given {} elements, which do not fill the shape {:?}",
+                self.bytes() / self.dtype.bytes(),
+                self.shape
+            );
+        }
+        Ok(())
+    }
+
+    /// A copy of it on the host, as the value of a constant.
+    pub(crate) fn copied(&self, name: &str) -> Result<Arc<dyn Elements>> {
+        self.check_filled(name)?;
+        let mut memory = Memory::zeroed(self.bytes())?;
+        DataMut::Host(&mut memory).copy(self.data())?;
+        Ok(Arc::new(memory))
+    }
+
     pub(crate) fn scalar(dtype: DType, bits: u64) -> Self {
         Input { dtype, ..bits.into() }
     }
@@ -177,8 +200,19 @@ impl<'a> Call<'a> {
         if let Some(number) = names().position(|known| known == name) {
             return self.arg_at(number, value.into());
         }
-        let message =
-            format!("`{}` has no parameter `{name}`; it has: {}", program.name, names().collect::<Vec<_>>().join(", "));
+        let is_constant = program
+            .graph
+            .constants()
+            .iter()
+            .any(|own| !own.is_literal && program.graph.variable(own.variable).name == name);
+        let message = match is_constant {
+            true => format!("`{name}` is a constant of `{}`, so no call gives it", program.name),
+            false => format!(
+                "`{}` has no parameter `{name}`; it has: {}",
+                program.name,
+                names().collect::<Vec<_>>().join(", ")
+            ),
+        };
         self.error.get_or_insert(Error::new(message));
         self
     }
@@ -216,13 +250,7 @@ impl<'a> Call<'a> {
             let Some(input) = input else {
                 bail!("no argument is given for `{name}`: {}", type_text(&program.graph, program.params[number]))
             };
-            if byte_count(input.dtype, &input.shape)? != input.data().size() {
-                bail!(
-                    "`{name}` is given {} elements, which do not fill the shape {:?}",
-                    input.data().size() / input.dtype.bytes(),
-                    input.shape
-                );
-            }
+            input.check_filled(name)?;
         }
         let inputs = || self.inputs.iter().flatten();
         let read = |(number, input): (usize, &'_ Input)| {
@@ -285,6 +313,15 @@ impl<'a> Call<'a> {
     /// Runs the program, and gives its results in new buffers.
     pub fn results(self) -> Result<Vec<Buffer>> {
         self.allocate_and_run().map(|outcome| outcome.0)
+    }
+
+    /// Runs the program, and gives the result with this name, as [`Program::result_names`](crate::Program::result_names) has it.
+    pub fn result(self, name: &str) -> Result<Buffer> {
+        let names = self.compiled.program.result_names();
+        match names.iter().position(|known| known == name) {
+            Some(number) => Ok(self.results()?.swap_remove(number)),
+            None => bail!("`{}` has no result `{name}`; it has: {}", self.compiled.program.name(), names.join(", ")),
+        }
     }
 
     /// Runs the program on `interp:schedule:TARGET`, which counts what that GPU's memory would do.

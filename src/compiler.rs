@@ -92,7 +92,13 @@ impl Compiler {
         Compiler { uses_cache, ..self }
     }
 
-    /// Takes `program` through all stages, and loads it on the device.
+    /// Has `report` called with a few words as each step of a compilation starts, such as `compiling 57 kernels`.
+    pub fn progress(mut self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        self.options.progress = Some(Arc::new(report));
+        self
+    }
+
+    /// Takes `program` through all stages, and loads it on the device with its constants.
     pub fn compile(&self, program: &Program) -> Result<Compiled> {
         let Some(device) = self.device.clone() else {
             bail!("this compiler has a target but no device; make it with `Compiler::new`");
@@ -144,7 +150,8 @@ impl Device {
         options: &Options,
         uses_cache: bool,
     ) -> Result<Built> {
-        let (mut start, built) = (Instant::now(), self.backend.build(program, options, uses_cache)?);
+        let (mut start, built) =
+            (Instant::now(), upat_backends::compile(&*self.backend, program, options, uses_cache)?);
         if let Some(recorder) = self.recorder() {
             let stages = Stage::ALL.iter().map(|stage| stage.name()).zip(&built.times);
             for (stage, time) in stages.chain([("toolchain", &built.toolchain_time)]) {
@@ -185,7 +192,7 @@ impl Compiled {
         self.built.times.iter().sum()
     }
 
-    /// How long it took from the source code to loaded code.
+    /// How long it took from the source code to loaded code and prepared constants.
     pub fn toolchain_time(&self) -> Duration {
         self.built.toolchain_time
     }

@@ -147,10 +147,26 @@ impl Device {
         if dtype == DType::Bool {
             memory.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
-        let storage = Recorder::copy([None, self.recorder().filter(|_| driver.is_some())], bytes, || {
-            Storage::new(memory, driver)
-        })?;
-        Ok(Buffer { dtype: stored(dtype), shape: shape.to_vec(), storage, device: self.state.clone() })
+        self.holding(stored(dtype), shape.to_vec(), memory)
+    }
+
+    fn holding(&self, dtype: DType, shape: Vec<usize>, memory: Memory) -> Result<Buffer> {
+        let driver = self.backend.driver().filter(|_| !shape.is_empty());
+        let recorder = self.recorder().filter(|_| driver.is_some());
+        let storage = Recorder::copy([None, recorder], memory.len(), || Storage::new(memory, driver))?;
+        Ok(Buffer { dtype, shape, storage, device: self.state.clone() })
+    }
+
+    /// A buffer of the host's as one of this device, with no copy if its memory is the host's too.
+    #[doc(hidden)]
+    pub fn adopt(&self, buffer: Buffer) -> Result<Buffer> {
+        match buffer.storage {
+            _ if self.backend.as_null().is_some() && !buffer.shape.is_empty() => {
+                self.allocate(buffer.dtype, &buffer.shape)
+            }
+            Storage::Host(memory) => self.holding(buffer.dtype, buffer.shape, memory),
+            Storage::Device(_) => Ok(buffer),
+        }
     }
 
     /// What a null device has been sent since this was last asked. It keeps about a million words.

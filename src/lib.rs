@@ -27,6 +27,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/tutorial.md")]
     struct Tutorial;
+    #[doc = include_str!("../docs/models.md")]
+    struct Models;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
     #[doc = include_str!("../docs/queues.md")]
@@ -42,6 +44,8 @@ pub mod cuda;
 mod device;
 mod export;
 mod kernel;
+#[cfg(feature = "onnx")]
+mod model;
 mod program;
 pub mod queue;
 mod rewrite;
@@ -59,6 +63,8 @@ pub use device::{Device, DeviceOptions};
 pub use export::{Abi, Export};
 pub use half::{bf16, f16};
 pub use kernel::{Argument, Arguments, Kernel, KernelBuilder, Launcher, Scalar, View};
+#[cfg(feature = "onnx")]
+pub use model::Model;
 pub use num_complex::Complex;
 pub use program::{Dim, Param, Program, Source};
 pub use queue::Queue;

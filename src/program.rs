@@ -1,10 +1,11 @@
 //! Programs, and reading them from text.
 
-use crate::{DType, OwnOp, Result};
+use crate::{DType, Id, Input, Op, OwnOp, Result};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use upat_engine::notation::{self, Module};
+use upat_engine::{Bindings, Role, bail};
 
 /// A typed tensor program. It prints in the notation, and reads back as the same program.
 ///
@@ -38,6 +39,8 @@ pub enum Dim {
     Fixed(usize),
     /// Bound at each call.
     Named(String),
+    /// An expression of named dimensions, in the notation. Each call checks it.
+    Computed(String),
 }
 
 impl Program {
@@ -51,21 +54,75 @@ impl Program {
         &self.0.name
     }
 
-    /// Its parameters, in order.
+    /// The parameters that each call gives, in order.
     pub fn params(&self) -> Vec<Param> {
+        self.0.params.iter().map(|id| self.param(*id)).collect()
+    }
+
+    /// The `const` parameters that have no value yet, in order.
+    pub fn constants(&self) -> Vec<Param> {
+        self.open_constants().map(|id| self.param(id)).collect()
+    }
+
+    fn open_constants(&self) -> impl Iterator<Item = Id> {
+        self.0.graph.constants().iter().filter(|constant| constant.elements.is_none()).map(|constant| constant.variable)
+    }
+
+    fn param(&self, id: Id) -> Param {
         let graph = &self.0.graph;
-        let dim = |id: &_| {
-            graph
-                .int(*id)
-                .map_or_else(|| Dim::Named(graph.variable(*id).name.clone()), |size| Dim::Fixed(size as usize))
+        let dim = |dim: &Id| match graph.int(*dim) {
+            Some(size) => Dim::Fixed(size as usize),
+            None if graph.op(*dim) == Op::Var && graph.variable(*dim).role == Role::Dim => {
+                Dim::Named(graph.variable(*dim).name.clone())
+            }
+            None => Dim::Computed(notation::term(graph, *dim)),
         };
-        let param = |&id| Param {
+        Param {
             name: graph.variable(id).name.clone(),
             dtype: graph.dtype(id),
             dims: graph.dims(id).iter().map(dim).collect(),
             range: graph.dtype(id).is_int().then(|| graph.facts(id).lo..=graph.facts(id).hi),
+        }
+    }
+
+    /// The program with a copy of `value` for its `const` parameter called `name`.
+    ///
+    /// ```
+    /// use upat::{Compiler, Device, Program};
+    ///
+    /// let program = Program::parse("fn f(x: f32[2], const w: f32[2]) { x * sqrt(w) }")?;
+    /// let program = program.with_constant("w", (&[4.0f32, 9.0][..], [2]))?;
+    /// let compiled = Compiler::new(&Device::open("cpu")?).compile(&program)?;
+    /// assert_eq!(compiled.run([(&[1.0f32, 2.0][..], [2])])?[0].to_vec::<f32>()?, [2.0, 6.0]);
+    /// # Ok::<(), upat::Error>(())
+    /// ```
+    pub fn with_constant<'a>(mut self, name: &str, value: impl Into<Input<'a>>) -> Result<Program> {
+        let Some(constant) = self.open_constants().find(|id| self.0.graph.variable(*id).name == name) else {
+            let open: Vec<String> = self.constants().into_iter().map(|constant| constant.name).take(20).collect();
+            bail!("`{}` has no constant `{name}` that lacks a value; it has [{}]", self.name(), open.join(", "));
         };
-        self.0.params.iter().map(param).collect()
+        let value = value.into();
+        Arc::make_mut(&mut self.0).graph.give(constant, value.dtype, &value.shape, value.copied(name)?)?;
+        Ok(self)
+    }
+
+    /// The shape of the parameter with this number, where `dim` gives the size of each named dimension.
+    #[doc(hidden)]
+    pub fn param_shape(&self, number: usize, dim: impl Fn(&str) -> Result<usize>) -> Result<Vec<usize>> {
+        let graph = &self.0.graph;
+        let param = self.0.params[number];
+        let mut bindings = Bindings::of_constants(graph)?;
+        for id in graph.postorder(graph.dims(param)) {
+            if graph.op(id) == Op::Var && graph.as_constant(id).is_none() {
+                bindings.set(graph, id, dim(&graph.variable(id).name)? as u64);
+            }
+        }
+        Ok(bindings.shape(graph, param)?.to_vec())
+    }
+
+    /// The name of each result: a model's own, or else `out`, `out1` and so on.
+    pub fn result_names(&self) -> Vec<String> {
+        (0..self.result_count()).map(|number| self.0.result_name(number)).collect()
     }
 
     /// What its ops cost on a usual machine, each shared value counted once: an addition 1, a product 2, a division 8.

@@ -1,6 +1,6 @@
 //! The interpreter as a device: of the program as written, or of the kernels that a stage has made of it.
 
-use crate::runtime::{Backend, Built, Call, Executable, Rendered, Settings};
+use crate::runtime::{Backend, Built, Call, Executable, Preparation, Rendered, Settings};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_engine::interp::{self, Traffic};
@@ -49,11 +49,13 @@ impl Backend for Interp {
 
     fn build(&self, program: &Arc<Program>, options: &Options, _: bool) -> Result<Built> {
         let start = Instant::now();
+        let mut preparation = Preparation::default();
         let stage = match self.stage {
-            Some(stage) => Some(
-                upat_rules::lower(program, &self.target, options, stage, false)
-                    .map(|lowered| (lowered.root(), lowered.graph))?,
-            ),
+            Some(stage) => {
+                let mut lowered = upat_rules::lower(program, &self.target, options, stage, false)?;
+                preparation = Preparation::new(program, &lowered.graph, &lowered.constants)?;
+                Some((lowered.written_out(lowered.root()), lowered.graph))
+            }
             None => program.is_kernel().then(|| (program.root, program.graph.clone())),
         };
         let kernels = stage.as_ref().map_or(0, |(root, graph)| graph.operands(*root).len());
@@ -61,7 +63,7 @@ impl Backend for Interp {
             program: program.clone(),
             kernels: stage.map(|(root, mut graph)| (order(&mut graph, root), graph)),
         });
-        Ok(Built { executable, kernels, times: vec![start.elapsed()], toolchain_time: Duration::ZERO })
+        Ok(Built { executable, preparation, kernels, times: vec![start.elapsed()], toolchain_time: Duration::ZERO })
     }
 }
 

@@ -22,7 +22,7 @@ pub use amd::PACKET_LAYOUT;
 pub use c::scalars as c_scalars;
 pub use runtime::{
     Arg, Artifact, Backend, Built, Call, Data, DataMut, Dialect, Encoder, Executable, Launch, Memory, Packet, Profile,
-    Recorder, Settings, Signature, Storage, Word, write_all,
+    Recorder, Settings, Signature, Storage, Word, compile, write_all,
 };
 use std::sync::Arc;
 use upat_engine::{Result, RuleSet, bail};

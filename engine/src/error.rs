@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// A place in a source file.
+/// A place in a source file. In a file that has no lines, the line is 0.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub file: Arc<str>,
@@ -13,7 +13,10 @@ pub struct Place {
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+        match self.line {
+            0 => f.write_str(&self.file),
+            line => write!(f, "{}:{line}:{}", self.file, self.column),
+        }
     }
 }
 
@@ -37,7 +40,7 @@ impl Error {
 
     /// The line and column in the program's source, counted from 1.
     pub fn line_and_column(&self) -> Option<(u32, u32)> {
-        self.0.0.as_ref().map(|place| (place.line, place.column))
+        self.0.0.as_ref().filter(|place| place.line > 0).map(|place| (place.line, place.column))
     }
 
     /// Whether the program is sound, but needs something that the device lacks.

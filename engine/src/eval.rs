@@ -157,6 +157,7 @@ pub fn scalar(op: Op, to: DType, from: DType, operands: &[u64]) -> Option<u64> {
             Some(a.mul_add(b, c).to_bits().into())
         }
         Op::Fma => Some(from_f64(to, to_f64(to, a).mul_add(to_f64(to, b), to_f64(to, operands[2])))),
+        Op::Rsqrt if to != DType::F64 => Some(from_f64(to, (1.0 / (to_f64(to, a) as f32).sqrt()).into())),
         // A 16-bit op is the `f32` op, rounded.
         _ if to.is_float() && to.bits() < 32 => {
             Some(from_f64(to, f64::from(float(op, to_f64(to, a), to_f64(to, b)) as f32)))
@@ -207,7 +208,17 @@ fn float(op: Op, a: f64, b: f64) -> f64 {
         Op::Cos => libm::cos(a),
         Op::Tanh => libm::tanh(a),
         Op::Erf => libm::erf(a),
+        Op::Log1p => libm::log1p(a),
+        Op::Expm1 => libm::expm1(a),
+        Op::Tan => libm::tan(a),
+        Op::Asin => libm::asin(a),
+        Op::Acos => libm::acos(a),
+        Op::Atan => libm::atan(a),
+        Op::Atan2 => libm::atan2(a, b),
         Op::Sqrt => a.sqrt(),
+        Op::Rsqrt => 1.0 / a.sqrt(),
+        Op::Ceil => a.ceil(),
+        Op::Round => a.round_ties_even(),
         Op::Pow => libm::pow(a, b),
         Op::FarSin if b.abs() > 5e5 => libm::sin(b),
         Op::FarCos if b.abs() > 5e5 => libm::cos(b),

@@ -7,7 +7,7 @@ use crate::{DType, Graph, Group, Id, Node, Op};
 const FAR: i128 = 1 << 120;
 
 /// Facts that hold for each element and lane. Those of a float say only where it varies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Facts {
     pub lo: i128,
     pub hi: i128,

@@ -53,7 +53,7 @@ impl Node {
 }
 
 /// Who shares a buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Space {
     Global,
     /// The threads of one workgroup.
@@ -62,10 +62,12 @@ pub enum Space {
     Private,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// The program's parameter with this number.
     Param(usize),
+    /// The graph's constant with this number.
+    Constant(usize),
     /// A named dimension, or another scalar that each call binds.
     Dim,
     /// The first group along this axis, where a launch is too large for one dispatch.
@@ -101,6 +103,8 @@ pub struct Graph {
     /// The nodes that have no place in `users`, each with its hash.
     table: HashTable<(u32, Id)>,
     pub(crate) variables: Vec<Variable>,
+    pub(crate) constants: Vec<crate::Constant>,
+    pub(crate) origins: crate::origin::Origins,
     pub(crate) own_ops: Vec<&'static OwnOp>,
     /// In a view of an e-graph, the first node and the size of each node's class. Nodes past its end stand alone.
     pub(crate) classes: Vec<(Id, u32)>,
@@ -272,6 +276,7 @@ impl Graph {
 
     /// The op of `like`, on other operands.
     pub fn with_operands(&mut self, like: Id, operands: &[Id]) -> Option<Id> {
+        self.follow_origin(like);
         let node = self.node(like);
         match node.srcs[..] == *operands {
             true => Some(self.class(like)),
@@ -399,7 +404,9 @@ impl Graph {
     fn push(&mut self, facts: Facts, node: Node) -> Id {
         self.nodes.push(node);
         self.facts.push(facts);
-        Id(self.nodes.len() as u32 - 1)
+        let id = Id(self.nodes.len() as u32 - 1);
+        self.origins.note(id);
+        id
     }
 
     /// The constant that an elementwise op on constants gives.

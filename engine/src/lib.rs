@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
 
+mod constant;
 mod error;
 pub mod eval;
 mod facts;
@@ -13,6 +14,7 @@ pub mod matrix;
 pub mod notation;
 mod number;
 mod order;
+mod origin;
 mod own;
 pub mod parallel;
 mod program;
@@ -23,6 +25,7 @@ pub mod stored;
 pub mod verify;
 mod walk;
 
+pub use constant::{Constant, Elements};
 pub use error::{Error, Place, Result};
 pub use facts::Facts;
 pub use graph::{Graph, Id, Node, Role, Space, Type, Variable};

@@ -16,6 +16,9 @@ pub fn map<T: Send, S, U: Send>(
             .map(|(place, item)| (place, work(&mut state, item)))
             .collect::<Vec<_>>()
     };
+    if threads == 1 {
+        return worker().into_iter().map(|result| result.1).collect();
+    }
     let mut results: Vec<_> = std::thread::scope(|scope| {
         let workers: Vec<_> = (0..threads).map(|_| scope.spawn(worker)).collect();
         workers

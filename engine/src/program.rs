@@ -1,7 +1,8 @@
 //! A typed tensor program, and the checks that bind it to the arguments of one call.
 
+use crate::constant::check_range;
 use crate::notation::{excerpt, type_text};
-use crate::{DType, Error, Facts, Graph, Id, Op, Place, Result, bail, eval};
+use crate::{DType, Error, Facts, Graph, Id, Op, Place, Result, Role, bail, eval};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -10,7 +11,10 @@ pub struct Program {
     pub graph: Graph,
     pub name: String,
     pub place: Place,
+    /// Those that each call gives. The `const` ones are among the graph's constants.
     pub params: Vec<Id>,
+    /// Empty unless a model names its results.
+    pub result_names: Vec<String>,
     /// The list of results; of a `kernel` function, the sequence of its functions and its launch.
     pub root: Id,
     pub requirements: Vec<Requirement>,
@@ -47,6 +51,14 @@ impl Program {
         self.graph.operands(self.root)
     }
 
+    pub fn result_name(&self, number: usize) -> String {
+        match self.result_names.get(number) {
+            Some(name) => name.clone(),
+            None if number == 0 => "out".into(),
+            None => format!("out{number}"),
+        }
+    }
+
     pub fn is_kernel(&self) -> bool {
         self.graph.op(self.root) == Op::Seq
     }
@@ -64,7 +76,10 @@ impl Program {
 
     /// Checks the dtype, shape and bytes of each argument against the parameters and the requirements.
     pub fn bind<'a>(&self, args: impl Iterator<Item = (DType, &'a [usize], &'a [u8])>) -> Result<Bindings> {
-        let (graph, mut bindings) = (&self.graph, Bindings::default());
+        let graph = &self.graph;
+        let mut bindings = Bindings::of_constants(graph)?;
+        // The sizes that are expressions, which wait for all dimensions to be bound.
+        let mut computed = Vec::new();
         for (&param, (dtype, shape, bytes)) in self.params.iter().zip(args) {
             let (name, wanted, dims) = (&graph.variable(param).name, graph.dtype(param), graph.dims(param));
             let mismatch = |advice: String| {
@@ -74,6 +89,12 @@ impl Program {
                 return mismatch(String::new());
             }
             for (&dim, &size) in dims.iter().zip(shape) {
+                if graph.op(dim) != Op::Const && graph.variable(dim).role != Role::Dim
+                    || !graph.operands(dim).is_empty()
+                {
+                    computed.push((param, shape, dim, size));
+                    continue;
+                }
                 let Facts { lo, hi, .. } = *graph.facts(dim);
                 match bindings.leaf(graph, dim) {
                     Some(known) if known == size as u64 => {}
@@ -85,16 +106,21 @@ impl Program {
                     None => return mismatch(format!(", and `{}` must lie in {lo}..={hi}", excerpt(graph, dim))),
                 }
             }
-            let Facts { lo, hi, .. } = *graph.facts(param);
-            if wanted.is_int() && (lo, hi) != wanted.limits() {
-                let mut values =
-                    (0..bytes.len() / wanted.bytes()).map(|at| eval::to_int(wanted, eval::read(wanted, bytes, at)));
-                if let Some(value) = values.find(|value| !(lo..=hi).contains(value)) {
-                    bail!("`{name}` must lie in {lo}..={hi}, but is given {value}");
-                }
-            }
+            check_range(graph, param, bytes)?;
             if dims.is_empty() {
                 bindings.values.push((graph.node(param).arg, eval::read(wanted, bytes, 0)));
+            }
+        }
+        for (param, shape, dim, size) in computed {
+            let wanted = bindings.size(graph, dim)?;
+            if wanted != size {
+                let name = &graph.variable(param).name;
+                let given = format!("{}{shape:?}", graph.dtype(param));
+                bail!(
+                    "`{name}` takes {}, but is given {given}, and `{}` is {wanted}",
+                    type_text(graph, param),
+                    excerpt(graph, dim)
+                );
             }
         }
         for Requirement { condition, failure, place } in &self.requirements {
@@ -115,6 +141,16 @@ impl Program {
 }
 
 impl Bindings {
+    /// Those that hold in each call: the scalar constants.
+    pub fn of_constants(graph: &Graph) -> Result<Bindings> {
+        let mut bindings = Bindings::default();
+        for constant in graph.scalar_constants() {
+            let (variable, bits) = constant?;
+            bindings.set(graph, variable, bits);
+        }
+        Ok(bindings)
+    }
+
     pub fn set(&mut self, graph: &Graph, variable: Id, bits: u64) {
         self.values.push((graph.node(variable).arg, bits));
     }

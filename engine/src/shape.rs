@@ -1,6 +1,6 @@
 //! Sizes as polynomials, and the shape that each tensor op gives.
 
-use crate::{Graph, Id, Op};
+use crate::{DType, Graph, Id, Op, Role};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 
@@ -60,16 +60,40 @@ impl Graph {
         if dims.is_empty() { Id::NONE } else { self.list(dims) }
     }
 
-    /// Whether this is made of dimensions alone and its bounds do not fit 64 bits, so that each call must check it.
-    pub fn is_large_count(&self, id: Id) -> bool {
-        let is_count = |part: &Id| {
-            self.op(*part).is_elementwise()
-                || self.op(*part) == Op::Const
-                || self.op(*part) == Op::Var && self.variable(*part).role == crate::Role::Dim
-        };
-        self.ty(id) == crate::DType::Index.into()
-            && !self.facts(id).fits(crate::DType::I64)
-            && self.postorder(&[id]).iter().all(is_count)
+    /// For an `index` that is made of dimensions and `iota`s alone and whose bounds do not fit 64 bits, a size that
+    /// none of its elements exceeds. Each call must check that size.
+    pub fn large_count(&mut self, id: Id) -> Option<Id> {
+        if self.dtype(id) != DType::Index || self.facts(id).fits(DType::I64) || !self.is_count(id) {
+            return None;
+        }
+        let mut sizes = FxHashMap::<Id, Id>::default();
+        for part in self.postorder_within(&[id], |part| !self.is_size(part)) {
+            let operand = |place: usize| sizes.get(self.operands(part).get(place)?).copied();
+            let size = match (self.op(part), operand(0), operand(1)) {
+                _ if self.dtype(part) != DType::Index => continue,
+                (Op::Const, ..) => self.index((self.node(part).arg as i64).checked_abs()?),
+                _ if self.is_size(part) => self.make(Op::Abs, &[part]),
+                (Op::Iota, length, _) => length?,
+                (Op::Mul, a, b) => self.make(Op::Mul, &[a?, b?]),
+                (Op::Add | Op::Sub | Op::Max | Op::Min | Op::Rem | Op::FloorMod, a, b) => self.make(Op::Add, &[a?, b?]),
+                (Op::Neg | Op::Abs | Op::Div | Op::FloorDiv, a, _) => a?,
+                (Op::Reshape | Op::Expand | Op::Permute | Op::Flip | Op::Shrink | Op::Unfold, a, _) => a?,
+                _ => return None,
+            };
+            sizes.insert(part, size);
+        }
+        sizes.get(&id).copied()
+    }
+
+    /// Whether no tensor goes into `id`, so that a call can evaluate it by itself.
+    pub fn is_size(&self, id: Id) -> bool {
+        let is_scalar = |part: &Id| self.dims(*part).is_empty() && self.op(*part) != Op::List;
+        is_scalar(&id) && self.postorder(&[id]).iter().all(is_scalar)
+    }
+
+    /// Whether no data goes into `id`.
+    fn is_count(&self, id: Id) -> bool {
+        self.postorder(&[id]).into_iter().all(|part| self.op(part) != Op::Var || self.variable(part).role == Role::Dim)
     }
 
     /// The items of a list of axes.
@@ -79,26 +103,75 @@ impl Graph {
 
     /// The one form that all `index` expressions with this polynomial share.
     pub fn normal_size(&mut self, size: Id) -> Id {
-        if self.operands(size).is_empty() {
-            return size;
-        }
+        if self.operands(size).is_empty() { size } else { self.as_polynomial(size).0 }
+    }
+
+    /// A size's normal form, and its polynomial.
+    fn as_polynomial(&mut self, size: Id) -> (Id, Polynomial) {
         let mut done: FxHashMap<Id, (Id, Polynomial)> = FxHashMap::default();
         for id in self.postorder(&[size]) {
             let (srcs, operands): (Vec<Id>, Vec<_>) =
                 self.operands(id).iter().map(|src| (done[src].0, &done[src].1)).unzip();
-            let is_index = self.dtype(id) == crate::DType::Index;
-            let normal = match polynomial(self.op(id), &operands).filter(|_| is_index) {
+            let found = match self.dtype(id) {
+                DType::Index => polynomial(self.op(id), &operands).or_else(|| self.division(id, &srcs, &operands)),
+                _ => None,
+            };
+            let normal = match found {
                 Some(polynomial) => (self.write_polynomial(&polynomial), polynomial),
                 None => {
                     let atom = self.again(id, &srcs).expect("the operands keep their types");
                     let atom = self.fold(atom).unwrap_or(atom);
-                    let term = self.int(atom).map_or((vec![atom], 1), |value| (vec![], value as i64));
-                    (atom, [term].into_iter().filter(|term| term.1 != 0).collect())
+                    (atom, self.monomial(atom))
                 }
             };
             done.insert(id, normal);
         }
-        done[&size].0
+        done.remove(&size).expect("the walk ends at the root")
+    }
+
+    fn monomial(&self, atom: Id) -> Polynomial {
+        let term = self.int(atom).map_or((vec![atom], 1), |value| (vec![], value as i64));
+        [term].into_iter().filter(|term| term.1 != 0).collect()
+    }
+
+    /// A division by a positive constant, rounding down and with whole multiples taken out: `(n - 2) / 2` is
+    /// `floordiv(n, 2) - 1` if it is known not to be negative.
+    fn division(&mut self, id: Id, srcs: &[Id], operands: &[&Polynomial]) -> Option<Polynomial> {
+        let &[dividend, divisor] = srcs else { return None };
+        let rounds_down = self.op(id) == Op::FloorDiv || self.op(id) == Op::Div && self.facts(dividend).lo >= 0;
+        let by = self.int(divisor).filter(|by| rounds_down && *by > 0)? as i64;
+        let part = |of: fn(i64, i64) -> i64| {
+            sum(Polynomial::new(), operands[0].iter().map(|(atoms, factor)| (atoms.clone(), Some(of(*factor, by)))))
+        };
+        let rest = self.write_polynomial(&part(i64::rem_euclid)?);
+        let quotient = self.make(Op::FloorDiv, &[rest, divisor]);
+        let quotient = self.fold(quotient).unwrap_or(quotient);
+        sum(part(i64::div_euclid)?, scaled(&self.monomial(quotient), 1))
+    }
+
+    /// How often the product of `factors` goes into that of `dims`. A factor that they share is cancelled, even
+    /// though it may be 0.
+    pub fn size_quotient(&mut self, dims: &[Id], factors: &[Id]) -> Id {
+        let mut left = dims.to_vec();
+        let mut factors = factors.to_vec();
+        factors.retain(|factor| left.iter().position(|dim| dim == factor).map(|place| left.remove(place)).is_none());
+        let total = self.product(&left);
+        let divisor = self.product(&factors);
+        let mut terms = self.as_polynomial(total).1;
+        let mut divisors = self.as_polynomial(divisor).1;
+        while let Some(&atom) =
+            divisors.keys().flatten().find(|atom| terms.keys().chain(divisors.keys()).all(|atoms| atoms.contains(atom)))
+        {
+            let cancel = |(mut atoms, coefficient): (Vec<Id>, i64)| {
+                atoms.remove(atoms.iter().position(|own| *own == atom).expect("each term has it"));
+                (atoms, coefficient)
+            };
+            terms = terms.into_iter().map(cancel).collect();
+            divisors = divisors.into_iter().map(cancel).collect();
+        }
+        let total = self.write_polynomial(&terms);
+        let divisor = self.write_polynomial(&divisors);
+        self.size_op(Op::FloorDiv, total, divisor)
     }
 
     fn write_polynomial(&mut self, polynomial: &Polynomial) -> Id {

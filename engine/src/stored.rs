@@ -1,6 +1,6 @@
 //! A part of a graph in a form to keep, in which ops, dtypes and roles go by name and so outlast any change to their order.
 
-use crate::{DType, DTypes, Facts, Graph, Id, Node, Op, Result, Role, Space, Type, bail};
+use crate::{DType, DTypes, Facts, Graph, Id, Node, Op, Result, Role, Space, Type, Variable, bail};
 use rustc_hash::FxHashMap;
 
 /// A node's op, dtype, lanes, shape, operands and word. It refers to earlier nodes by their places.
@@ -10,7 +10,8 @@ pub type StoredVariable = (String, String, u64, i128, i128);
 
 type Numbered = fn(usize) -> Role;
 
-const ROLES: [(&str, Numbered); 7] = [
+const ROLES: [(&str, Numbered); 8] = [
+    ("constant", Role::Constant),
     ("parameter", Role::Param),
     ("result", Role::Result),
     ("first group", Role::FirstGroup),
@@ -29,6 +30,29 @@ pub struct Storer {
 }
 
 impl Storer {
+    /// One in which all variables of a tensor program's graph keep their numbers.
+    pub fn with_variables(graph: &Graph) -> Storer {
+        let mut storer = Storer::default();
+        (0..graph.variables.len()).for_each(|number| _ = storer.number(graph, number as u64));
+        storer
+    }
+
+    /// The number that a variable has here.
+    fn number(&mut self, graph: &Graph, own_number: u64) -> u64 {
+        *self.numbers.entry(own_number).or_insert_with(|| {
+            let Variable { name, role, facts, .. } = &graph.variables[own_number as usize];
+            let number = match role {
+                Role::Param(number) | Role::Constant(number) | Role::Result(number) | Role::FirstGroup(number) => {
+                    *number
+                }
+                _ => 0,
+            };
+            let role = ROLES.iter().find(|known| known.1(number) == *role).expect("no local is stored").0;
+            self.variables.push((name.clone(), role.into(), number as u64, facts.lo, facts.hi));
+            self.variables.len() as u64 - 1
+        })
+    }
+
     /// The place of a value that holds no local, no statement and no own op.
     pub fn add(&mut self, graph: &Graph, root: Id) -> u32 {
         for id in graph.postorder_within(&[root], |id| !self.places.contains_key(&id)) {
@@ -38,24 +62,7 @@ impl Storer {
             let Node { op, ty, ref srcs, mut arg } = *graph.node(id);
             let shape = (ty.shape != Id::NONE).then(|| self.add(graph, ty.shape));
             if op == Op::Var {
-                arg = *self.numbers.entry(arg).or_insert_with(|| {
-                    let variable = graph.variable(id);
-                    let number =
-                        if let Role::Param(number) | Role::Result(number) | Role::FirstGroup(number) = variable.role {
-                            number
-                        } else {
-                            0
-                        };
-                    let role = ROLES.iter().find(|role| role.1(number) == variable.role).expect("no local is stored").0;
-                    self.variables.push((
-                        variable.name.clone(),
-                        role.into(),
-                        number as u64,
-                        variable.facts.lo,
-                        variable.facts.hi,
-                    ));
-                    self.variables.len() as u64 - 1
-                });
+                arg = self.number(graph, arg);
             }
             self.nodes.push((
                 op.name().into(),
@@ -76,7 +83,7 @@ pub fn restore(nodes: &[StoredNode], variables: &[StoredVariable]) -> Result<(Gr
     let (mut graph, mut ids) = (Graph::default(), Vec::<Id>::new());
     for (name, role, number, lo, hi) in variables {
         let Some(role) = ROLES.iter().find(|known| known.0 == role) else { bail!("it has the unknown role `{role}`") };
-        graph.variables.push(crate::Variable {
+        graph.variables.push(Variable {
             name: name.clone(),
             role: role.1(*number as usize),
             facts: Facts::between(*lo, *hi),

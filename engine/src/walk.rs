@@ -75,6 +75,25 @@ impl Graph {
         })
     }
 
+    /// A copy of a value of another graph. `done` has the copies so far, among which must be those of all variables.
+    pub fn import(&mut self, source: &Graph, root: Id, done: &mut FxHashMap<Id, Id>) -> Id {
+        for id in source.postorder_within(&[root], |id| !done.contains_key(&id)) {
+            if done.contains_key(&id) {
+                continue;
+            }
+            let mut node = source.node(id).clone();
+            if node.ty.shape != Id::NONE {
+                node.ty.shape = self.import(source, node.ty.shape, done);
+            }
+            node.srcs.iter_mut().for_each(|src| *src = done[src]);
+            if node.op == Op::Own {
+                self.own_ops.clone_from(&source.own_ops);
+            }
+            done.insert(id, self.intern(node));
+        }
+        done[&root]
+    }
+
     pub fn substitute(&mut self, root: Id, pairs: &[(Id, Id)]) -> Id {
         self.transform(root, |_, id, _| pairs.iter().find(|pair| pair.0 == id).map(|pair| pair.1))
     }

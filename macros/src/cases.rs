@@ -30,9 +30,12 @@ pub fn cases(file: &File, rule: &Rule, kind: SetKind) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
-fn own_op(file: &File, name: &str) -> Option<Kind> {
-    let op = file.ops.iter().find(|op| op.expansion.name == name)?;
-    Some(op.expansion.rules[0].pattern.core().kind.clone())
+/// The file's own op of this name, or else the built-in one.
+fn named_op(file: &File, name: &str) -> Option<Kind> {
+    match file.ops.iter().find(|op| op.expansion.name == name) {
+        Some(op) => Some(op.expansion.rules[0].pattern.core().kind.clone()),
+        None => Op::named(name).map(Kind::Op),
+    }
 }
 
 fn unknown_op(file: &File, name: &str, at: u32) -> syn::Error {
@@ -52,7 +55,7 @@ fn alternatives(file: &File, pattern: &Term) -> Result<Vec<Term>> {
         Kind::Again(name) if file.helpers.iter().any(|helper| helper.name == *name) => {
             return refuse("a helper builds results and guards; it cannot be matched");
         }
-        Kind::Again(name) => own_op(file, name).ok_or_else(|| unknown_op(file, name, pattern.at))?,
+        Kind::Again(name) => named_op(file, name).ok_or_else(|| unknown_op(file, name, pattern.at))?,
         Kind::Let(_) | Kind::Each(_) | Kind::Rust(_) => return refuse("this builds a result; it cannot be matched"),
         Kind::Bind(name) if is_upper(name) => return refuse("a part of a pattern takes a lower-case name"),
         Kind::Limit(_) if pattern.args[0].kind == Kind::Op(Op::Cast) && is_typed_literal(&pattern.args[0]) => {
@@ -142,7 +145,7 @@ impl Inliner<'_> {
                 self.depth -= 1;
                 return body;
             }
-            _ => own_op(self.file, name).ok_or_else(|| unknown_op(self.file, name, at))?,
+            _ => named_op(self.file, name).ok_or_else(|| unknown_op(self.file, name, at))?,
         };
         Ok(Term::new(kind, args, at))
     }

@@ -144,7 +144,8 @@ impl File {
 
     fn helper(&mut self, input: &mut Cursor) -> Result<()> {
         let name = input.word("a name")?;
-        if Op::named(&name.to_string()).is_some() || self.helpers.iter().any(|helper| name == helper.name) {
+        let is_reserved = Op::named(&name.to_string()).is_some_and(|op| !op.can_be_hidden());
+        if is_reserved || self.helpers.iter().any(|helper| name == helper.name) {
             return Err(Error::new(name.span(), format!("`{name}` already names an op or a helper")));
         }
         let mut params = Cursor::inside(&input.expect_group(Delimiter::Parenthesis)?);

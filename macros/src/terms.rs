@@ -288,7 +288,7 @@ impl Terms {
             let ty = Term::new(Kind::Type(self.ty(&mut input)?), vec![], at);
             return input.finish().map(|()| Term::new(Kind::Call(*function), vec![ty], at));
         }
-        let op = Op::named(&name);
+        let op = Op::named(&name).filter(|op| !op.can_be_hidden());
         if let Some(op @ (Op::Cast | Op::Bitcast | Op::RawCast)) = op {
             let mut cast = Term::new(Kind::Op(op), vec![self.operand(&mut input)?], at);
             if input.eat(",") {
@@ -305,7 +305,7 @@ impl Terms {
             (_, Some((_, function, count))) if *count == args.len() => Kind::Call(*function),
             (_, Some((.., count))) => return Err(self.error(at, format!("`{name}` takes {count}, not {}", args.len()))),
             _ if name == "elementwise" => Kind::Elementwise,
-            // A helper, an own op or a bound op: `cases` tells which.
+            // A helper, an own op, a bound op or an op that these may hide: `cases` tells which.
             _ => Kind::Again(name),
         };
         Ok(Term::new(kind, args, at))

@@ -170,7 +170,9 @@ pub fn fuse(graph: &mut Graph, results: Id, most_buffers: Option<usize>) -> Id {
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
     while most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
-    let (stored, mut seen, mut defines) = (fuser.stored, FxHashMap::default(), Vec::new());
+    let Fuser { stored, inline, .. } = fuser;
+    let mut seen = FxHashMap::default();
+    let mut defines = Vec::new();
     for id in order {
         let data: Vec<Id> = tensor_operands(graph, id).collect();
         let operands: Vec<Id> =
@@ -178,6 +180,8 @@ pub fn fuse(graph: &mut Graph, results: Id, most_buffers: Option<usize>) -> Id {
         let mut value = graph.again(id, &operands).expect("a buffer has its tensor's type");
         if stored.contains(&id) {
             let number = owners.iter().copied().find(|number| results[*number] == id);
+            // A formula is known by its reduction, which does most of its work.
+            graph.follow_origin(inline[&id].reduction.filter(|own| *own == id || !stored.contains(own)).unwrap_or(id));
             value = define(graph, value, number.map_or(Role::Scratch(Space::Global), Role::Result), &mut defines);
         }
         seen.insert(id, value);

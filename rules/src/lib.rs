@@ -4,12 +4,14 @@
 
 pub mod algebra;
 mod checks;
+mod constants;
 mod fuse;
 mod indexing;
 mod kernels;
 pub mod lower;
 mod narrow;
 mod pipeline;
+mod repeats;
 mod schedule;
 mod simplify;
 mod target;
@@ -19,5 +21,6 @@ mod vectors;
 
 pub use fuse::tensor_operands;
 pub use pipeline::{Lowered, Options, Stage, lower, shipped};
+pub use repeats::Repeat;
 pub use simplify::simplify;
 pub use target::{Gpu, Machine, Target, usual_costs};

@@ -1,6 +1,9 @@
 //! The stages that take a tensor program to ordered kernels for one target.
 
-use crate::{Target, algebra, checks, fuse, indexing, kernels, narrow, schedule, simplify, tensors, threads, vectors};
+use crate::{
+    Repeat, Target, algebra, checks, constants, fuse, indexing, kernels, narrow, repeats, schedule, simplify, tensors,
+    threads, vectors,
+};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_engine::rewrite::{Costs, Kind, Log, Rewriter};
@@ -63,7 +66,11 @@ pub struct Options {
     pub schedule: Option<Vec<String>>,
     /// Costs that take the place of the target's.
     pub costs: Vec<(&'static str, u32)>,
+    /// Is told of each step of a compilation as it starts.
+    pub progress: Option<Progress>,
 }
+
+pub type Progress = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// All rule sets of no particular hardware.
 pub fn shipped() -> RuleSet {
@@ -84,6 +91,10 @@ impl Options {
         let mut rules = own.fold(RuleSet::default(), |all, own| all + own) + shipped;
         self.off.iter().for_each(|name| _ = rules.switch_off(name));
         rules.validate().map(|()| rules)
+    }
+
+    pub fn report(&self, step: std::fmt::Arguments) {
+        self.progress.iter().for_each(|progress| progress(&step.to_string()));
     }
 
     pub(crate) fn is_on(&self, step: &str) -> bool {
@@ -130,7 +141,11 @@ pub struct Lowered {
     pub stages: Vec<(Stage, Id)>,
     /// How long each took.
     pub times: Vec<Duration>,
-    /// The schedule of each kernel, as text.
+    /// What each parameter past the program's own must be given: a constant, or what depends only on constants.
+    pub constants: Vec<Id>,
+    /// What a call runs, from [`Stage::Schedule`] on. Each step repeats one of the root's kernels.
+    pub steps: Vec<Repeat>,
+    /// The schedule of each step, as text.
     pub schedules: Vec<Vec<String>>,
     /// With a log, each stage and what its rules did.
     pub logs: Vec<(Stage, Log)>,
@@ -141,13 +156,23 @@ impl Lowered {
         self.stages.last().expect("there is a first stage").1
     }
 
+    /// A list of commands with one for each step, where it has one for all that repeat each other.
+    pub fn written_out(&mut self, commands: Id) -> Id {
+        let commands_only = self.graph.operands(commands).to_vec();
+        match self.steps.len() > commands_only.len() {
+            true => repeats::written_out(&mut self.graph, &commands_only, &self.steps),
+            false => commands,
+        }
+    }
+
     /// The form that `root` has at `stage`, as text.
     pub fn text(&mut self, program: &Program, stage: Stage, root: Id) -> String {
         match stage {
             Stage::Tensor if !program.is_kernel() => notation::function(program, &self.graph, root),
             Stage::Fuse | Stage::Simplify if !program.is_kernel() => notation::statements(&self.graph, root),
             _ => {
-                let ordered = order(&mut self.graph, root);
+                let commands = self.written_out(root);
+                let ordered = order(&mut self.graph, commands);
                 let schedules = self.schedules.iter().flatten().map(|schedule| format!("// {schedule}\n"));
                 schedules.collect::<String>() + &notation::statements(&self.graph, ordered)
             }
@@ -161,6 +186,8 @@ struct Pipeline<'a> {
     math: Math,
     logs: bool,
     is_kernel: bool,
+    /// How many parameters the program has.
+    params: usize,
 }
 
 impl Pipeline<'_> {
@@ -218,27 +245,33 @@ impl Pipeline<'_> {
                     (is_cpu && graph.op(id) == Op::Launch).then(|| threads::launch_as_tasks(graph, id))
                 });
                 self.lowered.schedules.push(Vec::new());
+                self.lowered.steps.push(Repeat::default());
                 self.rewrite(stage, &with(algebra)?, commands)
             }
             Stage::Tensor => self.rewrite(stage, &with(tensors::reductions() + algebra)?, root),
             Stage::Fuse => {
                 let root = tensors::bound_counts(&mut self.lowered.graph, root);
+                let (root, values) = constants::split(&mut self.lowered.graph, root, self.params);
+                self.lowered.constants = values;
                 let root = self.contract(root, target)?;
                 let defined = fuse::fuse(&mut self.lowered.graph, root, target.machine.gpu.map(|gpu| gpu.buffers));
                 self.rewrite(stage, &with(indexing::elements())?, defined)
             }
             Stage::Simplify => {
+                let graph = &mut self.lowered.graph;
+                let (firsts, formulas) = repeats::distinct(graph, graph.operands(root));
+                let root = graph.make(Op::Seq, &firsts);
                 let simple = self.rewrite(stage, &(checks + options.rules_for(None, checks::indexed())?), root)?;
                 let (graph, costs) = (&mut self.lowered.graph, options.costs(target.costs.clone()));
                 let (mut defines, mut log) = (graph.operands(simple).to_vec(), Log::default());
                 let simplifier = simplify::Simplifier::new(options, &algebra, &*costs)?;
-                for (define, written) in defines.iter_mut().zip(graph.operands(root).to_vec()) {
+                for (define, written) in defines.iter_mut().zip(firsts) {
                     // An equal form can have wider bounds on the way, so the simplest one that fits is taken.
                     let forms = [simplifier.improve(graph, *define, self.logs.then_some(&mut log))?, *define, written];
                     let fitting = forms.into_iter().find(|form| checks::indices_fit(graph, *form).is_ok());
                     *define = fitting.map_or_else(|| checks::indices_fit(graph, *define).map(|()| written), Ok)?;
                 }
-                let root = graph.make(Op::Seq, &defines);
+                let root = repeats::written_out(graph, &defines, &formulas);
                 self.lowered.logs.push((stage, log));
                 Ok(root)
             }
@@ -250,12 +283,14 @@ impl Pipeline<'_> {
                     vectors = kernels::aligned_runs() + vectors;
                 }
                 let rules = options.rules_for(None, vectors)? + algebra;
-                let (Lowered { graph, schedules, logs, .. }, mut log) = (&mut self.lowered, Log::default());
+                let mut log = Log::default();
                 let mut rewriter = Rewriter::new(&rules, options.math);
                 rewriter.log = self.logs.then_some(&mut log);
-                let mut commands;
-                (commands, *schedules) = schedule::schedule(graph, root, target, options, rewriter)?;
-                logs.push((stage, log));
+                let scheduled = schedule::schedule(&mut self.lowered.graph, root, target, options, rewriter)?;
+                let mut commands = scheduled.commands;
+                self.lowered.steps = scheduled.steps;
+                self.lowered.schedules = scheduled.lines;
+                self.lowered.logs.push((stage, log));
                 if target.machine.gpu.is_some() {
                     commands = self.rewrite(stage, &rules, commands)?;
                     commands = self.rewrite(
@@ -295,12 +330,22 @@ pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage,
         graph: program.graph.clone(),
         stages: Vec::new(),
         times: Vec::new(),
+        constants: Vec::new(),
+        steps: Vec::new(),
         schedules: Vec::new(),
         logs: Vec::new(),
     };
-    let (mut pipeline, mut root) =
-        (Pipeline { lowered, options, math: options.math, logs, is_kernel: program.is_kernel() }, program.root);
+    let mut pipeline = Pipeline {
+        lowered,
+        options,
+        math: options.math,
+        logs,
+        is_kernel: program.is_kernel(),
+        params: program.params.len(),
+    };
+    let mut root = program.root;
     for &stage in Stage::ALL.iter().filter(|stage| **stage <= last.min(Stage::Lower)) {
+        options.report(format_args!("lowering `{}`: {}", program.name, stage.name()));
         let start = Instant::now();
         root = pipeline.stage(stage, root, target).map_err(|error| error.at(&program.place))?;
         if stage == Stage::Lower {

@@ -25,24 +25,19 @@ upat! {
 
 /// Tells the later stages that each product of dimensions fits, which each call checks.
 pub fn bound_counts(graph: &mut Graph, root: Id) -> Id {
-    let order = graph.postorder_within(&[root], |id| id == root || graph.op(id) != Op::List);
-    let read = order.iter().filter(|id| {
-        graph.op(**id).is_elementwise() || matches!(graph.op(**id), Op::Expand | Op::Reshape) || **id == root
-    });
-    let large: FxHashSet<Id> = read
-        .filter(|id| !graph.is_large_count(**id))
-        .filter(|id| graph.operands(**id).iter().any(|src| graph.is_large_count(*src)))
-        .copied()
-        .collect();
+    let mut order = graph.postorder_within(&[root], |id| id == root || graph.op(id) != Op::List);
+    let large: FxHashSet<Id> = order.iter().copied().filter(|id| graph.large_count(*id).is_some()).collect();
     if large.is_empty() {
         return root;
     }
+    order.retain(|id| !large.contains(id) && (graph.op(*id) != Op::List || *id == root));
+    let readers: FxHashSet<Id> = order.into_iter().collect();
     let [lo, hi] = [-1 << 60, 1 << 60].map(|bound| graph.index(bound));
     graph.transform(root, |graph, id, operands| {
-        let bound = |graph: &mut Graph, src: Id| {
-            if graph.is_large_count(src) { graph.make(Op::Within, &[src, lo, hi]) } else { src }
-        };
-        let operands: Vec<Id> = large.contains(&id).then(|| operands.iter().map(|src| bound(graph, *src)).collect())?;
+        let written = readers.contains(&id).then(|| graph.operands(id).to_vec())?;
+        let bound =
+            |(old, new): (&Id, &Id)| if large.contains(old) { graph.make(Op::Within, &[*new, lo, hi]) } else { *new };
+        let operands: Vec<Id> = written.iter().zip(operands).map(bound).collect();
         graph.again(id, &operands)
     })
 }

@@ -59,13 +59,14 @@ impl Target {
 
 /// Lowers the notation's ops to machine ops, which is all that a target must spell but for the float functions.
 ///
-/// What is left has no `index`, `floordiv`, `floormod`, float `max` or `min`, or op on 16-bit floats but `bitcast`
-/// and `select`. Divisions, shifts and conversions to integers are the `raw_` ones.
+/// What is left has no `index`, `floordiv`, `floormod`, `rsqrt`, `ceil`, `round`, float `max` or `min`, or op on
+/// 16-bit floats but `bitcast` and `select`. Divisions, shifts and conversions to integers are the `raw_` ones.
 pub fn machine_ops() -> RuleSet {
     lower::machine_ops()
 }
 
-/// Expands `exp`, `exp2`, `log`, `log2`, `sin`, `cos`, `tanh`, `erf` and `pow` to arithmetic and `fma`.
+/// Expands the exponentials, the logarithms, the circular functions, `tanh`, `erf` and `pow` to arithmetic, `sqrt`,
+/// `floor` and `fma`.
 pub fn float_functions() -> RuleSet {
     gpu::exponentials() + lower::circular_by_table()
 }

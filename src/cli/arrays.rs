@@ -49,9 +49,26 @@ impl Arrays {
         names
     }
 
-    /// The array with this name, or else the only one.
+    /// The name of the array for a parameter: its own, or else one that has other signs where it has `_`.
+    pub fn find(&self, param: &str) -> Result<Option<String>> {
+        let mut names = self.names();
+        if names.iter().any(|name| name == param) {
+            return Ok(Some(param.into()));
+        }
+        names.retain(|name| name.replace(|c: char| !c.is_alphanumeric(), "_") == param);
+        match &names[..] {
+            [first, second, ..] => {
+                bail!("both `{first}` and `{second}` suit it; name one, as in --input {param}=FILE:{first}")
+            }
+            _ => Ok(names.pop()),
+        }
+    }
+
+    /// The array for this name, or else the only one.
     pub fn read(&mut self, device: &Device, name: &str, is_exact: bool) -> Result<Buffer> {
         let names = self.names();
+        let found = self.find(name)?;
+        let name = found.as_deref().unwrap_or(name);
         let name = match &names[..] {
             [] if is_exact && matches!(self, Arrays::One(..)) => {
                 bail!("only an .npz or a safetensors file has arrays by name")

@@ -1,8 +1,9 @@
 //! `upat export`.
 
-use crate::{File, print};
+use crate::{File, print, with_progress};
 use std::path::PathBuf;
 use upat::{Abi, Compiler, Result};
+use upat_engine::bail;
 
 #[derive(clap::Args)]
 pub struct Export {
@@ -33,19 +34,22 @@ pub struct Export {
 
 impl Export {
     pub fn write(self) -> Result<()> {
-        let (program, stem) = (self.file.program()?, self.file.file.file_stem().unwrap_or_default().to_string_lossy());
+        let program = self.file.program()?;
+        if let Some(constant) = program.constants().first() {
+            bail!(
+                "an export holds its constants, and `{0}` has no value; give it with --input {0}=FILE, or --inputs",
+                constant.name
+            );
+        }
+        let stem = self.file.file.file_stem().unwrap_or_default().to_string_lossy();
         let name = self.name.as_deref().unwrap_or(if program.name() == "main" { &stem } else { program.name() });
-        let mut export =
-            self.file.configure(Compiler::for_target(&self.target)?)?.export().name(name).cpu_level(&self.cpu_level);
-        export = self.abi.into_iter().fold(export, upat::Export::abi);
-        export = self.on_cpu.iter().fold(export, |export, function| export.on_cpu(function));
-        export = self.debug_print.iter().fold(export, upat::Export::debug_print);
-        print(
-            &export
-                .write(&program, &self.output)?
-                .iter()
-                .map(|path| format!("{}\n", path.display()))
-                .collect::<String>(),
-        )
+        let paths = with_progress(self.file.configure(Compiler::for_target(&self.target)?)?, |compiler| {
+            let mut export = compiler.export().name(name).cpu_level(&self.cpu_level);
+            export = self.abi.into_iter().fold(export, upat::Export::abi);
+            export = self.on_cpu.iter().fold(export, |export, function| export.on_cpu(function));
+            export = self.debug_print.iter().fold(export, upat::Export::debug_print);
+            export.write(&program, &self.output)
+        })?;
+        print(&paths.iter().map(|path| format!("{}\n", path.display())).collect::<String>())
     }
 }

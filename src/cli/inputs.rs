@@ -1,4 +1,4 @@
-//! Makes a program's arguments from `--input`, `--dim` and a seed.
+//! Makes a program's arguments and constants from `--input`, `--inputs`, `--dim` and a seed.
 
 use crate::arrays::Arrays;
 use std::collections::HashMap;
@@ -10,36 +10,55 @@ use upat_engine::{bail, eval};
 pub struct Inputs {
     /// A parameter's .npy, .npz or safetensors file (FILE:ARRAY names one array), or a scalar's value. Others are random
     #[arg(long, value_name = "NAME=x.npy", value_parser = pair)]
-    input: Vec<(String, String)>,
-    /// An .npz or safetensors file that has each other parameter by its name
+    input: Vec<String>,
+    /// An .npz or safetensors file that has each other parameter by its name; give it again for more files
     #[arg(long, value_name = "FILE")]
-    inputs: Option<String>,
+    inputs: Vec<String>,
     /// The size of a symbolic dimension that no input file gives
     #[arg(long, value_name = "NAME=N", value_parser = pair)]
-    dim: Vec<(String, String)>,
+    dim: Vec<String>,
     /// The seed of the random inputs
     #[arg(long, default_value_t = 0)]
     seed: u64,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    text.split_once('=').map(|(name, value)| (name.into(), value.into())).ok_or("expected NAME=VALUE")
+/// What the flags say of one program.
+pub struct Given {
+    /// The text after each name of `--input`.
+    texts: HashMap<String, String>,
+    /// The files of `--inputs`.
+    files: Vec<Arrays>,
+    pub dims: HashMap<String, usize>,
+    /// The arguments that have been read already.
+    pub buffers: HashMap<String, Buffer>,
+    /// Where they lie.
+    host: Device,
 }
 
-/// An error unless each of `given` names one of `known`, and only once.
-fn check_names(flag: &str, what: &str, given: &[(String, String)], known: &[&str]) -> Result<()> {
-    for (place, (name, _)) in given.iter().enumerate() {
-        if !known.contains(&name.as_str()) {
-            bail!(
-                "{flag} {name}: the program has no {what} `{name}`; it has {}",
-                if known.is_empty() { "none".into() } else { known.join(", ") }
-            );
-        }
-        if given[..place].iter().any(|earlier| earlier.0 == *name) {
+fn pair(text: &str) -> Result<String, &'static str> {
+    if text.contains('=') { Ok(text.into()) } else { Err("expected NAME=VALUE") }
+}
+
+/// The longest of `names` that `text` starts with, and what follows it after a `=`. A name may hold a `=` too.
+pub fn named_value<'t>(text: &'t str, names: &[impl AsRef<str>]) -> Option<(&'t str, &'t str)> {
+    let splits = text.rmatch_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));
+    splits.into_iter().find(|(name, _)| names.iter().any(|known| known.as_ref() == *name))
+}
+
+/// The value of each name, which must be one of `known` and stand only once.
+fn by_name(flag: &str, what: &str, given: &[String], known: &[&str]) -> Result<HashMap<String, String>> {
+    let mut values = HashMap::new();
+    for text in given {
+        let Some((name, value)) = named_value(text, known) else {
+            let name = text.split('=').next().unwrap_or_default();
+            let known = if known.is_empty() { "none".into() } else { known[..known.len().min(30)].join(", ") };
+            bail!("{flag} {name}: the program has no {what} `{name}`; it has {known}");
+        };
+        if values.insert(name.into(), value.into()).is_some() {
             bail!("{flag} {name} is given twice");
         }
     }
-    Ok(())
+    Ok(values)
 }
 
 fn named(dim: &Dim) -> Option<&str> {
@@ -47,58 +66,105 @@ fn named(dim: &Dim) -> Option<&str> {
 }
 
 impl Inputs {
-    pub fn buffers(&self, device: &Device, program: &Program) -> Result<Vec<Buffer>> {
-        let params = program.params();
+    /// Checks the names in the flags against those of these parameters.
+    pub fn given(&self, params: &[Param]) -> Result<Given> {
+        let names: Vec<&str> = params.iter().map(|param| param.name.as_str()).collect();
+        let texts = by_name("--input", "parameter", &self.input, &names)?;
+        let open = |file: &String| match Arrays::open(Path::new(file)) {
+            Ok(Arrays::One(..)) => bail!("--inputs {file}: only an .npz or a safetensors file has arrays by name"),
+            opened => opened.map_err(|error| Error::new(format_args!("--inputs {file}: {error}"))),
+        };
+        let files = self.inputs.iter().map(open).collect::<Result<_>>()?;
         let mut dims: Vec<&str> = params.iter().flat_map(|param| &param.dims).filter_map(named).collect();
         dims.sort();
         dims.dedup();
-        check_names(
-            "--input",
-            "parameter",
-            &self.input,
-            &params.iter().map(|param| param.name.as_str()).collect::<Vec<_>>(),
-        )?;
-        if let Some(file) = &self.inputs {
-            Arrays::open(Path::new(file)).map_err(|error| Error::new(format_args!("--inputs {file}: {error}")))?;
-        }
-        check_names("--dim", "dimension", &self.dim, &dims)?;
-        let size = |(name, text): &(String, String)| {
-            text.parse().map_err(|_| Error::new(format_args!("--dim {name}: `{text}` is not a size")))
+        let size = |(name, text): (String, String)| match text.parse() {
+            Ok(size) => Ok((name, size)),
+            Err(_) => bail!("--dim {name}: `{text}` is not a size"),
         };
-        let stated =
-            self.dim.iter().map(|dim| Ok((dim.0.as_str(), size(dim)?))).collect::<Result<HashMap<&str, usize>>>()?;
-        let (mut sizes, mut given) = (stated.clone(), Vec::new());
+        let dims = by_name("--dim", "dimension", &self.dim, &dims)?.into_iter().map(size).collect::<Result<_>>()?;
+        Ok(Given { texts, files, dims, buffers: HashMap::new(), host: Device::open("interp")? })
+    }
+
+    /// The value that a flag gives a parameter, on the host.
+    pub fn read(&self, param: &Param, given: &mut Given) -> Result<Option<Buffer>> {
+        if let Some(text) = given.texts.get(&param.name) {
+            let in_context = |error| Error::new(format_args!("--input {}={text}: {error}", param.name));
+            return load(&given.host, param, text).map(Some).map_err(in_context);
+        }
+        for (arrays, file) in given.files.iter_mut().zip(&self.inputs) {
+            let in_context = |error| Error::new(format_args!("--inputs {file}: `{}`: {error}", param.name));
+            if let Some(name) = arrays.find(&param.name).map_err(in_context)? {
+                let buffer = arrays.read(&given.host, &name, true).and_then(|buffer| suiting(buffer, param));
+                return buffer.map(Some).map_err(in_context);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The generator for a parameter that no flag gives. With `--inputs` there must be none.
+    fn random_for(&self, param: &Param, number: usize, given: &Given) -> Result<fastrand::Rng> {
+        if !self.inputs.is_empty() {
+            let names: Vec<String> = given.files.iter().flat_map(Arrays::names).collect();
+            let more = if names.len() > 20 { " and more" } else { "" };
+            let files = self.inputs.join(", ");
+            bail!(
+                "--inputs {files}: it has no array `{}`, but only {:?}{more}",
+                param.name,
+                &names[..names.len().min(20)]
+            );
+        }
+        Ok(fastrand::Rng::with_seed(self.seed.wrapping_mul(1 << 20).wrapping_add(number as u64)))
+    }
+
+    /// The program with random values for the constants that have none.
+    pub fn completed(&self, mut program: Program, given: &Given) -> Result<Program> {
+        let first = program.params().len();
+        for (number, constant) in program.constants().iter().enumerate() {
+            let shape = constant.dims.iter().map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 }).collect();
+            let buffer = random(&given.host, constant, shape, self.random_for(constant, first + number, given)?)?;
+            program = program.with_constant(&constant.name, &buffer)?;
+        }
+        Ok(program)
+    }
+
+    /// The arguments of a call.
+    pub fn buffers(&self, device: &Device, program: &Program, mut given: Given) -> Result<Vec<Buffer>> {
+        let params = program.params();
+        let mut sizes = given.dims.clone();
+        let mut buffers = Vec::new();
         for param in &params {
-            let text = self.input.iter().find(|input| input.0 == param.name).map(|input| input.1.clone());
-            let text = &text.or_else(|| self.inputs.as_ref().map(|file| format!("{file}:{}", param.name)));
-            let in_context = |text, error| Error::new(format_args!("--input {}={text}: {error}", param.name));
-            let buffer = text
-                .as_ref()
-                .map(|text| load(device, param, text).map_err(|error| in_context(text, error)))
-                .transpose()?;
+            let buffer = given
+                .buffers
+                .remove(&param.name)
+                .map_or_else(|| self.read(param, &mut given), |read| Ok(Some(read)))?;
             for (dim, size) in param.dims.iter().zip(buffer.iter().flat_map(Buffer::shape)) {
                 let Some(name) = named(dim) else { continue };
-                if stated.get(name).is_some_and(|stated| stated != size) {
-                    bail!(
-                        "--dim {name}={} does not agree with --input {}, where `{name}` is {size}",
-                        stated[name],
-                        param.name
-                    );
+                if let Some(stated) = given.dims.get(name).filter(|stated| *stated != size) {
+                    bail!("--dim {name}={stated} does not agree with --input {}, where `{name}` is {size}", param.name);
                 }
-                sizes.entry(name).or_insert(*size);
+                sizes.entry(name.into()).or_insert(*size);
             }
-            given.push(buffer);
+            let in_context = |error| Error::new(format_args!("--input {}: {error}", param.name));
+            buffers.push(buffer.map(|buffer| device.adopt(buffer)).transpose().map_err(in_context)?);
         }
-        let complete = |(number, (param, buffer)): (usize, (&Param, Option<Buffer>))| match buffer {
-            Some(buffer) => Ok(buffer),
-            None => random(
-                device,
-                param,
-                &sizes,
-                fastrand::Rng::with_seed(self.seed.wrapping_mul(1 << 20).wrapping_add(number as u64)),
-            ),
+        let complete = |(number, (param, buffer)): (usize, (&Param, Option<Buffer>))| {
+            let size = |name: &str| match sizes.get(name) {
+                Some(size) => Ok(*size),
+                None => bail!(
+                    "the size of `{name}` is not known; give it with --dim {name}=N, or give --input {}",
+                    param.name
+                ),
+            };
+            match buffer {
+                Some(buffer) => Ok(buffer),
+                None => {
+                    let rng = self.random_for(param, number, &given)?;
+                    random(device, param, program.param_shape(number, size)?, rng)
+                }
+            }
         };
-        params.iter().zip(given).enumerate().map(complete).collect()
+        params.iter().zip(buffers).enumerate().map(complete).collect()
     }
 }
 
@@ -119,7 +185,11 @@ fn load(device: &Device, param: &Param, text: &str) -> Result<Buffer> {
         text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..])).find(|own| Path::new(own.0).is_file());
     let named = named.filter(|_| !Path::new(text).exists());
     let (path, name) = named.unwrap_or((text, &param.name));
-    let buffer = Arrays::open(Path::new(path))?.read(device, name, named.is_some())?;
+    suiting(Arrays::open(Path::new(path))?.read(device, name, named.is_some())?, param)
+}
+
+/// The buffer, if it has the parameter's dtype.
+fn suiting(buffer: Buffer, param: &Param) -> Result<Buffer> {
     let wanted = if param.dtype == DType::Index { DType::I64 } else { param.dtype };
     if buffer.dtype() != wanted {
         let name = match wanted.name().split_at(1) {
@@ -139,15 +209,8 @@ fn load(device: &Device, param: &Param, text: &str) -> Result<Buffer> {
 }
 
 /// Floats are normal. Integers lie in their stated range, or else within 100 of 0.
-fn random(device: &Device, param: &Param, sizes: &HashMap<&str, usize>, mut rng: fastrand::Rng) -> Result<Buffer> {
-    let size = |dim: &Dim| match (dim, named(dim).unwrap_or("")) {
-        (Dim::Fixed(size), _) => Ok(*size),
-        (_, name) if sizes.contains_key(name) => Ok(sizes[name]),
-        (_, name) => {
-            bail!("the size of `{name}` is not known; give it with --dim {name}=N, or give --input {}", param.name)
-        }
-    };
-    let (dtype, shape) = (param.dtype, param.dims.iter().map(size).collect::<Result<Vec<_>>>()?);
+fn random(device: &Device, param: &Param, shape: Vec<usize>, mut rng: fastrand::Rng) -> Result<Buffer> {
+    let dtype = param.dtype;
     let (lo, hi) = param.range.clone().map_or((0, 1), |range| range.into_inner());
     let range = if hi - lo > 1 << 16 && lo <= 0 && hi > 0 || (lo, hi) == dtype.limits() {
         lo.max(-100)..=hi.min(100)

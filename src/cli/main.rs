@@ -5,14 +5,17 @@ mod export;
 mod files;
 mod inputs;
 mod npy;
+mod outputs;
+mod program;
 mod rgp;
 mod run;
 
-use clap::{Args, CommandFactory, Parser};
+use clap::{CommandFactory, Parser};
+use program::{File, with_progress};
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use upat::{Artifact, Compiler, Device, Error, Math, Program, Result, Source, Stage, Verifier};
+use upat::{Artifact, Compiler, Device, Error, Result, Stage, Verifier};
 
 /// Compiles and runs tensor programs, by rewrite rules.
 #[derive(Parser)]
@@ -72,8 +75,6 @@ enum Command {
         /// A GPU's target, as for `emit`
         #[arg(long, default_value = "opencl")]
         target: String,
-        #[command(flatten)]
-        inputs: inputs::Inputs,
     },
     /// Check that a device gives right results
     Selftest {
@@ -96,54 +97,6 @@ enum Command {
     },
     /// Print a script that completes this command in a shell
     Completions { shell: clap_complete::Shell },
-}
-
-/// A program, and how to compile it.
-#[derive(Args)]
-struct File {
-    /// A .uop file
-    file: PathBuf,
-    /// The function to use, instead of `main` or the last one
-    #[arg(long, value_name = "NAME")]
-    entry: Option<String>,
-    /// strict, default or fast
-    #[arg(long, default_value = "default")]
-    math: Math,
-    /// Rewrite greedily only, with no saturation
-    #[arg(long)]
-    greedy: bool,
-    /// Switch off the rule with this name
-    #[arg(long, value_name = "RULE")]
-    without: Vec<String>,
-    /// Use the schedule in this file, as `upat schedule` prints it
-    #[arg(long, value_name = "PATH")]
-    schedule: Option<PathBuf>,
-}
-
-impl File {
-    fn read<T>(&self, parse: impl FnOnce(Source) -> Result<T>) -> Result<T> {
-        let (text, name) = (files::read_text(&self.file)?, self.file.to_string_lossy());
-        let source = Source::new(&text).file(&name);
-        parse(if let Some(entry) = &self.entry { source.entry(entry) } else { source })
-    }
-
-    fn program(&self) -> Result<Program> {
-        self.read(|source| source.parse())
-    }
-
-    fn configure(&self, mut compiler: Compiler) -> Result<Compiler> {
-        if let Some(path) = &self.schedule {
-            compiler = compiler.schedule(
-                files::read_text(path)?
-                    .parse()
-                    .map_err(|error| Error::new(format_args!("{}: {error}", path.display())))?,
-            );
-        }
-        Ok(self
-            .without
-            .iter()
-            .fold(compiler.math(self.math).greedy(self.greedy), |compiler, name| compiler.without(name)))
-    }
 }
 
 fn stage(name: &str) -> Result<(Stage, Option<Artifact>), String> {
@@ -201,12 +154,12 @@ fn execute(command: Command) -> Result<()> {
         Command::Schedule(run) => run.schedule(),
         Command::Emit { file, target, stage: (stage, artifact), output } => {
             let compiler = file.configure(Compiler::for_target(&target)?)?;
-            let text = file.read(|source| {
-                if source.is_kernel()? {
-                    compiler.emit_kernel(&source.kernel()?, stage)
-                } else {
-                    compiler.emit(&source.parse()?, stage)
-                }
+            let text = with_progress(compiler.clone(), |compiler| match file.is_model() {
+                true => compiler.emit(&file.program()?, stage),
+                false => file.read(|source| match source.is_kernel()? {
+                    true => compiler.emit_kernel(&source.kernel()?, stage),
+                    false => compiler.emit(&file.with_constants(source.parse()?)?.0, stage),
+                }),
             })?;
             if output.is_none()
                 && matches!(artifact, Some(Artifact::Cubin | Artifact::Object))
@@ -223,12 +176,10 @@ fn execute(command: Command) -> Result<()> {
         }
         Command::Simplify(file) => {
             let compiler = file.configure(Compiler::for_target("cpu:portable")?)?;
-            let programs =
-                file.read(
-                    |source| {
-                        if file.entry.is_some() { source.parse().map(|one| vec![one]) } else { source.parse_all() }
-                    },
-                )?;
+            let programs = match file.is_model() || file.entry.is_some() {
+                true => vec![file.program()?],
+                false => file.read(|source| source.parse_all())?,
+            };
             let texts = upat_engine::parallel::map(
                 programs,
                 || (),
@@ -242,15 +193,18 @@ fn execute(command: Command) -> Result<()> {
             if report.is_ok() { Ok(()) } else { Err(Error::new("some rules are refuted or untested")) }
         }
         Command::Trace { file, target, output } => {
-            let trace = file.configure(Compiler::for_target(&target)?)?.trace(&file.program()?)?;
+            let compiler = file.configure(Compiler::for_target(&target)?)?;
+            let trace = with_progress(compiler, |compiler| compiler.trace(&file.program()?))?;
             trace.error().cloned().map_or(Ok(()), Err)?;
             upat_backends::write_all(output.as_slice(), |_, file| file.write_all(trace.html().as_bytes()))?;
             print(&trace.statistics().to_string())
         }
-        Command::Traffic { file, target, inputs } => {
-            let (device, program) = (Device::open(&format!("interp:schedule:{target}"))?, file.program()?);
-            let (compiled, inputs) =
-                (file.configure(Compiler::new(&device))?.compile(&program)?, inputs.buffers(&device, &program)?);
+        Command::Traffic { file, target } => {
+            let device = Device::open(&format!("interp:schedule:{target}"))?;
+            let (program, given) = file.load()?;
+            let program = file.inputs.completed(program, &given)?;
+            let compiled = file.configure(Compiler::new(&device))?.compile(&program)?;
+            let inputs = file.inputs.buffers(&device, &program, given)?;
             print(&compiled.call().args(&inputs).traffic()?.to_string())
         }
         Command::Selftest { device, only } => {

@@ -1,7 +1,7 @@
 //! `upat run` and `upat bench`.
 
-use crate::inputs::Inputs;
-use crate::{File, npy, print};
+use crate::outputs::{Output, outputs};
+use crate::{File, print, with_progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
 use std::path::PathBuf;
@@ -22,9 +22,7 @@ pub struct Run {
     /// One that `upat devices` lists
     #[arg(long, default_value = "cpu")]
     device: String,
-    #[command(flatten)]
-    inputs: Inputs,
-    /// Write a result to this .npy file; give it once for each result
+    /// An .npy file for each result in turn, NAME=y.npy for one of them, or an .npz or safetensors file for all
     #[arg(long, short, value_name = "y.npy")]
     output: Vec<PathBuf>,
     /// Compare the results with the interpreter's
@@ -58,6 +56,7 @@ struct Session {
     parse_time: Duration,
     inputs: Vec<Buffer>,
     results: Vec<Buffer>,
+    outputs: Vec<Output>,
     /// What `--check` found.
     verdict: String,
 }
@@ -80,8 +79,13 @@ impl Run {
         if self.check || self.profile.is_some() || self.compile || self.allow_reads || self.stream {
             bail!("`schedule` runs nothing; --check, --profile, --compile, --allow-reads and --stream are for `run`");
         }
-        let (device, program) = (Device::open(&self.device)?, self.file.program()?);
-        let inputs = if self.tune { self.inputs.buffers(&device, &program)? } else { Vec::new() };
+        let device = Device::open(&self.device)?;
+        let (mut program, given) = self.file.load()?;
+        let mut inputs = Vec::new();
+        if self.tune {
+            program = self.file.inputs.completed(program, &given)?;
+            inputs = self.file.inputs.buffers(&device, &program, given)?;
+        }
         let text = self.compiler(&device, &program, &inputs)?.schedule_of(&program)?.to_string();
         if self.output.is_empty() {
             print(&text)
@@ -105,22 +109,16 @@ impl Run {
             );
         }
         let start = Instant::now();
-        let (program, parse_time) = (self.file.program()?, start.elapsed());
-        if !self.output.is_empty() && self.output.len() != program.result_count() {
-            bail!(
-                "--output is given {} time(s), but `{}` has {} result(s)",
-                self.output.len(),
-                program.name(),
-                program.result_count()
-            );
+        let (mut program, given) = self.file.load()?;
+        let parse_time = start.elapsed();
+        let outputs = outputs(&self.output, &program)?;
+        // A null device reads no tensor, so its constants may be larger than this machine's memory.
+        if !is_null || program.constants().iter().any(|constant| constant.dims.is_empty()) {
+            program = self.file.inputs.completed(program, &given)?;
         }
-        if let Some(path) =
-            self.output.iter().find(|path| path.extension().is_some_and(|end| end == "npz" || end == "safetensors"))
-        {
-            bail!("results are written as .npy files, and {} is not named as one", path.display());
-        }
-        let inputs = self.inputs.buffers(&device, &program)?;
-        let compiled = self.compiler(&device, &program, &inputs)?.cache(uses_cache).compile(&program)?;
+        let inputs = self.file.inputs.buffers(&device, &program, given)?;
+        let compiler = self.compiler(&device, &program, &inputs)?.cache(uses_cache);
+        let compiled = with_progress(compiler, |compiler| compiler.compile(&program))?;
         if self.profile.is_some() && !is_null {
             // A driver may compile a kernel at its first launch.
             compiled.run(&inputs).map(|_| profile.forget_kernels())?;
@@ -141,15 +139,15 @@ impl Run {
                 errors.into_iter().fold(0.0, f64::max)
             );
         }
-        Ok(Session { device, profile, compiled, parse_time, inputs, results, verdict })
+        Ok(Session { device, profile, compiled, parse_time, inputs, results, outputs, verdict })
     }
 
     /// Writes the results and the profile, all or none.
-    fn save(&self, results: &[Buffer], profile: &Profile) -> Result<()> {
-        let paths: Vec<PathBuf> = self.output.iter().chain(&self.profile).cloned().collect();
-        upat_backends::write_all(&paths, |number, file| match number < self.output.len() {
-            true => npy::write(&results[number], file),
-            false => file.write_all(profile.to_json().as_bytes()),
+    fn save(&self, outputs: &[Output], results: &[Buffer], profile: &Profile) -> Result<()> {
+        let paths: Vec<PathBuf> = outputs.iter().map(|output| &output.path).chain(&self.profile).cloned().collect();
+        upat_backends::write_all(&paths, |number, file| match outputs.get(number) {
+            Some(output) => output.write(results, file),
+            None => file.write_all(profile.to_json().as_bytes()),
         })
     }
 
@@ -158,20 +156,23 @@ impl Run {
     }
 
     pub fn once(&self) -> Result<()> {
-        let Session { device, profile, results, verdict, .. } = self.start(true)?;
+        let Session { device, profile, compiled, results, outputs, verdict, .. } = self.start(true)?;
         let (stream, mut text) = (device.take_stream().ok(), String::new());
         if self.output.is_empty() && (stream.is_none() || self.allow_reads) {
-            text.extend(results.iter().map(|result| format!("{result}\n")));
+            for (name, result) in compiled.program().result_names().iter().zip(&results) {
+                let label = if self.file.is_model() { format!("{}: ", name.escape_debug()) } else { String::new() };
+                text += &format!("{label}{result}\n");
+            }
         }
         text.extend(
             stream.iter().filter(|_| self.stream).map(ToString::to_string).chain(stream.as_ref().map(Stream::report)),
         );
-        self.save(&results, &profile)?;
+        self.save(&outputs, &results, &profile)?;
         print(&(text + &verdict + &self.table(&profile)))
     }
 
     pub fn bench(&self, json: bool) -> Result<()> {
-        let Session { profile, compiled, parse_time, inputs, mut results, verdict, .. } = self.start(false)?;
+        let Session { profile, compiled, parse_time, inputs, mut results, outputs, verdict, .. } = self.start(false)?;
         eprint!("{verdict}");
         let mut time = || {
             let start = Instant::now();
@@ -183,7 +184,7 @@ impl Run {
         while times.len() < BENCH_RUNS || start.elapsed() < BENCH_TIME {
             times.push(time()?);
         }
-        self.save(&results, &profile)?;
+        self.save(&outputs, &results, &profile)?;
         eprint!("{}", self.table(&profile));
         times.sort();
         let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;

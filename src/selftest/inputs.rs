@@ -2,7 +2,7 @@
 
 #![allow(missing_docs)]
 
-use crate::{Buffer, Compiler, DType, Device, Dim, Number, Param, Program, Result};
+use crate::{Buffer, Compiler, DType, Device, Number, Param, Program, Result};
 use upat_engine::eval;
 
 fn interpreter() -> Device {
@@ -33,17 +33,13 @@ pub fn to_values(buffer: &Buffer) -> Result<Vec<f64>> {
 /// Small whole numbers for each parameter, so that float sums are exact in any order. A named dimension is `size`.
 pub fn small_inputs(program: &Program, seed: u64, size: impl Fn(&str) -> usize) -> Vec<Buffer> {
     let mut rng = fastrand::Rng::with_seed(seed);
-    let input = |Param { dtype, dims, range, .. }: Param| {
-        let size = |dim: &Dim| match dim {
-            Dim::Fixed(size) => *size,
-            Dim::Named(name) => size(name),
-        };
-        let shape: Vec<usize> = dims.iter().map(size).collect();
+    let input = |(number, Param { dtype, range, .. }): (usize, Param)| {
+        let shape = program.param_shape(number, |name| Ok(size(name))).expect("the sizes suit the program");
         let (lo, hi) = range.map_or(if dtype == DType::Bool { (0, 1) } else { (-3, 3) }, |range| range.into_inner());
         let lo = lo.max(-3).min(hi);
         from_values(dtype, &shape, (0..shape.iter().product()).map(|_| rng.i128(lo..=hi.min(lo.max(0) + 3)) as f64))
     };
-    program.params().into_iter().map(input).collect()
+    program.params().into_iter().enumerate().map(input).collect()
 }
 
 pub fn interpret(program: &Program, inputs: &[Buffer]) -> Result<Vec<Buffer>> {

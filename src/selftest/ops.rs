@@ -24,14 +24,25 @@ const INT: &[&str] = &[
     "100 >> b",
 ];
 // Which zero `max` gives is open, so a zero is added.
-const FLOAT: &[&str] =
-    &["sqrt(a)", "floor(a)", "trunc(a)", "max(a, b) + 0.0", "min(a, b) + 0.0", "max(a, 1.0)", "min(a, -1.0)"];
+const FLOAT: &[&str] = &[
+    "sqrt(a)",
+    "floor(a)",
+    "trunc(a)",
+    "ceil(a)",
+    "round(a)",
+    "rsqrt(a)",
+    "max(a, b) + 0.0",
+    "min(a, b) + 0.0",
+    "max(a, 1.0)",
+    "min(a, -1.0)",
+];
 const FUNCTIONS: &[&str] =
     &["exp(a)", "exp2(a)", "log(a)", "log2(a)", "sin(a)", "cos(a)", "tanh(a)", "erf(a)", "pow(a, b)"];
+const DERIVED: &[&str] = &["log1p(a)", "expm1(a)", "tan(a)", "asin(a)", "acos(a)", "atan(a)", "atan2(a, b)"];
 
 fn edges(dtype: DType) -> Vec<u64> {
     if dtype.is_float() {
-        let sizes = [0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 127.5, 255.9, 2049.0, 65520.0].into_iter();
+        let sizes = [0.0, 0.5, 1.0, 1.5, 2.0, 2.5, 3.0, 127.5, 255.9, 2049.0, 65520.0].into_iter();
         let sizes = sizes.chain([2147483648.0, 9.3e18, 1e-7, 1e-40, 3e38, f64::INFINITY]);
         return sizes
             .flat_map(|size| [size, -size])
@@ -152,7 +163,7 @@ pub fn functions() -> Vec<Case> {
         let pairs = pairs(dtype).map(|edges| edges.into_iter().chain((0..SAMPLES).map(&mut sample)).collect());
         case(
             dtype.to_string(),
-            (dtype, FUNCTIONS.iter().map(ToString::to_string).collect()),
+            (dtype, FUNCTIONS.iter().chain(DERIVED).map(ToString::to_string).collect()),
             pairs,
             Math::Default,
             if dtype.bits() < 32 { 1 } else { 4 },

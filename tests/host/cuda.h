@@ -4,6 +4,7 @@
 #define FUNCTION(name) \
     template <class... T> auto name(float x, T... rest) { return __builtin_##name##f(x, rest...); } \
     template <class... T> auto name(double x, T... rest) { return __builtin_##name(x, rest...); }
+FUNCTION(log1p) FUNCTION(expm1) FUNCTION(tan) FUNCTION(asin) FUNCTION(acos) FUNCTION(atan) FUNCTION(atan2)
 FUNCTION(exp) FUNCTION(exp2) FUNCTION(log) FUNCTION(log2) FUNCTION(sin) FUNCTION(cos) FUNCTION(tanh) FUNCTION(erf)
 FUNCTION(sqrt) FUNCTION(floor) FUNCTION(trunc) FUNCTION(pow) FUNCTION(fma) FUNCTION(fabs) FUNCTION(fmod)
 

@@ -17,7 +17,8 @@ upat! {
         double_limit: C: f64<1> => unary "({f64}){f32(C):unary}" if !(abs(C) < inf);
         override reinterpret: bitcast(x: U<1>, T) => "{T:name}_from_{U:name}({x})"
             needs "static inline {T} {T:name}_from_{U:name}({U} x) {{ union {{ {U} from; {T} to; }} both; both.from = x; return both.to; }}";
-        override float_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f32 or f64<1>
+        override float_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma
+            or log1p or expm1 or tan or asin or acos or atan or atan2)(xs..): f32 or f64<1>
             => "{f:name}({xs..})";
         override float_abs: abs(x: f32 or f64<1>) => "fabs({x})";
         override float_rem: (a: f32 or f64<1>) % b => "fmod({a}, {b})";

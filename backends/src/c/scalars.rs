@@ -69,9 +69,11 @@ upat! {
         lesser: (min or raw_min)(a: T<1>, b) => "min_{T}({a}, {b})"
             needs "static inline {T} min_{T}({T} a, {T} b) {{ return a < b ? a : b; }}";
 
-        float_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f32<1>
+        float_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma
+            or log1p or expm1 or tan or asin or acos or atan or atan2)(xs..): f32<1>
             => "__builtin_{f:name}f({xs..})";
-        double_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma)(xs..): f64<1>
+        double_function: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc or pow or fma
+            or log1p or expm1 or tan or asin or acos or atan or atan2)(xs..): f64<1>
             => "__builtin_{f:name}({xs..})";
         far_sine: far_sin(near: T<1>, x) => choice "{5e5 < abs(x)} ? {sin(x)} : {near}";
         far_cosine: far_cos(near: T<1>, x) => choice "{5e5 < abs(x)} ? {cos(x)} : {near}";

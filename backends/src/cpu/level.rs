@@ -77,6 +77,7 @@ impl Level {
             + lower::exponential()
             + lower::exponential_doubles()
             + lower::circular()
+            + lower::derived_functions()
             + lower::lane_by_lane()
             + lower::lanes()
             + crate::c::lower()

@@ -86,7 +86,11 @@ impl Backend for Cpu {
     }
 
     fn load(&self, _: &Program, graph: Graph, rendered: Rendered, uses_cache: bool) -> Result<Box<dyn Executable>> {
-        let library = self.toolchain()?.load(&rendered.source.text(), self.cache().filter(|_| uses_cache))?;
-        Ok(Box::new(program::Loaded::new(graph, rendered, library, self.target.machine.threads)?))
+        let toolchain = self.toolchain()?;
+        let cache = self.cache().filter(|_| uses_cache);
+        let files = rendered.source.files(pool::cores());
+        let libraries = upat_engine::parallel::map(files, || (), |(), text| toolchain.load(&text, cache.clone()));
+        let libraries = libraries.into_iter().collect::<Result<_>>()?;
+        Ok(Box::new(program::Loaded::new(graph, rendered, libraries, self.target.machine.threads)?))
     }
 }

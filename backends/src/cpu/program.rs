@@ -21,8 +21,8 @@ pub struct Loaded {
     threads: usize,
     /// Scratch memory that no call is using.
     spare: Mutex<Vec<Memory>>,
-    /// The entries point into it.
-    _library: Library,
+    /// The entries point into these.
+    _libraries: Vec<Library>,
 }
 
 /// One argument for all threads: its address for the first, and how much further on it lies for each next one.
@@ -32,16 +32,19 @@ struct Address(*mut u8, usize);
 unsafe impl Sync for Address {}
 
 impl Loaded {
-    pub fn new(graph: Graph, rendered: Rendered, library: Library, threads: usize) -> Result<Loaded> {
+    pub fn new(graph: Graph, rendered: Rendered, libraries: Vec<Library>, threads: usize) -> Result<Loaded> {
         let Rendered { source, kernels, .. } = &rendered;
-        // SAFETY: `source` defines each of these symbols with the signature of `Entry`.
+        let entry = |number: &usize| {
+            let name = source.kernels[*number].name.as_bytes();
+            // SAFETY: `source` defines each of these symbols with the signature of `Entry`.
+            unsafe { libraries[number % libraries.len()].get::<Entry>(name) }.map(|entry| *entry)
+        };
         let entries = kernels
             .iter()
-            .map(|number| unsafe { library.get::<Entry>(source.kernels[*number].name.as_bytes()) }.map(|entry| *entry));
-        let entries = entries
+            .map(entry)
             .collect::<Result<_, _>>()
             .map_err(|error| Error::new(format_args!("cannot find a kernel: {error}")))?;
-        Ok(Loaded { graph, rendered, entries, threads, spare: Mutex::default(), _library: library })
+        Ok(Loaded { graph, rendered, entries, threads, spare: Mutex::default(), _libraries: libraries })
     }
 
     fn room(&self, bindings: &Bindings, buffer: upat_engine::Id) -> Result<usize> {

@@ -3,7 +3,7 @@
 use super::toolchain::{KINDS, PTX};
 use super::{Capability, Nvidia, capability_of};
 use crate::gpu::{Driver, GpuBackend, Handle, lock};
-use crate::runtime::{Built, Rendered, Settings};
+use crate::runtime::{Built, Rendered, Settings, Translation};
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
@@ -134,8 +134,12 @@ impl Library {
             let saved: Vec<String> = state.builds.keys().map(ToString::to_string).collect();
             bail!("the library `{}` was saved for {}, and not for {capability}", self.name, saved.join(" and "));
         };
-        let (graph, rendered) =
-            super::open(Some(&capability.to_string()), &self.settings, false)?.translate(code.program(), options)?;
+        if let Some(constant) = code.program().graph.constants().first() {
+            let name = &code.program().graph.variable(constant.variable).name;
+            bail!("a library holds only code, and `{}` has the constant `{name}`; use `Compiler::export`", self.name);
+        }
+        let backend = super::open(Some(&capability.to_string()), &self.settings, false)?;
+        let Translation { graph, rendered, .. } = Translation::new(&backend, code.program(), options, None)?;
         let (source, (ptx, linked, sass)) = (rendered.source.text(), Default::default());
         Ok(state
             .builds

@@ -146,7 +146,13 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
             slot.and_then(|slot| slots.get_mut(slot)).into_iter().for_each(|slot| slot.push(variable));
             args.push((variable, Arg::of(&graph, variable, || slot.unwrap_or(0))));
         }
-        rendered.commands.kernels.push(Command { id: launch, body: nothing, args, work: Vec::new() });
+        rendered.commands.kernels.push(Command {
+            id: launch,
+            body: nothing,
+            args,
+            work: Vec::new(),
+            origin: Default::default(),
+        });
         rendered.kernels.push(rendered.kernels.len());
         rendered.source.kernels.push(Entry { name, text: String::new(), threads: None, read_only: Vec::new() });
     }
@@ -163,6 +169,7 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
         name: name.into(),
         place: place(saved.place),
         params: params.clone(),
+        result_names: Vec::new(),
         root,
         requirements,
         sites,

@@ -5,24 +5,27 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use upat_engine::{Error, Result, bail};
 
-fn seal(name: &str, text: &str) -> String {
+fn seal(name: &str, content: &[u8]) -> String {
     let comment = if name.ends_with(".txt") { "#" } else { "//" };
     format!(
         "{comment} Written by upat export, which replaces it unless it is edited. {}\n",
-        &Cache::key(&[text.as_bytes()])[..16]
+        &Cache::key(&[content])[..16]
     )
 }
 
 fn is_ours(name: &str, path: &Path) -> bool {
-    // A checkout may have changed the ends of its lines.
-    let text =
-        path.is_file().then(|| std::fs::read_to_string(path).ok()).flatten().unwrap_or_default().replace("\r\n", "\n");
-    let (rest, last) = text.split_at(text.trim_end().rfind('\n').map_or(0, |end| end + 1));
-    last == seal(name, rest)
+    let mut content = path.is_file().then(|| std::fs::read(path).ok()).flatten().unwrap_or_default();
+    if !name.ends_with(".weights") {
+        // A checkout may have changed the ends of its lines.
+        content = String::from_utf8_lossy(&content).replace("\r\n", "\n").into_bytes();
+    }
+    let last_line = content.trim_ascii_end().iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1);
+    let (rest, last) = content.split_at(last_line);
+    last == seal(name, rest).as_bytes()
 }
 
 /// Writes all of the files or none.
-pub fn write(folder: &Path, files: &[(String, String)]) -> Result<Vec<PathBuf>> {
+pub fn write(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<Vec<PathBuf>> {
     let paths: Vec<PathBuf> = files.iter().map(|file| folder.join(&file.0)).collect();
     if let Some((path, _)) =
         paths.iter().zip(files).find(|(path, file)| path.symlink_metadata().is_ok() && !is_ours(&file.0, path))
@@ -38,7 +41,9 @@ pub fn write(folder: &Path, files: &[(String, String)]) -> Result<Vec<PathBuf>> 
         .map_err(|error| Error::new(format_args!("cannot make {}: {error}", folder.display())))
         .and_then(|()| {
             write_all(&paths, |number, file| {
-                write!(file, "{}{}", files[number].1, seal(&files[number].0, &files[number].1))
+                let (name, content) = &files[number];
+                file.write_all(content)?;
+                file.write_all(seal(name, content).as_bytes())
             })
         });
     missing.into_iter().filter(|_| outcome.is_err()).for_each(|folder| _ = std::fs::remove_dir(folder));

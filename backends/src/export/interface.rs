@@ -3,7 +3,7 @@
 use super::Export;
 use super::wrapper::dimensions;
 use crate::runtime::legal;
-use upat_engine::notation::type_text;
+use upat_engine::notation::{name_text, type_text};
 use upat_engine::{DType, Error, Facts, Program, Result, bail};
 
 /// The interface of an export.
@@ -90,7 +90,12 @@ impl<'a> Interface<'a> {
         };
         for (dim, ..) in dimensions(program) {
             let (name, facts) = (&graph.variable(dim).name, graph.facts(dim));
-            add(name, is_c.then(|| "int64_t ".into()), format!("{name} in {}..={}", facts.lo, facts.hi), None);
+            add(
+                name,
+                is_c.then(|| "int64_t ".into()),
+                format!("{} in {}..={}", name_text(name), facts.lo, facts.hi),
+                None,
+            );
         }
         for &param in &program.params {
             let (name, ty, rank) = (&graph.variable(param).name, c_type(graph.dtype(param)), graph.dims(param).len());
@@ -106,17 +111,18 @@ impl<'a> Interface<'a> {
             add(
                 name,
                 Some(ty),
-                format!("{name}: {}{range}", type_text(graph, param)),
+                format!("{}: {}{range}", name_text(name), type_text(graph, param)),
                 Some(rank).filter(|rank| *rank > 0),
             );
         }
         for (number, &result) in program.results().iter().enumerate() {
             let (ty, name) =
                 (if is_c { c_type(graph.dtype(result)) } else { "AtenTensorHandle".into() }, format!("out{number}"));
+            let own_name = program.result_names.get(number).map_or(String::new(), |name| name_text(name) + ": ");
             add(
                 if number == 0 { "out" } else { &name },
                 Some(if export.calls_metal() { "void *".into() } else { ty + " *" }),
-                format!("gives {}", type_text(graph, result)),
+                format!("gives {own_name}{}", type_text(graph, result)),
                 Some(graph.dims(result).len()),
             );
         }

@@ -4,6 +4,7 @@ mod folder;
 mod interface;
 mod rules;
 mod steps;
+mod weights;
 mod wrapper;
 
 use crate::cpu::{C_FLAGS, Level};
@@ -11,11 +12,13 @@ use crate::runtime::{Artifact, Backend, Rendered, Settings};
 pub use folder::write;
 pub use interface::Abi;
 use interface::{Interface, literal};
+use std::ops::Range;
 use std::sync::Arc;
 use upat_engine::render::Renderer;
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{Math, Op, Program, Result, bail, order};
 use upat_rules::{Lowered, Options, Stage, lower};
+use weights::Weights;
 
 #[derive(Clone)]
 pub struct Export {
@@ -36,6 +39,8 @@ struct Built {
     lowered: Lowered,
     rendered: Rendered,
     most_groups: [usize; 3],
+    /// Where each of its inputs beyond the part's parameters lies among the weights.
+    constants: Vec<Range<usize>>,
 }
 
 impl Export {
@@ -65,7 +70,7 @@ impl Export {
         }
     }
 
-    fn build(&self, program: &Program, stem: &str) -> Result<Vec<Built>> {
+    fn build(&self, program: &Program, stem: &str, weights: &mut Weights) -> Result<Vec<Built>> {
         let cpu = crate::open(&format!("cpu:{}", self.level()?.name()), &Settings::default(), false)?;
         let parts = steps::split(program, if self.is_gpu() { &self.on_cpu } else { &[] })?;
         if parts.len() > 1 && self.options.schedule.is_some() {
@@ -76,13 +81,21 @@ impl Export {
             let mut target = backend.target().clone();
             // The shim passes each scalar at an index of its own.
             if let Some(gpu) = target.machine.gpu.as_mut().filter(|_| self.is_metal()) {
-                let scalars = program.params.iter().filter(|param| program.graph.dims(**param).is_empty()).count();
+                let scalars = program.params.iter().filter(|param| program.graph.dims(**param).is_empty()).count()
+                    + program.graph.scalar_constants().count();
                 gpu.buffers = gpu.buffers.saturating_sub(scalars + wrapper::dimensions(program).len()).max(8);
             }
             part.program.name = if number == 0 { stem.into() } else { format!("{stem}_part{number}") };
             let mut lowered = upat_rules::lower(&part.program, &target, &self.options, Stage::Lower, false)?;
             let rendered = backend.render(&mut lowered, &self.options)?;
-            Ok(Built { part, lowered, rendered, most_groups: target.machine.gpu.map_or([1; 3], |gpu| gpu.groups) })
+            let constants = weights.add(&part.program, &lowered)?;
+            Ok(Built {
+                part,
+                lowered,
+                rendered,
+                constants,
+                most_groups: target.machine.gpu.map_or([1; 3], |gpu| gpu.groups),
+            })
         };
         parts.into_iter().enumerate().map(build).collect()
     }
@@ -152,10 +165,11 @@ impl Export {
         Ok((declarations + "\n", (format!("{name}_kernels.{extension}"), source)))
     }
 
-    /// The name and the text of each file.
-    pub fn files(&self, program: &Program) -> Result<Vec<(String, String)>> {
+    /// The name and the content of each file.
+    pub fn files(&self, program: &Program) -> Result<Vec<(String, Vec<u8>)>> {
         let (stem, level) = (interface::stem(self.name.as_ref().unwrap_or(&program.name)), self.level()?);
-        let parts = self.build(program, &stem)?;
+        let mut weights = Weights::new(&stem);
+        let parts = self.build(program, &stem, &mut weights)?;
         let known: Vec<&str> =
             parts.iter().flat_map(|part| &part.rendered.source.kernels).map(|kernel| kernel.name.as_str()).collect();
         if let Some(name) = self.prints.iter().flatten().find(|name| !known.contains(&name.as_str())) {
@@ -173,8 +187,9 @@ impl Export {
         let checks: String = features
             .map(|name| format!("    need(__builtin_cpu_supports(\"{name}\"), \"this processor lacks {name}\");\n"))
             .collect();
+        let embedding = weights.embedding();
         let wrapper = format!(
-            "#include \"{stem}.h\"\n#include \"{stem}_support.h\"\n\nnamespace {{\n\n{declarations}{helpers}\
+            "#include \"{stem}.h\"\n#include \"{stem}_support.h\"\n{embedding}\nnamespace {{\n\n{declarations}{helpers}\
              void run(Call &call{}) {{\n{checks}    {}\n}}\n\n}}  // namespace\n{}",
             interface.params(),
             body.replace('\n', "\n    "),
@@ -198,8 +213,11 @@ impl Export {
             (format!("{stem}.h"), interface.header()),
             (format!("{stem}.cpp"), wrapper),
             (format!("{stem}_support.h"), support.join("\n")),
-            ("CMakeLists.txt".into(), interface.cmake(&c_files, &[&C_FLAGS[..], level.flags()].concat())),
+            (
+                "CMakeLists.txt".into(),
+                interface.cmake(&c_files, &[&C_FLAGS[..], level.flags()].concat()) + &weights.cmake(),
+            ),
         ]);
-        Ok(files)
+        Ok(files.into_iter().map(|(name, text)| (name, text.into_bytes())).chain(weights.file()).collect())
     }
 }

@@ -35,6 +35,9 @@ upat! {
         produce: produce(buffer: T, given, name, sizes..) => statement "auto {buffer} = call.produce({given}, {name}, type_{T:name}, {{{sizes..}}});";
         reserve: reserve(buffer, bytes, false) => statement "auto {buffer} = call.reserve({bytes});";
         reserve_on_host: reserve(buffer, bytes, true) => statement "auto {buffer} = call.host.reserve({bytes});";
+        weights_on_host: weights(buffer, start, _, true) => statement "Host {buffer}{{weights + {start}}};";
+        weights: weights(buffer, start, bytes, false) => statement
+            "static PerDevice {buffer}_copies;\nauto {buffer} = call.keep({buffer}_copies, Host{{weights + {start}}}, {bytes});";
         copy: copy(to, from, bytes) => statement "call.copy({to}, {from}, {bytes});";
         show: show(buffer, _: T, label, sizes..) => statement "show<{T}>(call, {buffer}, {label}, type_{T:name}, {{{sizes..}}});";
         own: address(own, offset) => "{own}{{{offset}}}";

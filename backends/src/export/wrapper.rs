@@ -4,6 +4,7 @@ use super::interface::{Abi, literal};
 use super::{Built, Export};
 use crate::runtime::{Arg, Command};
 use std::collections::HashMap;
+use std::ops::Range;
 use upat_engine::notation::type_text;
 use upat_engine::{DType, Facts, Graph, Id, Node, Op, Program, Result, Role, bail};
 
@@ -28,7 +29,10 @@ pub fn dimensions(program: &Program) -> Vec<(Id, usize, usize)> {
     let (graph, mut found) = (&program.graph, Vec::<(Id, usize, usize)>::new());
     for (number, param) in program.params.iter().enumerate() {
         for (axis, dim) in graph.dims(*param).iter().enumerate() {
-            if graph.op(*dim) == Op::Var && found.iter().all(|known| known.0 != *dim) {
+            if graph.op(*dim) == Op::Var
+                && graph.variable(*dim).role == Role::Dim
+                && found.iter().all(|known| known.0 != *dim)
+            {
                 found.push((*dim, number, axis));
             }
         }
@@ -55,6 +59,11 @@ impl<'a> Wrapper<'a> {
         for (param, name) in scalars {
             let given = this.word(name, source.dtype(*param));
             this.scalar(*param, given);
+        }
+        for constant in source.scalar_constants() {
+            let (variable, bits) = constant?;
+            let value = this.graph.bits(source.dtype(variable).into(), bits);
+            this.scalars.insert(source.node(variable).arg, value);
         }
         for requirement in &program.requirements {
             let operands = [this.import(source, requirement.condition)?, this.string(&requirement.failure)];
@@ -228,6 +237,15 @@ impl<'a> Wrapper<'a> {
         Ok(homes)
     }
 
+    /// A buffer with these bytes of the weights.
+    fn weights(&mut self, place: &Range<usize>, on_cpu: bool) -> Id {
+        let [start, bytes] = [place.start, place.len()].map(|count| self.graph.index(count as i64));
+        let operands =
+            [self.buffer("constant", DType::U8), start, bytes, self.graph.truth(on_cpu || !self.export.is_gpu())];
+        self.emit(Op::Weights, &operands);
+        operands[0]
+    }
+
     fn copy(&mut self, to: Id, from: Id, value: Id) -> Result<()> {
         if to != from {
             let bytes = self.bytes(&self.program.graph, value)?;
@@ -237,12 +255,15 @@ impl<'a> Wrapper<'a> {
     }
 
     fn run(&mut self, built @ Built { part, lowered, rendered, .. }: &Built, homes: Homes) -> Result<()> {
+        let constants: Vec<Id> = built.constants.iter().map(|place| self.weights(place, part.on_cpu)).collect();
         homes.copies.iter().try_for_each(|&(to, from, value)| self.copy(to, from, value))?;
         let (source, commands) = (&lowered.graph, &rendered.commands);
         // These still have their sizes as indices.
         let scheduled = source.operands(lowered.stages[upat_rules::Stage::Schedule as usize].1);
-        for ((command, kernel), scheduled) in commands.kernels.iter().zip(&rendered.kernels).zip(scheduled) {
+        for ((command, kernel), step) in commands.kernels.iter().zip(&rendered.kernels).zip(&lowered.steps) {
+            let scheduled = &scheduled[step.of];
             let buffer = |this: &Self, arg: Arg| match arg {
+                Arg::Input(number) if number >= part.inputs.len() => Some(constants[number - part.inputs.len()]),
                 Arg::Input(number) => Some(this.buffers[usize::from(part.on_cpu)][&part.inputs[number]]),
                 Arg::Output(number) => Some(homes.slots[commands.slots.len() + number]),
                 Arg::Shared(slot) => Some(homes.slots[slot]),
@@ -276,7 +297,9 @@ impl<'a> Wrapper<'a> {
         for (&(id, arg), buffer) in command.args.iter().zip(buffers) {
             let Some(buffer) = buffer else { continue };
             let tensor = match arg {
-                Arg::Input(number) => built.part.inputs[number],
+                Arg::Input(number) => {
+                    *built.part.inputs.iter().chain(&built.lowered.constants).nth(number).unwrap_or(&id)
+                }
                 Arg::Output(number) => built.part.outputs[number],
                 _ => id,
             };

@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use upat_engine::{Graph, Id, Program, Result, Role, RuleSet, Space, bail};
-use upat_rules::{Gpu, Lowered, Machine, Options, Stage, Target, lower};
+use upat_rules::{Gpu, Lowered, Machine, Options, Target, lower};
 
 pub type Opened = (Target, Arc<dyn Driver>);
 
@@ -53,7 +53,11 @@ pub fn target(name: String, gpu: Gpu, units: usize, own: RuleSet, spell: RuleSet
 
 /// All transcendental functions but `sin` and `cos`, each in its own width.
 pub fn exponentials() -> RuleSet {
-    lower::pow_in_pairs() + lower::exponential() + lower::exponential_doubles() + lower::scaling()
+    lower::pow_in_pairs()
+        + lower::exponential()
+        + lower::exponential_doubles()
+        + lower::derived_functions()
+        + lower::scaling()
 }
 
 /// The memory in which a buffer lies.
@@ -143,13 +147,6 @@ impl GpuBackend {
         self.driver.as_ref().map_or_else(|| bail!("`{}` is only a target here", self.target.name), Ok)
     }
 
-    pub fn translate(&self, program: &Program, options: &Options) -> Result<(Graph, Rendered)> {
-        let mut lowered = upat_rules::lower(program, &self.target, options, Stage::Lower, false)?;
-        let rendered =
-            render(&mut lowered, &self.target, &self.dialect, options).map_err(|error| error.at(&program.place))?;
-        Ok((lowered.graph, rendered))
-    }
-
     /// A program whose code the device has loaded. One that `updates` its results also reads them.
     pub fn loaded(&self, graph: Graph, rendered: Rendered, module: Handle, updates: bool) -> Result<Built> {
         let (driver, most_groups, kernels) = (
@@ -166,6 +163,12 @@ impl GpuBackend {
             updates,
             spare: Default::default(),
         });
-        Ok(Built { executable, kernels, times: Vec::new(), toolchain_time: Duration::ZERO })
+        Ok(Built {
+            executable,
+            preparation: Default::default(),
+            kernels,
+            times: Vec::new(),
+            toolchain_time: Duration::ZERO,
+        })
     }
 }

@@ -96,7 +96,8 @@ fn target(is_apples: bool) -> Target {
     let mut erf = lower::exponential();
     erf.retain(|rule| rule.name == "erf_f32");
     let matrices = is_apples.then(|| (&SIMDGROUP, lower::matrix_terms()));
-    Target { lower_fast: Some(with(erf).lower), matrices, ..with(gpu::exponentials() + lower::circular_by_table()) }
+    let lacking = erf + lower::derived_functions() + lower::scaling();
+    Target { lower_fast: Some(with(lacking).lower), matrices, ..with(gpu::exponentials() + lower::circular_by_table()) }
 }
 
 pub fn open(variant: Option<&str>, settings: &Settings, runs: bool) -> Result<GpuBackend> {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use upat_engine::{Graph, Id, Op, Role, Space};
+use upat_rules::Repeat;
 
 /// Where a kernel's argument comes from.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +27,8 @@ pub struct Command {
     /// The variables that the body reads or writes: the program's first, in their order.
     pub args: Vec<(Id, Arg)>,
     pub work: Vec<super::work::Work>,
+    /// The names of the model's nodes that it computes, between commas.
+    pub origin: std::sync::Arc<str>,
 }
 
 #[derive(Clone)]
@@ -51,7 +54,8 @@ impl Arg {
 }
 
 impl Commands {
-    pub fn new(graph: &Graph, root: Id) -> Commands {
+    /// One for each step. Those that repeat a kernel have its body, and their own arguments in its order.
+    pub fn new(graph: &mut Graph, root: Id, steps: &[Repeat]) -> Commands {
         let variables = |exec: &Id| {
             let mut found = graph.find(graph.operands(*exec)[2], Op::Var);
             found.retain(|id| !matches!(graph.variable(*id).role, Role::Local | Role::Function { .. }));
@@ -60,19 +64,29 @@ impl Commands {
         };
         let (kernels, functions): (Vec<Id>, _) =
             graph.operands(root).iter().partition(|id| matches!(graph.op(**id), Op::Exec | Op::Launch));
-        let variables: Vec<Vec<Id>> = kernels.iter().map(variables).collect();
+        let own: Vec<Vec<Id>> = kernels.iter().map(variables).collect();
+        // A library of functions has no kernel.
+        let steps = if kernels.is_empty() { &[] } else { steps };
+        let renamed = |step: &Repeat| own[step.of].iter().map(|id| step.renaming.apply(graph, *id)).collect();
+        let variables: Vec<Vec<Id>> = steps.iter().map(renamed).collect();
         let last_use: HashMap<Id, usize> =
             variables.iter().enumerate().flat_map(|(step, ids)| ids.iter().map(move |id| (*id, step))).collect();
         let (mut commands, mut slot_of) =
             (Commands { functions, kernels: Vec::new(), slots: Vec::new() }, HashMap::new());
-        for (step, (kernel, variables)) in kernels.into_iter().zip(variables).enumerate() {
+        for (step, (kernel, variables)) in steps.iter().map(|step| kernels[step.of]).zip(variables).enumerate() {
             let mut arg = |id: Id| {
                 Arg::of(graph, id, || {
                     *slot_of.entry(id).or_insert_with(|| commands.take_slot(graph, id, |held| last_use[&held] < step))
                 })
             };
             let args = variables.into_iter().map(|id| (id, arg(id))).collect();
-            commands.kernels.push(Command { id: kernel, body: graph.operands(kernel)[2], args, work: Vec::new() });
+            commands.kernels.push(Command {
+                id: kernel,
+                body: graph.operands(kernel)[2],
+                args,
+                work: Vec::new(),
+                origin: Default::default(),
+            });
         }
         commands
     }

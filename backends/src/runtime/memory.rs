@@ -77,3 +77,9 @@ impl Drop for Memory {
         unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
     }
 }
+
+impl upat_engine::Elements for Memory {
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+}

@@ -2,6 +2,7 @@
 
 mod cache;
 mod commands;
+mod constants;
 mod files;
 mod foreign;
 mod memory;
@@ -11,10 +12,12 @@ mod profile;
 mod source;
 mod storage;
 mod toolchain;
+mod translation;
 mod work;
 
 pub use cache::Cache;
 pub use commands::{Arg, Command, Commands};
+pub use constants::{Preparation, compile};
 pub use files::write_all;
 pub(crate) use foreign::foreign;
 pub use memory::Memory;
@@ -28,9 +31,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 pub use storage::{Call, Data, DataMut, Storage};
 pub use toolchain::{Artifact, Clang, Toolchain, convert, locate, stamp};
+pub use translation::Translation;
 use upat_engine::interp::Traffic;
 use upat_engine::{Bindings, Graph, Program, Result, bail};
-use upat_rules::{Lowered, Options, Stage, Target};
+use upat_rules::{Lowered, Options, Target};
 pub use work::Launch;
 
 pub trait Backend: Send + Sync {
@@ -79,14 +83,16 @@ pub trait Backend: Send + Sync {
         uses_cache: bool,
     ) -> Result<Box<dyn Executable>>;
 
+    /// A program's code. [`compile`] also prepares its constants.
     fn build(&self, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built> {
-        let mut lowered = upat_rules::lower(program, self.target(), options, Stage::Lower, false)?;
-        let (start, mut times) = (Instant::now(), std::mem::take(&mut lowered.times));
-        let rendered = self.render(&mut lowered, options).map_err(|error| error.at(&program.place))?;
-        times.push(start.elapsed());
-        let (start, kernels) = (Instant::now(), rendered.kernels.len());
-        let executable = self.load(program, lowered.graph, rendered, uses_cache)?;
-        Ok(Built { executable, kernels, times, toolchain_time: start.elapsed() })
+        let cache = self.cache().filter(|_| uses_cache);
+        let Translation { graph, rendered, constants, times } = Translation::new(self, program, options, cache)?;
+        let preparation = Preparation::new(program, &graph, &constants)?;
+        let kernels = rendered.kernels.len();
+        options.report(format_args!("compiling {} kernels", rendered.source.kernels.len()));
+        let start = Instant::now();
+        let executable = self.load(program, graph, rendered, uses_cache)?;
+        Ok(Built { executable, preparation, kernels, times, toolchain_time: start.elapsed() })
     }
 }
 
@@ -102,6 +108,8 @@ pub trait Executable: Send + Sync {
 
 pub struct Built {
     pub executable: Box<dyn Executable>,
+    /// The inputs that it needs beyond a call's arguments.
+    pub preparation: Preparation,
     pub kernels: usize,
     /// Of each stage.
     pub times: Vec<Duration>,

@@ -38,6 +38,8 @@ struct Span {
 struct Total {
     device: usize,
     name: Arc<str>,
+    /// That of its first call.
+    origin: Arc<str>,
     calls: u64,
     time: Duration,
     flops: f64,
@@ -89,7 +91,11 @@ impl Profile {
             tracks[track].2 = start + length;
             let args = match launch {
                 Some(launch) => {
-                    json!({"groups": launch.groups, "threads": launch.threads, "flops": launch.flops, "bytes": bytes})
+                    let mut args = json!({"groups": launch.groups, "threads": launch.threads, "flops": launch.flops, "bytes": bytes});
+                    if !launch.origin.is_empty() {
+                        args["origin"] = json!(*launch.origin);
+                    }
+                    args
                 }
                 None if engine == "copy" => json!({"bytes": bytes}),
                 None => json!({}),
@@ -108,11 +114,12 @@ impl fmt::Display for Profile {
             record.totals.iter().map(|total| format!("{} {}", record.devices[total.device], total.name)).collect();
         let width = names.iter().map(String::len).fold(6, usize::max);
         writeln!(f, "{:width$} {:>7} {:>12} {:>10} {:>10}", "kernel", "calls", "us each", "GFLOP/s", "GB/s")?;
-        record.totals.iter().zip(names).try_for_each(|(Total { calls, time, flops, bytes, .. }, name)| {
+        record.totals.iter().zip(names).try_for_each(|(Total { origin, calls, time, flops, bytes, .. }, name)| {
             let nanos = time.as_nanos().max(1) as f64;
+            let origin = if origin.is_empty() { String::new() } else { format!("  {}", origin.escape_debug()) };
             writeln!(
                 f,
-                "{name:width$} {calls:>7} {:>12.1} {:>10.1} {:>10.1}",
+                "{name:width$} {calls:>7} {:>12.1} {:>10.1} {:>10.1}{origin}",
                 nanos / 1e3 / *calls as f64,
                 flops / nanos,
                 bytes / nanos
@@ -154,6 +161,7 @@ impl Recorder {
                     totals.push(Total {
                         device,
                         name: name.clone(),
+                        origin: launch.as_ref().map(|launch| launch.origin.clone()).unwrap_or_default(),
                         calls: 0,
                         time: Duration::ZERO,
                         flops: 0.0,

@@ -1,7 +1,9 @@
 //! Lays out a program's kernels as source code, in the parts that no dialect changes.
 
 use super::{Arg, Commands};
+use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
+use upat_engine::notation::name_text;
 use upat_engine::render::Renderer;
 use upat_engine::{Facts, Graph, Id, Op, Result, Role, order};
 use upat_rules::{Gpu, Lowered, Options, Stage, Target};
@@ -52,7 +54,7 @@ impl Signature {
     pub const NAME: char = '\u{2}';
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Source {
     /// What all kernels need.
     pub head: String,
@@ -61,7 +63,7 @@ pub struct Source {
     pub is_fast: bool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Kernel {
     pub name: String,
     pub text: String,
@@ -72,8 +74,23 @@ pub struct Kernel {
 }
 
 impl Source {
+    /// Its text as at most so many files, which can be compiled at once. Kernel `k` is in file `k` modulo their number.
+    pub fn files(&self, most: usize) -> Vec<String> {
+        // Each file costs a compiler's start.
+        const FEWEST_KERNELS: usize = 4;
+        let count = (self.kernels.len() / FEWEST_KERNELS).clamp(1, most);
+        let file = |first| {
+            self.kernels
+                .iter()
+                .skip(first)
+                .step_by(count)
+                .fold(self.head.clone(), |text, kernel| text + "\n" + &kernel.text)
+        };
+        (0..count).map(file).collect()
+    }
+
     pub fn text(&self) -> String {
-        self.kernels.iter().fold(self.head.clone(), |text, kernel| text + "\n" + &kernel.text)
+        self.files(1).remove(0)
     }
 }
 
@@ -120,7 +137,7 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
     let root = order(graph, root);
     let root = (dialect.prepare)(graph, root);
     let (mut commands, rules) =
-        (Commands::new(graph, root), options.rules_for(Some(Stage::Source), target.spell.clone())?);
+        (Commands::new(graph, root, &lowered.steps), options.rules_for(Some(Stage::Source), target.spell.clone())?);
     commands.share_work(lowered);
     let mut renderer = Renderer::new(&mut lowered.graph, &rules, &target.name, options.math);
     let qualified = |text: &str| text.replacen("static ", &format!("{}static ", dialect.qualifier), 1) + "\n";
@@ -129,7 +146,12 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
         let function = renderer.text(*function)?;
         functions += &format!("\n{}", qualified(&(dialect.finish)(renderer.name(&function, dialect.legal))));
     }
+    let mut spelled = HashMap::new();
     for (command, schedule) in commands.kernels.iter().zip(&lowered.schedules) {
+        if let Some(number) = spelled.get(&command.id) {
+            kernels.push(*number);
+            continue;
+        }
         let (written, mut params) = (renderer.graph().written(command.body), Vec::new());
         for &(id, arg) in &command.args {
             let graph = renderer.graph();
@@ -150,7 +172,8 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
             (dialect.kernel)(&mut renderer, &Signature { params, threads, command: command.id, body: command.body })?;
         let number = *numbers.entry(renderer.name(&text, dialect.legal)).or_insert_with_key(|text| {
             let name = format!("{}_k{}", legal(&lowered.name).trim_end_matches('_'), texts.len());
-            let comments: String = schedule.iter().map(|line| format!("// {line}\n")).collect();
+            let origin = (!command.origin.is_empty()).then(|| name_text(&command.origin));
+            let comments: String = origin.iter().chain(schedule).map(|line| format!("// {line}\n")).collect();
             let text = (dialect.finish)(comments + &text.replace(Signature::NAME, &name)) + "\n";
             let buffers =
                 command.args.iter().filter(|arg| matches!(arg.1, Arg::Input(_) | Arg::Output(_) | Arg::Shared(_)));
@@ -162,6 +185,7 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
             });
             texts.len() - 1
         });
+        spelled.insert(command.id, number);
         kernels.push(number);
     }
     let (first, later): (Vec<&str>, Vec<&str>) = renderer

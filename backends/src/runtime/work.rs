@@ -12,6 +12,8 @@ use upat_rules::{Lowered, Stage};
 pub struct Launch {
     /// Its name in the source code.
     pub name: Arc<str>,
+    /// The names of the model's nodes that it computes, between commas. Empty unless the program is a model's.
+    pub origin: Arc<str>,
     /// Along each axis. A CPU's tasks count as groups of one thread.
     pub groups: [usize; 3],
     /// Those of a group.
@@ -36,7 +38,7 @@ fn operations(graph: &Graph, value: Id) -> (u32, Option<Id>) {
 }
 
 impl Commands {
-    /// Gives the work of each formula to the kernel that does it.
+    /// Gives the work and the origin of each formula to the kernel that does it.
     pub(super) fn share_work(&mut self, lowered: &Lowered) {
         let (graph, mut writers) = (&lowered.graph, HashMap::new());
         let formulas =
@@ -45,11 +47,14 @@ impl Commands {
         for (number, command) in self.kernels.iter().enumerate().rev() {
             writers.extend(command.args.iter().map(|arg| (graph.node(arg.0).arg, number)));
         }
-        let (mut waiting, mut next) = (Vec::new(), 0);
+        let mut waiting = Vec::new();
+        let mut origins = Vec::<&str>::new();
+        let mut next = 0;
         for formula in formulas {
             let [buffer, _, value] = graph.srcs(*formula);
             let ((outer, reduction), sizes) = (operations(graph, value), graph.dims(buffer));
             waiting.push((outer, sizes.to_vec()));
+            origins.extend(graph.origin(buffer).map(|name| &**name));
             if let Some([term, axes]) = reduction.map(|id| graph.srcs(id)) {
                 let lengths = graph.operands(axes).iter().map(|axis| graph.operands(*axis)[0]);
                 let count = operations(graph, term).0 + u32::from(graph.dtype(term).is_float());
@@ -59,6 +64,13 @@ impl Commands {
             // first does nearly all.
             if let Some(&writer) = writers.get(&graph.node(buffer).arg) {
                 self.kernels[writer.min(next)].work.append(&mut waiting);
+                for command in &mut self.kernels[writer.min(next)..=writer] {
+                    let mut names: Vec<&str> =
+                        command.origin.split_terminator(", ").chain(origins.iter().copied()).collect();
+                    names.dedup();
+                    command.origin = names.join(", ").into();
+                }
+                origins.clear();
                 next = next.max(writer + 1);
             }
         }
@@ -94,6 +106,7 @@ impl Rendered {
         let flops = command.work.iter().fold(0.0, |all, (count, sizes)| all + f64::from(*count) * points(sizes));
         Ok(Launch {
             name: self.source.kernels[self.kernels[number]].name.as_str().into(),
+            origin: command.origin.clone(),
             groups,
             threads,
             flops,

@@ -112,9 +112,21 @@ ops! {
         Cos "cos" FLOAT (T) -> T;
         Tanh "tanh" FLOAT (T) -> T;
         Erf "erf" FLOAT (T) -> T;
+        Log1p "log1p" FLOAT (T) -> T;
+        Expm1 "expm1" FLOAT (T) -> T;
+        Tan "tan" FLOAT (T) -> T;
+        Asin "asin" FLOAT (T) -> T;
+        Acos "acos" FLOAT (T) -> T;
+        Atan "atan" FLOAT (T) -> T;
+        Atan2 "atan2" FLOAT (T, T) -> T;
         Sqrt "sqrt" FLOAT (T) -> T;
+        /// `1.0 / sqrt(x)`
+        Rsqrt "rsqrt" FLOAT (T) -> T;
         Pow "pow" FLOAT (T, T) -> T;
         Floor "floor" FLOAT (T) -> T;
+        Ceil "ceil" FLOAT (T) -> T;
+        /// The nearest whole number; of two, the even one.
+        Round "round" FLOAT (T) -> T;
         Trunc "trunc" FLOAT (T) -> T;
         Cast "cast" VALUE (U) -> U;
         Bitcast "bitcast" SIZED (U) -> U;
@@ -252,6 +264,8 @@ ops! {
         #[doc(hidden)] Produce "produce" VALUE (T, Any, Any; Index) -> Void;
         /// `reserve(buffer, bytes, ON_HOST)`: scratch memory.
         #[doc(hidden)] Reserve "reserve" VALUE (T, Index, Bool) -> Void;
+        /// `weights(buffer, start, bytes, ON_HOST)`: so many bytes of an export's constants.
+        #[doc(hidden)] Weights "weights" VALUE (T, Index, Index, Bool) -> Void;
         /// `show(buffer, LIKE, label, sizes..)`: prints a summary of its elements, which are of the constant's type.
         #[doc(hidden)] Show "show" VALUE (Any, T, Any; Index) -> Void;
         /// `tasks(kernel, count, own_bytes, arguments..)`: runs an `exec` that has been compiled.
@@ -317,6 +331,12 @@ impl Op {
 
     pub fn named(name: &str) -> Option<Op> {
         Self::ALL.iter().copied().find(|op| op.name() == name)
+    }
+
+    /// Whether a helper or an own op in `upat!` may take its name. That holds for each op that release 0.1 lacked.
+    pub fn can_be_hidden(self) -> bool {
+        use Op::*;
+        matches!(self, Log1p | Expm1 | Tan | Asin | Acos | Atan | Atan2 | Rsqrt | Ceil | Round | Weights)
     }
 
     /// Whether the first two operands may change places.

@@ -85,10 +85,11 @@ impl<'a> Machine<'a> {
         let axes = || graph.axes(srcs[1]).expect("axes are constants");
         let tensor = match op {
             Op::Var if graph.variable(id).role != Role::Dim => {
-                let Role::Param(number) = graph.variable(id).role else {
-                    bail!("a tensor program has only parameters")
+                let bytes = match graph.variable(id).role {
+                    Role::Param(number) => self.inputs[number],
+                    _ => graph.elements(id)?.bytes(),
                 };
-                vec![Step::Read(View::new(dtype, &shape, Cow::Borrowed(self.inputs[number])))]
+                vec![Step::Read(View::new(dtype, &shape, Cow::Borrowed(bytes)))]
             }
             Op::Var | Op::Const => {
                 let mut bytes = vec![0; 8];

@@ -309,6 +309,9 @@ impl Typer {
     /// A function that only kernels have; none if there is no such name.
     pub(super) fn kernel_call(&mut self, name: &str, args: &[Value]) -> Result<Option<Value>> {
         let Some((_, usage)) = USAGE.iter().find(|usage| usage.0 == name) else { return Ok(None) };
+        if self.body.is_none() && name == "size" {
+            return Ok(None);
+        }
         if self.body.is_none() {
             bail!("`{name}` is only for a `kernel` function");
         }
@@ -326,7 +329,8 @@ impl Typer {
             }
             "size" => {
                 let sizes = self.array(&args[0])?.sizes;
-                Value::Node(sizes[self.fixed(&args[1], 0..=sizes.len() as i128 - 1, "the axis")? as usize])
+                let rank = sizes.len() as i128;
+                Value::Node(sizes[self.fixed(&args[1], -rank..=rank - 1, "the axis")?.rem_euclid(rank as _) as usize])
             }
             "local" => self.own_array(Space::Group, &args[0], &args[1])?,
             "private" => self.own_array(Space::Private, &args[0], &args[1])?,

@@ -1,10 +1,10 @@
 //! Runs a function's code on a [`Typer`], and so inlines the functions that it calls.
 
 use super::lexer::Source;
-use super::parser::{self, COMPLEX, Code, Dim, Function, Kind, Param};
+use super::parser::{self, COMPLEX, Code, Codes, Dim, Function, Kind, Param};
 use super::typer::{Size, Typer, Value};
 use crate::kernel::ArgumentType;
-use crate::{DType, Id, Number, Op, OwnOp, Program, Result, bail};
+use crate::{DType, Id, Op, OwnOp, Program, Result, bail};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -110,7 +110,10 @@ impl<'m, 'a> Run<'m, 'a> {
             bail!("only a `kernel` function has complex numbers");
         }
         let sizes = self.sizes(param, scope)?;
-        scope.insert(param.name, Value::Node(self.typer.param(param.name, dtype, &sizes, param.range.clone())?));
+        let declare = if param.is_const { Typer::constant_param } else { Typer::param };
+        scope
+            .insert(param.name, Value::Node(declare(&mut self.typer, param.name, dtype, &sizes, param.range.clone())?));
+        self.typer.place_requirements(|| self.module.source.place(param.offset));
         Ok(())
     }
 
@@ -125,15 +128,35 @@ impl<'m, 'a> Run<'m, 'a> {
                     scope.insert(name, Value::Node(dim));
                     Size::Value(dim)
                 }
+                Dim::Computed(..) if self.typer.body.is_some() => {
+                    bail!("a size of a kernel's array is a number or a name")
+                }
+                Dim::Computed(code, _) => {
+                    for (step, _) in code {
+                        if let Code::Name(name) = step
+                            && !scope.contains_key(name)
+                        {
+                            scope.insert(name, Value::Node(self.typer.dim(name, None)?));
+                        }
+                    }
+                    let size = self.execute(code, scope.clone())?;
+                    Size::Value(self.typer.at_least(&size, 0, "a size")?)
+                }
             });
         }
         Ok(sizes)
     }
 
-    pub fn body(&mut self, function: &Function<'a>, mut scope: Scope<'a>) -> Result<Value> {
+    pub fn body(&mut self, function: &Function<'a>, scope: Scope<'a>) -> Result<Value> {
         self.calls.push(function.name);
+        let result = self.execute(&function.code, scope)?;
+        self.calls.pop();
+        Ok(result)
+    }
+
+    fn execute(&mut self, codes: &Codes<'a>, mut scope: Scope<'a>) -> Result<Value> {
         let (mut stack, mut outer) = (Vec::new(), Vec::new());
-        for (code, offset) in &function.code {
+        for (code, offset) in codes {
             let place = || self.module.source.place(*offset);
             self.steps += 1;
             self.typer.locate(place);
@@ -147,7 +170,6 @@ impl<'m, 'a> Run<'m, 'a> {
             outcome.map_err(|error| error.at(&place()))?;
             self.typer.place_requirements(place);
         }
-        self.calls.pop();
         Ok(stack.pop().expect("a body ends with its result"))
     }
 
@@ -194,10 +216,14 @@ impl<'m, 'a> Run<'m, 'a> {
             Code::Call(name, count) => match self.module.numbers.get(name) {
                 Some(number) => self.call(&self.module.functions[*number], pop(*count).into_vec(), offset)?,
                 None => {
+                    let name = match scope.get(name) {
+                        Some(Value::Type(dtype)) if name.starts_with(char::is_uppercase) => dtype.name(),
+                        _ => name,
+                    };
                     self.typer.call(name, &pop(*count), self.module.functions.iter().map(|function| function.name))?
                 }
             },
-            Code::List(count) => Value::list(pop(*count).into_vec())?,
+            Code::List(count) => self.typer.list(pop(*count).into_vec())?,
             Code::Tuple(count) => Value::tuple(pop(*count).into_vec())?,
             Code::Let(name) => {
                 let value = pop(1).remove(0);
@@ -245,6 +271,9 @@ impl<'m, 'a> Run<'m, 'a> {
                 return Err(self.module.source.error(param.offset, format_args!("`{}` is declared twice", param.name)));
             }
         }
+        for param in &function.params {
+            self.check_computed_sizes(param, &mut scope)?;
+        }
         let source = &self.module.source;
         self.typer.place_requirements(|| source.place(offset));
         let args = scope.values().flat_map(Value::nodes).collect();
@@ -261,6 +290,9 @@ impl<'m, 'a> Run<'m, 'a> {
 
     /// Checks an argument against its parameter's type, and binds the dimensions that this names.
     fn pass(&mut self, param: &Param<'a>, arg: Value, scope: &mut Scope<'a>) -> Result<Value> {
+        if param.is_const && !self.typer.is_constant(&arg) {
+            bail!("`{}` is `const`, but is given what depends on a call's arguments", param.name);
+        }
         let Some(dtype) = param.dtype else { return Ok(arg) };
         let (id, sizes, is_complex, value) = match arg {
             Value::Array(_) => {
@@ -273,38 +305,71 @@ impl<'m, 'a> Run<'m, 'a> {
                 .map(|id| (id, self.typer.graph.dims(id).to_vec(), false, Value::Node(id)))?,
         };
         let given = ArgumentType { dtype: self.typer.graph.dtype(id), is_complex, rank: sizes.len() };
-        let mut suits = super::kernels::stated(param) == Some(given);
+        let failure = |typer: &Typer| match value {
+            Value::Node(_) => mismatch(param, &super::type_text(&typer.graph, id)),
+            _ => mismatch(param, &given.to_string()),
+        };
+        if super::kernels::stated(param) != Some(given) {
+            bail!("{}", failure(&self.typer));
+        }
         let mut ranges = vec![(param.name, id, &param.range)];
+        let mut stated = Vec::new();
         for (dim, size) in param.dims.iter().zip(sizes) {
-            suits &= match dim {
-                Dim::Fixed(fixed) => self.typer.graph.number(size) == Some(Number::Int(*fixed)),
+            let wanted = match dim {
+                Dim::Fixed(fixed) => self.typer.graph.constant(DType::Index, *fixed),
                 Dim::Named(name, range) => {
                     ranges.push((name, size, range));
-                    matches!(scope.entry(name).or_insert(Value::Node(size)), Value::Node(known) if *known == size)
+                    let known = scope.entry(name).or_insert(Value::Node(size));
+                    known.nodes().pop().filter(|known| self.typer.graph.ty(*known) == DType::Index.into())
                 }
+                Dim::Computed(..) => Some(size).filter(|_| self.typer.body.is_none()),
             };
-        }
-        if !suits {
-            let dims = param.dims.iter().map(|dim| match dim {
-                Dim::Fixed(size) => size.to_string(),
-                Dim::Named(name, _) => name.to_string(),
-            });
-            let dims = if param.dims.is_empty() {
-                String::new()
-            } else {
-                format!("[{}]", dims.collect::<Vec<_>>().join(", "))
+            let Some(wanted) = wanted.filter(|wanted| *wanted == size || self.typer.body.is_none()) else {
+                bail!("{}", failure(&self.typer))
             };
-            let given = if matches!(value, Value::Node(_)) {
-                super::type_text(&self.typer.graph, id)
-            } else {
-                given.to_string()
-            };
-            let wanted = ArgumentType { dtype, is_complex: param.is_complex, rank: 0 };
-            bail!("`{}` takes {wanted}{dims}, but is given {given}", param.name);
+            stated.push(self.typer.equate(size, wanted, failure)?);
         }
         for (name, value, range) in ranges {
             range.iter().try_for_each(|range| self.typer.require_range(name, value, range))?;
         }
-        Ok(value)
+        Ok(if let Value::Node(id) = value { Value::Node(self.typer.resized(id, &stated)) } else { value })
+    }
+
+    /// Checks those sizes of an argument that its parameter states as expressions.
+    fn check_computed_sizes(&mut self, param: &Param<'a>, scope: &mut Scope<'a>) -> Result<()> {
+        for (axis, dim) in param.dims.iter().enumerate() {
+            let (Dim::Computed(code, _), Some(&Value::Node(id))) = (dim, scope.get(param.name)) else { continue };
+            let wanted = self.execute(code, scope.clone())?;
+            let wanted = self.typer.at_least(&wanted, 0, "a size")?;
+            let failure = |typer: &Typer| mismatch(param, &super::type_text(&typer.graph, id));
+            self.typer.equate(self.typer.graph.dims(id)[axis], wanted, failure)?;
+        }
+        Ok(())
+    }
+}
+
+fn mismatch(param: &Param, given: &str) -> String {
+    let dims = param.dims.iter().map(|dim| match dim {
+        Dim::Fixed(size) => size.to_string(),
+        Dim::Named(text, _) | Dim::Computed(_, text) => text.to_string(),
+    });
+    let dims = if param.dims.is_empty() { String::new() } else { format!("[{}]", dims.collect::<Vec<_>>().join(", ")) };
+    let dtype = param.dtype.expect("only a parameter with a type can be given another");
+    let wanted = ArgumentType { dtype, is_complex: param.is_complex, rank: 0 };
+    format!("`{}` takes {wanted}{dims}, but is given {given}", param.name)
+}
+
+impl Typer {
+    /// Evaluates the body of a function, for a front end. Neither its errors nor its requirements have a place.
+    pub fn formula<'a>(&mut self, text: &'a str, names: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Value> {
+        let source = Source::new("", text);
+        let code = parser::parse_body(&source)?;
+        let module = Module { source, functions: Vec::new(), numbers: FxHashMap::default(), own_ops: &[] };
+        let placed = self.placed;
+        let mut run = Run::new(&module, std::mem::replace(self, Typer::new(&[])));
+        let result = run.execute(&code, names.into_iter().collect());
+        *self = run.typer;
+        self.placed = placed;
+        result.map_err(|error| crate::Error::new(error.message()))
     }
 }

@@ -41,6 +41,9 @@ impl<'a> Module<'a> {
         let (mut run, mut scope) =
             (Run::new(self, Typer::for_kernel(self.own_ops, place.clone(), types.len())?), Scope::default());
         for (param, ty) in function.params.iter().zip(types) {
+            if param.is_const {
+                return Err(self.source.error(param.offset, "a kernel has no `const` parameters"));
+            }
             let value = run.sizes(param, &mut scope).and_then(|sizes| {
                 run.typer.argument(param.name, stated(param).unwrap_or(*ty), sizes, param.range.clone())
             });

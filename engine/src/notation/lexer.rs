@@ -13,6 +13,8 @@ const SYMBOLS: [&str; 43] = [
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Token<'a> {
     Word(&'a str),
+    /// A name between backticks, which may have any characters.
+    Quoted(&'a str),
     Number(Number),
     Symbol(&'static str),
     End,
@@ -38,6 +40,10 @@ impl<'a> Source<'a> {
         Place { file: self.file.clone(), line: line as u32, column: column as u32 }
     }
 
+    pub fn between(&self, start: usize, end: usize) -> &'a str {
+        self.text[start..end].trim_end()
+    }
+
     pub fn error(&self, offset: usize, message: impl std::fmt::Display) -> Error {
         Error::new(message).at(&self.place(offset))
     }
@@ -61,6 +67,14 @@ impl<'a> Source<'a> {
                 }
                 (Token::Number(number(&rest[..end]).map_err(|message| self.error(start, message))?), end)
             }
+            Some('`') => match rest[1..].find(['`', '\n']) {
+                Some(length @ 1..) if rest[1 + length..].starts_with('`') => {
+                    (Token::Quoted(&rest[1..=length]), length + 2)
+                }
+                _ => {
+                    return Err(self.error(start, "a backtick starts a name, and another on the same line must end it"));
+                }
+            },
             Some(first) if first.is_alphabetic() || first == '_' => (Token::Word(&rest[..word_end(0)]), word_end(0)),
             Some(first) => match SYMBOLS
                 .iter()

@@ -44,6 +44,7 @@ pub struct Function<'a> {
 pub struct Param<'a> {
     pub name: &'a str,
     pub offset: usize,
+    pub is_const: bool,
     pub dtype: Option<DType>,
     pub is_complex: bool,
     pub dims: Vec<Dim<'a>>,
@@ -53,6 +54,8 @@ pub struct Param<'a> {
 pub enum Dim<'a> {
     Fixed(i128),
     Named(&'a str, Option<RangeInclusive<i128>>),
+    /// An expression, and its text.
+    Computed(Codes<'a>, &'a str),
 }
 
 #[derive(Clone)]
@@ -110,7 +113,7 @@ struct Parser<'s, 'a> {
     depth: usize,
 }
 
-type Codes<'a> = Vec<(Code<'a>, usize)>;
+pub type Codes<'a> = Vec<(Code<'a>, usize)>;
 
 pub fn parse<'a>(source: &Source<'a>) -> Result<Vec<Function<'a>>> {
     let mut parser = Parser { source, token: Token::End, offset: 0, end: 0, depth: 0 };
@@ -123,6 +126,18 @@ pub fn parse<'a>(source: &Source<'a>) -> Result<Vec<Function<'a>>> {
     Ok(functions)
 }
 
+/// The code of a text that is the body of a function, without its braces.
+pub fn parse_body<'a>(source: &Source<'a>) -> Result<Codes<'a>> {
+    let mut parser = Parser { source, token: Token::Symbol("{"), offset: 0, end: 0, depth: 0 };
+    let mut code = Vec::new();
+    parser.advance()?;
+    while parser.is("let") {
+        parser.statement(&mut code)?;
+    }
+    parser.expression(&mut code)?;
+    if parser.token == Token::End { Ok(code) } else { parser.expected("the end") }
+}
+
 impl<'a> Parser<'_, 'a> {
     fn advance(&mut self) -> Result<()> {
         (self.token, self.offset, self.end) = self.source.token(self.end)?;
@@ -131,7 +146,7 @@ impl<'a> Parser<'_, 'a> {
 
     fn expected<T>(&self, what: &str) -> Result<T> {
         let found = match self.token {
-            Token::Word(text) | Token::Symbol(text) => format!("`{text}`"),
+            Token::Word(text) | Token::Quoted(text) | Token::Symbol(text) => format!("`{text}`"),
             Token::Number(number) => format!("`{number}`"),
             Token::End => "the end of the file".into(),
         };
@@ -155,7 +170,7 @@ impl<'a> Parser<'_, 'a> {
             Token::Word(word) if is_reserved(word) => {
                 Err(self.source.error(self.offset, format_args!("`{word}` is reserved, and cannot be used here")))
             }
-            Token::Word(word) => self.advance().map(|()| word),
+            Token::Word(word) | Token::Quoted(word) => self.advance().map(|()| word),
             _ => self.expected("a name"),
         }
     }
@@ -214,8 +229,21 @@ impl<'a> Parser<'_, 'a> {
         }
     }
 
+    fn dim(&mut self) -> Result<Dim<'a>> {
+        let start = self.offset;
+        let mut code = Vec::new();
+        self.expression(&mut code)?;
+        Ok(match code[..] {
+            [(Code::Name(name), _)] => Dim::Named(name, self.range()?),
+            [(Code::Number(Number::Int(size)), _)] => Dim::Fixed(size),
+            [(Code::Number(Number::Int(size)), _), (Code::Prefix(Op::Neg), _)] => Dim::Fixed(-size),
+            _ => Dim::Computed(code, self.source.between(start, self.offset)),
+        })
+    }
+
     fn param(&mut self) -> Result<Param<'a>> {
         let mut param = Param {
+            is_const: self.eat("const")?,
             offset: self.offset,
             name: self.name()?,
             dtype: None,
@@ -226,10 +254,7 @@ impl<'a> Parser<'_, 'a> {
         if self.eat(":")? {
             (param.dtype, param.is_complex) = self.dtype().map(|(dtype, is_complex)| (Some(dtype), is_complex))?;
             if self.eat("[")? {
-                param.dims = self.until("]", |this| match this.token {
-                    Token::Word(_) => Ok(Dim::Named(this.name()?, this.range()?)),
-                    _ => this.integer().map(Dim::Fixed),
-                })?;
+                param.dims = self.until("]", Self::dim)?;
             }
             param.range = self.range()?;
         }
@@ -452,7 +477,7 @@ impl<'a> Parser<'_, 'a> {
             Token::Word(word @ ("true" | "false")) => Code::Number(Number::Bool(word == "true")),
             Token::Word("inf") => Code::Number(Number::Float(f64::INFINITY)),
             Token::Word("nan") => Code::Number(Number::Float(f64::NAN)),
-            Token::Word(_) => {
+            Token::Word(_) | Token::Quoted(_) => {
                 let name = self.name()?;
                 match () {
                     () if self.eat("(")? => pending.push((Code::Call(name, 0), offset)),

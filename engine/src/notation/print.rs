@@ -1,6 +1,6 @@
 //! Prints values in the notation, so that a function reads back as the same graph.
 
-use crate::{DType, Facts, Graph, Id, Op, Program, Role, Slot};
+use crate::{DType, Facts, Graph, Id, Number, Op, Program, Role, Slot, eval};
 use rustc_hash::{FxHashMap, FxHashSet};
 use std::fmt::Write;
 
@@ -32,6 +32,28 @@ pub fn type_text(graph: &Graph, id: Id) -> String {
     }
 }
 
+/// A name as the notation writes it: between backticks, unless it is a word. It is safe in a comment of any language.
+pub fn name_text(name: &str) -> String {
+    let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        && name.starts_with(|c: char| c.is_alphabetic() || c == '_');
+    if is_word && !super::parser::is_reserved(name) {
+        return name.into();
+    }
+    let ends_text = |c: char| c == '`' || c.is_control() || c.is_whitespace() && c != ' ';
+    format!("`{}`", name.replace(ends_text, "?"))
+}
+
+/// The elements of a tensor literal, as nested lists.
+fn table_text(graph: &Graph, literal: Id, bytes: &[u8]) -> String {
+    let dtype = graph.dtype(literal);
+    let element = |at: usize| Number::from_bits(dtype, eval::read(dtype, bytes, at)).text(dtype);
+    let mut rows: Vec<String> = (0..bytes.len() / dtype.bytes()).map(element).collect();
+    for length in graph.dims(literal).iter().rev().filter_map(|dim| graph.int(*dim)) {
+        rows = rows.chunks(length as usize).map(|row| format!("[{}]", row.join(", "))).collect();
+    }
+    format!("{dtype}({})", rows.concat())
+}
+
 /// The text of one node, without its operands.
 pub fn label(graph: &Graph, id: Id) -> String {
     match (graph.op(id), graph.number(id)) {
@@ -57,7 +79,8 @@ pub fn excerpt(graph: &Graph, id: Id) -> String {
             true => printer.compose(part),
             false => Text { text: "..".into(), level: ATOM, is_untyped: false },
         };
-        printer.texts.insert(part, text);
+        let is_long_table = graph.as_constant(part).is_some() && text.text.len() > LONGEST_TEXT;
+        printer.texts.insert(part, if is_long_table { Text { text: "[..]".into(), ..text } } else { text });
     }
     printer.text(id)
 }
@@ -78,12 +101,15 @@ pub fn function(program: &Program, graph: &Graph, root: Id) -> String {
         facts => format!(" in {}..={}", facts.lo, facts.hi),
     };
     let mut params = Vec::new();
-    for &param in &program.params {
-        let mut text = format!("{}: {}", printer.name(param), graph.dtype(param));
-        let dims = graph.dims(param).iter().map(|&dim| match graph.int(dim) {
-            Some(size) => size.to_string(),
-            None if stated.insert(dim) => printer.name(dim) + &range(dim, Facts::between(0, super::typer::MOST_DIM)),
-            None => printer.name(dim),
+    let constants = graph.constants().iter().filter(|constant| !constant.is_literal).map(|constant| constant.variable);
+    for param in program.params.iter().copied().chain(constants) {
+        let keyword = if graph.as_constant(param).is_some() { "const " } else { "" };
+        let mut text = format!("{keyword}{}: {}", printer.name(param), graph.dtype(param));
+        let dims = graph.dims(param).iter().map(|&dim| match graph.op(dim) {
+            Op::Var if graph.variable(dim).role == Role::Dim && stated.insert(dim) => {
+                printer.name(dim) + &range(dim, Facts::between(0, super::typer::MOST_DIM))
+            }
+            _ => printer.inline(dim),
         });
         let dims = dims.collect::<Vec<_>>().join(", ");
         if !dims.is_empty() {
@@ -94,7 +120,7 @@ pub fn function(program: &Program, graph: &Graph, root: Id) -> String {
     printer.prepare(graph.operands(root), &mut lines);
     let results: Vec<String> = graph.operands(root).iter().map(|result| printer.text(*result)).collect();
     lines.push(if let [only] = &results[..] { only.clone() } else { format!("({})", results.join(", ")) });
-    format!("fn {}({}) {{\n    {}\n}}\n", program.name, params.join(", "), lines.join("\n    "))
+    format!("fn {}({}) {{\n    {}\n}}\n", name_text(&program.name), params.join(", "), lines.join("\n    "))
 }
 
 impl<'a> Printer<'a> {
@@ -103,10 +129,10 @@ impl<'a> Printer<'a> {
     }
 
     fn fresh(&mut self, stem: &str, is_numbered: bool) -> String {
-        let mut name = if is_numbered { None } else { Some(stem.to_string()) };
+        let mut name = if is_numbered { None } else { Some(name_text(stem)) };
         while name.as_ref().is_none_or(|name| self.taken.contains(name)) {
             let count = self.counts.entry(stem.into()).or_default();
-            name = Some(format!("{stem}{}", std::mem::replace(count, *count + 1)));
+            name = Some(name_text(&format!("{stem}{}", std::mem::replace(count, *count + 1))));
         }
         let name = name.expect("the loop ends on a name");
         self.taken.insert(name.clone());
@@ -128,6 +154,19 @@ impl<'a> Printer<'a> {
         self.texts[&id].text.clone()
     }
 
+    /// A small value with no names for its parts.
+    fn inline(&mut self, root: Id) -> String {
+        let mut new = self.graph.postorder_within(&[root], |id| !self.texts.contains_key(&id));
+        new.retain(|id| !self.texts.contains_key(id));
+        for &id in &new {
+            let text = self.compose(id);
+            self.texts.insert(id, text);
+        }
+        let text = self.text(root);
+        self.texts.retain(|id, _| self.graph.op(*id) == Op::Var || !new.contains(id));
+        text
+    }
+
     /// Lets the next axes and values take the names of the earlier ones.
     pub fn forget_values(&mut self) {
         let forgotten = self.texts.extract_if(|id, _| self.graph.op(*id) != Op::Var);
@@ -145,7 +184,8 @@ impl<'a> Printer<'a> {
                 continue;
             }
             let mut text = self.compose(id);
-            let is_plain = matches!(self.graph.op(id), Op::Const | Op::Var | Op::Axis | Op::List);
+            let is_table = self.graph.as_constant(id).is_some_and(|constant| constant.is_literal);
+            let is_plain = matches!(self.graph.op(id), Op::Const | Op::Var | Op::Axis | Op::List) && !is_table;
             if !is_plain && (uses[&id] > 1 || text.text.len() > LONGEST_TEXT && !roots.contains(&id)) {
                 let name = self.fresh("v", true);
                 lines.push(format!("let {name} = {};", std::mem::replace(&mut text.text, name.clone())));
@@ -186,6 +226,10 @@ impl<'a> Printer<'a> {
                 text,
                 is_untyped: dtype != DType::Bool,
             };
+        }
+        if let Some(elements) = graph.as_constant(id).filter(|own| own.is_literal).and_then(|own| own.elements.as_ref())
+        {
+            return atom(table_text(graph, id, elements.bytes()));
         }
         if matches!(op, Op::Var | Op::Axis) {
             return atom(self.name(id));

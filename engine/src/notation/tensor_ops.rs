@@ -1,16 +1,13 @@
-//! Checks the shapes of broadcasts, movement ops and reductions. What only a call can decide becomes a requirement.
+//! Checks and builds movement ops, reductions and products.
 
-use super::typer::{MOST_DIM, Typer, Value};
-use super::{excerpt, type_text};
-use crate::{DType, DTypes, Facts, Id, Op, Requirement, Result, Role, bail};
-use smallvec::SmallVec;
-use std::ops::RangeInclusive;
-
-const MOST_ELEMENTS: i64 = 1 << 60;
-const MOST_RANK: usize = 32;
+use super::excerpt;
+use super::sizes::MOST_ELEMENTS;
+use super::typer::{Typer, Value};
+use crate::{DType, DTypes, Id, Op, Result, bail};
 
 /// Each function's name, number of arguments, and how it is called.
-pub const USAGE: [(&str, usize, &str); 18] = [
+pub const USAGE: [(&str, usize, &str); 19] = [
+    ("size", 2, "x, axis"),
     ("bitcast", 2, "x, type"),
     ("reshape", 2, "x, [sizes]"),
     ("permute", 2, "x, [axes]"),
@@ -31,102 +28,15 @@ pub const USAGE: [(&str, usize, &str); 18] = [
     ("matmul", 2, "a, b"),
 ];
 
-fn items<'v>(value: &'v Value, what: &str) -> Result<&'v [Value]> {
+pub(super) fn items<'v>(value: &'v Value, what: &str) -> Result<&'v [Value]> {
     if let Value::List(items) = value { Ok(items) } else { bail!("expected a list of {what}, in square brackets") }
 }
 
 impl Typer {
-    fn text(&self, id: Id) -> String {
-        type_text(&self.graph, id)
-    }
-
-    /// Demands `a op b` of two sizes, now if that can be decided and else at each call.
-    fn require(&mut self, a: Id, op: Op, b: Id, failure: impl FnOnce(&Self) -> String) -> Result<()> {
-        let (difference, zero) = (self.graph.size_op(Op::Sub, a, b), self.graph.index(0));
-        let condition = self.graph.make(op, &[difference, zero]);
-        match *self.graph.facts(condition) {
-            _ if self.graph.facts(difference).lo > 0 => bail!("{}", failure(self)),
-            Facts { hi: 0, .. } => bail!("{}", failure(self)),
-            Facts { lo: 1, .. } => {}
-            _ if self.requirements.iter().any(|known| known.condition == condition) => {}
-            _ => self.requirements.push(Requirement { condition, failure: failure(self), place: None }),
-        }
-        Ok(())
-    }
-
-    pub(super) fn require_range(&mut self, name: &str, value: Id, range: &RangeInclusive<i128>) -> Result<()> {
-        let facts = self.graph.facts(value);
-        if range.contains(&facts.lo) && range.contains(&facts.hi) {
-            return Ok(());
-        }
-        let failure = |_: &Self| format!("`{name}` must lie in {range:?}");
-        let Some(size) = self.size(&Value::Node(value)).ok().filter(|_| self.body.is_none()) else {
-            bail!("`{name}` must be known to lie in {range:?}")
-        };
-        let [lo, hi] = [range.start(), range.end()]
-            .map(|bound| self.graph.index((*bound).clamp(i64::MIN.into(), i64::MAX.into()) as i64));
-        self.require(lo, Op::Le, size, failure)?;
-        self.require(size, Op::Le, hi, failure)
-    }
-
-    pub(super) fn limit_size(&mut self, id: Id) -> Result<Id> {
-        let dims = self.graph.dims(id).to_vec();
-        if dims.len() > MOST_RANK {
-            bail!("a tensor has at most {MOST_RANK} axes, and this has {}", dims.len());
-        }
-        // An empty tensor's other sizes must fit too, for the sake of its strides.
-        let factors: Vec<Id> = dims.into_iter().filter(|dim| self.graph.int(*dim) != Some(0)).collect();
-        let (count, most) = (self.graph.product(&factors), self.graph.index(MOST_ELEMENTS));
-        self.require(count, Op::Le, most, |this| format!("{} has more than 2^60 elements", this.text(id)))?;
-        Ok(id)
-    }
-
-    /// A product of dimensions is as large as a tensor may be, and no larger, whatever its bounds say.
-    pub(super) fn limit_count(&mut self, id: Id) -> Result<()> {
-        if self.graph.is_large_count(id) {
-            let failure = |this: &Self| format!("`{}` is larger than 2^60", excerpt(&this.graph, id));
-            let (size, most) = (self.graph.make(Op::Abs, &[id]), self.graph.index(MOST_ELEMENTS));
-            self.require(size, Op::Le, most, failure)?;
-        }
-        Ok(())
-    }
-
-    /// An `index` expression of literals, dimensions and scalar parameters.
-    fn size(&mut self, value: &Value) -> Result<Id> {
-        let id = self.typed(value, Some(DType::Index))?;
-        if self.graph.ty(id) != DType::Index.into() {
-            bail!("a size is a scalar `index`, not {}", self.text(id));
-        }
-        for part in self.graph.postorder(&[id]) {
-            if self.graph.ty(part).shape != Id::NONE {
-                bail!("a size cannot depend on a tensor's data");
-            }
-            if self.graph.op(part) == Op::Var
-                && matches!(self.graph.variable(part).role, Role::Param(_))
-                && self.graph.dtype(part) == DType::Index
-            {
-                self.narrow(part, Facts::between(-MOST_DIM, MOST_DIM));
-            }
-        }
-        Ok(self.graph.normal_size(id))
-    }
-
-    fn at_least(&mut self, value: &Value, least: i64, what: &str) -> Result<Id> {
-        let (size, bound) = (self.size(value)?, self.graph.index(least));
-        let failure =
-            |this: &Self| format!("{what} must be at least {least}, and `{}` is not", excerpt(&this.graph, size));
-        self.require(bound, Op::Le, size, failure).map(|()| size)
-    }
-
-    fn sizes(&mut self, value: &Value) -> Result<Vec<Id>> {
-        items(value, "sizes")?.iter().map(|size| self.at_least(size, 0, "a size")).collect()
-    }
-
     fn axis(&mut self, value: &Value, of: Id) -> Result<usize> {
         let (axis, rank) = (self.size(value)?, self.graph.dims(of).len());
         match self.graph.int(axis) {
-            Some(axis) if (0..rank as i128).contains(&axis) => Ok(axis as usize),
-            Some(axis) if axis < 0 => bail!("the axis {axis} is negative; axes count from 0"),
+            Some(axis) if (-(rank as i128)..rank as i128).contains(&axis) => Ok(axis.rem_euclid(rank as i128) as usize),
             Some(axis) => bail!("{} has no axis {axis}", self.text(of)),
             None => bail!("an axis must be a constant"),
         }
@@ -145,40 +55,9 @@ impl Typer {
         self.with_list(op, x, &axes)
     }
 
-    fn with_list(&mut self, op: Op, x: Id, items: &[Id]) -> Id {
+    pub(super) fn with_list(&mut self, op: Op, x: Id, items: &[Id]) -> Id {
         let list = self.graph.list(items);
         self.graph.make(op, &[x, list])
-    }
-
-    /// The shape that all of `shapes` broadcast to.
-    fn common_shape(&mut self, shapes: &[&[Id]]) -> Option<Vec<Id>> {
-        let one = self.graph.index(1);
-        let mut common = vec![one; shapes.iter().map(|shape| shape.len()).max()?];
-        for shape in shapes {
-            for (size, common) in shape.iter().rev().zip(common.iter_mut().rev()).filter(|pair| *pair.0 != one) {
-                *common = Some(*size).filter(|size| *common == one || common == size)?;
-            }
-        }
-        Some(common)
-    }
-
-    fn expand(&mut self, x: Id, dims: &[Id]) -> Id {
-        let ty = crate::Type { shape: self.graph.shape(dims), ..self.graph.ty(x) };
-        self.graph.spread(x, ty).unwrap_or_else(|| self.with_list(Op::Expand, x, dims))
-    }
-
-    pub(super) fn broadcast(&mut self, label: &str, operands: &[Id]) -> Result<SmallVec<[Id; 3]>> {
-        if operands.iter().all(|id| self.graph.ty(*id).shape == self.graph.ty(operands[0]).shape) {
-            return Ok(SmallVec::from_slice(operands));
-        }
-        let shapes: Vec<Vec<Id>> = operands.iter().map(|id| self.graph.dims(*id).to_vec()).collect();
-        let Some(dims) = self.common_shape(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()) else {
-            let types: Vec<String> = operands.iter().map(|id| self.text(*id)).collect();
-            let advice = "from the last axis back, sizes must be equal or 1; add axes of size 1 with `reshape`";
-            bail!("`{label}` cannot broadcast {}: {advice}", types.join(" and "));
-        };
-        let all: SmallVec<[Id; 3]> = operands.iter().map(|id| self.expand(*id, &dims)).collect();
-        self.limit_size(all[0]).map(|_| all)
     }
 
     pub(super) fn tensor_op(&mut self, name: &str, args: &[Value]) -> Result<Id> {
@@ -187,7 +66,10 @@ impl Typer {
             "concat" => return self.concat(items(&args[0], "tensors")?, &args[1]),
             _ => {}
         }
-        let x = self.typed(&args[0], None)?;
+        // A literal that is multiplied takes the type of the other factor.
+        let neighbour =
+            (name == "matmul").then(|| args[1].nodes().pop()).flatten().map(|other| self.graph.dtype(other));
+        let x = self.typed(&args[0], neighbour)?;
         let (dims, dtype) = (self.graph.dims(x).to_vec(), self.graph.dtype(x));
         match Op::named(name) {
             Some(Op::Bitcast) => {
@@ -197,24 +79,24 @@ impl Typer {
                     None => bail!("cannot bitcast {dtype} to {to}: both must be sized numbers of one width"),
                 }
             }
-            Some(Op::Reshape) => {
-                let sizes = self.sizes(&args[1])?;
-                let (new, before, after) =
-                    (self.with_list(Op::Reshape, x, &sizes), self.graph.product(&dims), self.graph.product(&sizes));
-                let failure = |this: &Self| {
-                    format!("cannot reshape {} to {}: the counts of elements differ", this.text(x), this.text(new))
-                };
-                self.require(before, Op::Eq, after, failure).map(|()| new)
-            }
+            Some(Op::Reshape) => self.reshape(x, items(&args[1], "sizes")?),
             Some(Op::Expand) => {
                 let sizes = self.sizes(&args[1])?;
-                if self.common_shape(&[&dims, &sizes]).as_ref() != Some(&sizes) {
-                    let list = self.graph.list(&sizes);
-                    bail!(
+                let list = self.graph.list(&sizes);
+                let failure = |this: &Self| {
+                    format!(
                         "cannot expand {} to {}: only an axis of size 1 can grow",
-                        self.text(x),
-                        excerpt(&self.graph, list)
-                    );
+                        this.text(x),
+                        excerpt(&this.graph, list)
+                    )
+                };
+                if dims.len() > sizes.len() {
+                    bail!("{}", failure(self));
+                }
+                for (own, size) in dims.iter().rev().zip(sizes.iter().rev()) {
+                    if self.graph.int(*own) != Some(1) {
+                        self.equate(*own, *size, failure)?;
+                    }
                 }
                 Ok(self.expand(x, &sizes))
             }
@@ -250,10 +132,43 @@ impl Typer {
                 }
                 Ok(if axes.is_empty() { x } else { self.with_axes(op, x, &axes) })
             }
+            None if name == "size" => self.axis(&args[1], x).map(|axis| dims[axis]),
             None if name == "argmax" => self.first_place(Op::ReduceMax, x, &args[1]),
             None if name == "argmin" => self.first_place(Op::ReduceMin, x, &args[1]),
             None => self.typed(&args[1], Some(dtype)).and_then(|y| self.matmul(x, y)),
         }
+    }
+
+    fn reshape(&mut self, x: Id, sizes: &[Value]) -> Result<Id> {
+        let dims: Vec<Id> = self.graph.dims(x).iter().map(|dim| self.plainest(*dim)).collect();
+        let x = self.resized(x, &dims);
+        let mut known = Vec::new();
+        let mut open = None;
+        for (place, size) in sizes.iter().enumerate() {
+            let value = self.size(size)?;
+            if self.graph.int(value) != Some(-1) {
+                known.push(self.at_least(size, 0, "a size")?);
+            } else if open.replace(place).is_some() {
+                bail!("only one size of a `reshape` can be -1");
+            }
+        }
+        let mut plain: Vec<Id> = known.iter().map(|size| self.plainest(*size)).collect();
+        if let Some(place) = open {
+            if plain.iter().any(|size| self.graph.int(*size) == Some(0)) {
+                bail!("cannot reshape {}: beside a size of 0, -1 could stand for any size", self.text(x));
+            }
+            let rest = self.graph.size_quotient(&dims, &plain);
+            known.insert(place, rest);
+            plain.insert(place, rest);
+        }
+        let new = self.with_list(Op::Reshape, x, &plain);
+        let before = self.graph.product(&dims);
+        let after = self.graph.product(&plain);
+        let failure = |this: &Self| {
+            format!("cannot reshape {} to {}: the counts of elements differ", this.text(x), this.text(new))
+        };
+        self.require(before, Op::Eq, after, failure)?;
+        Ok(self.resized(new, &known))
     }
 
     fn spans(&mut self, op: Op, x: Id, pairs: &Value, fill: Option<&Value>) -> Result<Id> {
@@ -288,22 +203,30 @@ impl Typer {
     }
 
     fn concat(&mut self, parts: &[Value], axis: &Value) -> Result<Id> {
-        let mut parts = parts.iter().map(|part| self.typed(part, None)).collect::<Result<Vec<_>>>()?;
+        let parts = parts.iter().map(|part| self.tabled(part)).collect::<Result<Vec<_>>>()?;
+        let dtype = self.common(parts.iter());
+        let mut parts = parts.iter().map(|part| self.typed(part, Some(dtype))).collect::<Result<Vec<_>>>()?;
         let Some(&first) = parts.first() else { bail!("`concat` needs at least one tensor") };
         let axis = self.axis(axis, first)?;
-        let rest = |id: Id| {
-            (
-                self.graph.dtype(id),
-                self.graph.dims(id).len(),
-                self.graph.dims(id).iter().enumerate().filter(|dim| dim.0 != axis).collect::<Vec<_>>(),
-            )
-        };
-        if let Some(other) = parts.iter().find(|part| rest(**part) != rest(first)) {
-            bail!(
-                "cannot concat {} and {}: they may differ only in the size of axis {axis}",
-                self.text(first),
-                self.text(*other)
-            );
+        let mut dims = self.graph.dims(first).to_vec();
+        for &other in &parts {
+            let failure = |this: &Self| {
+                format!(
+                    "cannot concat {} and {}: they may differ only in the size of axis {axis}",
+                    this.text(first),
+                    this.text(other)
+                )
+            };
+            if self.graph.dtype(other) != dtype || self.graph.dims(other).len() != dims.len() {
+                bail!("{}", failure(self));
+            }
+            for place in (0..dims.len()).filter(|place| *place != axis) {
+                dims[place] = self.equate(dims[place], self.graph.dims(other)[place], failure)?;
+            }
+        }
+        for part in &mut parts {
+            dims[axis] = self.graph.dims(*part)[axis];
+            *part = self.resized(*part, &dims);
         }
         let axis = self.graph.index(axis as i64);
         while parts.len() > 1 {
@@ -316,20 +239,20 @@ impl Typer {
 
     fn matmul(&mut self, a: Id, b: Id) -> Result<Id> {
         let (left, right, dtype) = (self.graph.dims(a).to_vec(), self.graph.dims(b).to_vec(), self.graph.dtype(a));
-        let refuse =
-            |this: &Self, why: &str| bail!("`matmul` cannot take {} and {}: {why}", this.text(a), this.text(b));
-        let (&[ref batch @ .., m, k], &[ref others @ .., rows, n]) = (&left[..], &right[..]) else {
-            return refuse(self, "each needs at least two axes");
+        let failure = |why: &'static str| {
+            move |this: &Self| format!("`matmul` cannot take {} and {}: {why}", this.text(a), this.text(b))
+        };
+        let (&[ref batch @ .., m, columns], &[ref others @ .., rows, n]) = (&left[..], &right[..]) else {
+            bail!("{}", failure("each needs at least two axes")(self));
         };
         if dtype != self.graph.dtype(b) || !DTypes::NUMBER.has(dtype) {
-            return refuse(self, "both must be numbers of one type");
+            bail!("{}", failure("both must be numbers of one type")(self));
         }
-        if k != rows {
-            return refuse(self, "the columns of the first must be as many as the rows of the second");
-        }
-        let Some(common) = self.common_shape(&[batch, others]) else {
-            return refuse(self, "the leading axes do not broadcast");
-        };
+        let k =
+            self.equate(columns, rows, failure("the columns of the first must be as many as the rows of the second"))?;
+        let common = self.common_shape(&[batch, others], failure("the leading axes do not broadcast"))?;
+        let a = self.resized(a, &[m, k]);
+        let b = self.resized(b, &[k, n]);
         let (wide, one) = (if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype }, self.graph.index(1));
         let factors = [(a, [batch, &[m, k, one]].concat()), (b, [others, &[one, k, n]].concat())].map(|(x, dims)| {
             let x = self.graph.cast(x, wide);

@@ -1,9 +1,10 @@
 //! Builds a typed program from parameters, literals and elementwise ops. Text and the Rust builder both come here.
 
 use super::elaborate::suggest;
+use super::literals::Table;
 use super::type_text;
 use crate::{
-    DType, DTypes, Facts, Graph, Id, Number, Op, OwnOp, Place, Program, Requirement, Result, Role, Slot, Type,
+    Constant, DType, DTypes, Facts, Graph, Id, Number, Op, OwnOp, Place, Program, Requirement, Result, Role, Slot, Type,
 };
 use crate::{bail, eval};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,16 +41,6 @@ impl Value {
         }
     }
 
-    pub fn list(items: Vec<Value>) -> Result<Value> {
-        let is_nested = |item: &Value| matches!(item, Value::List(_) | Value::Tuple(_));
-        if items.iter().any(|item| {
-            matches!(item, Value::Tuple(_)) || matches!(item, Value::List(inner) if inner.iter().any(is_nested))
-        }) {
-            bail!("a list holds only values, or lists of values");
-        }
-        Ok(Value::List(items.into()))
-    }
-
     pub fn tuple(items: Vec<Value>) -> Result<Value> {
         if items.is_empty() || items.iter().any(|item| matches!(item, Value::Tuple(_))) {
             bail!("a tuple holds at least one value, and no other tuple");
@@ -63,27 +54,32 @@ pub enum Size {
     Value(Id),
 }
 
-struct Untyped {
-    form: Form,
+pub(super) struct Untyped {
+    pub form: Form,
     is_float: bool,
     /// It holds a quotient of integers, and so cannot stand for a float.
-    divides: bool,
+    pub divides: bool,
 }
 
-enum Form {
+pub(super) enum Form {
     Literal(Number),
+    Table(Rc<Table>),
     Op(Op, Vec<Value>),
 }
 
 pub struct Typer {
     pub graph: Graph,
-    untyped: Vec<Untyped>,
+    pub(super) untyped: Vec<Untyped>,
     typed: FxHashMap<(usize, DType), Id>,
     params: Vec<Id>,
     names: FxHashMap<String, Id>,
     pub(super) requirements: Vec<Requirement>,
     pub(super) calls: Vec<crate::program::Inlined>,
-    placed: usize,
+    /// Each size that is required to equal a plainer one.
+    pub(super) equal_sizes: FxHashMap<Id, Id>,
+    /// The tensor literals so far, by their types and bytes.
+    pub(super) literals: FxHashMap<(Type, Vec<u8>), Id>,
+    pub(super) placed: usize,
     own_ops: Vec<&'static OwnOp>,
     /// The statements so far, if this is a kernel.
     pub(super) body: Option<super::body::Body>,
@@ -95,14 +91,15 @@ pub(super) fn arguments(count: usize) -> String {
 
 impl Typer {
     pub fn new(own_ops: &[&'static OwnOp]) -> Self {
-        let (graph, untyped, typed, params, names, requirements) = Default::default();
         Typer {
-            graph,
-            untyped,
-            typed,
-            params,
-            names,
-            requirements,
+            graph: Graph::default(),
+            untyped: Vec::new(),
+            typed: FxHashMap::default(),
+            params: Vec::new(),
+            names: FxHashMap::default(),
+            requirements: Vec::new(),
+            equal_sizes: FxHashMap::default(),
+            literals: FxHashMap::default(),
             calls: Vec::new(),
             placed: 0,
             own_ops: own_ops.to_vec(),
@@ -111,10 +108,8 @@ impl Typer {
     }
 
     fn declare(&mut self, name: &str, ty: Type, role: Role, facts: Facts) -> Result<Id> {
-        let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_')
-            && name.starts_with(|c: char| c.is_alphabetic() || c == '_');
-        if !is_word || super::parser::is_reserved(name) {
-            bail!("{name:?} cannot be a name: use letters, digits and `_`, and no reserved word");
+        if name.is_empty() {
+            bail!("a name cannot be empty");
         }
         let id = self.graph.declare(name, ty, role, facts);
         if self.names.insert(name.into(), id).is_some() {
@@ -132,6 +127,11 @@ impl Typer {
             }
             Some((lo, hi)) => Ok(Facts::between(lo, hi)),
         }
+    }
+
+    /// Whether a parameter or a dimension has this name.
+    pub fn is_declared(&self, name: &str) -> bool {
+        self.names.contains_key(name)
     }
 
     /// The dimension with this name, declared if it is new.
@@ -154,12 +154,42 @@ impl Typer {
         true
     }
 
+    /// A parameter that each call gives.
     pub fn param(
         &mut self,
         name: &str,
         dtype: DType,
         sizes: &[Size],
         range: Option<RangeInclusive<i128>>,
+    ) -> Result<Id> {
+        let id = self.variable(name, dtype, sizes, range, Role::Param(self.params.len()))?;
+        self.params.push(id);
+        Ok(id)
+    }
+
+    /// A `const` parameter, which has no value yet.
+    pub fn constant_param(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        sizes: &[Size],
+        range: Option<RangeInclusive<i128>>,
+    ) -> Result<Id> {
+        let variable = self.variable(name, dtype, sizes, range, Role::Constant(self.graph.constants.len()))?;
+        if self.graph.dims(variable).iter().any(|dim| self.graph.int(*dim).is_none()) {
+            bail!("the sizes of the constant `{name}` must be numbers, since its value is known when compiling");
+        }
+        self.graph.constants.push(Constant { variable, elements: None, is_literal: false });
+        Ok(variable)
+    }
+
+    fn variable(
+        &mut self,
+        name: &str,
+        dtype: DType,
+        sizes: &[Size],
+        range: Option<RangeInclusive<i128>>,
+        role: Role,
     ) -> Result<Id> {
         if range.is_some() && !dtype.is_int() {
             bail!("only an integer can have a range, and `{name}` is {dtype}");
@@ -169,15 +199,28 @@ impl Typer {
             dims.push(match size {
                 Size::Fixed(size) if *size < 0 => bail!("`{name}` has the negative size {size}"),
                 Size::Fixed(size) => self.constant(Number::Int(*size), DType::Index)?,
-                Size::Value(id) if self.graph.op(*id) == Op::Var && self.graph.variable(*id).role == Role::Dim => *id,
-                Size::Value(_) => bail!("a size of the parameter `{name}` must be a number or a dimension"),
+                Size::Value(id) => self.at_least(&Value::Node(*id), 0, "a size")?,
             });
         }
         let ty = Type { dtype, lanes: 1, shape: self.graph.shape(&dims) };
-        let id =
-            self.declare(name, ty, Role::Param(self.params.len()), Self::range(name, range, Facts::stored(dtype))?)?;
-        self.params.push(id);
+        let id = self.declare(name, ty, role, Self::range(name, range, Facts::stored(dtype))?)?;
         if dims.iter().all(|dim| self.graph.int(*dim).is_some()) { self.limit_size(id) } else { Ok(id) }
+    }
+
+    /// Whether nothing that a call gives goes into a value.
+    pub(super) fn is_constant(&self, value: &Value) -> bool {
+        let parts = self.graph.postorder(&value.nodes());
+        parts.into_iter().all(|id| self.graph.op(id) != Op::Var || self.graph.as_constant(id).is_some())
+    }
+
+    pub fn requirement_count(&self) -> usize {
+        self.requirements.len()
+    }
+
+    /// Gives a place to the requirements that have none yet, and starts their messages with `context`.
+    pub fn describe_requirements(&mut self, place: &Place, context: &str) {
+        self.requirements[self.placed..].iter_mut().for_each(|requirement| requirement.failure.insert_str(0, context));
+        self.place_requirements(|| place.clone());
     }
 
     /// Gives a place to the requirements that have none yet.
@@ -193,7 +236,7 @@ impl Typer {
         if let Some((name, _)) =
             self.names.iter().find(|(_, id)| self.graph.variable(**id).role == Role::Dim && !is_sized(id))
         {
-            bail!("no parameter has the dimension `{name}`, so no call could bind it");
+            bail!("no parameter has the dimension `{name}` as one of its sizes, so no call could bind it");
         }
         let root = self.graph.list(&results);
         Ok(self.into_program(name, root, place, Vec::new()))
@@ -201,10 +244,10 @@ impl Typer {
 
     pub(super) fn into_program(self, name: &str, root: Id, place: Place, sites: Vec<(Place, String)>) -> Program {
         let Typer { graph, params, requirements, calls, .. } = self;
-        Program { root, graph, name: name.into(), place, params, requirements, sites, calls }
+        Program { root, graph, name: name.into(), place, params, result_names: Vec::new(), requirements, sites, calls }
     }
 
-    fn untyped(&mut self, form: Form, is_float: bool, divides: bool) -> Value {
+    pub(super) fn untyped(&mut self, form: Form, is_float: bool, divides: bool) -> Value {
         self.untyped.push(Untyped { form, is_float, divides });
         Value::Untyped(self.untyped.len() - 1)
     }
@@ -222,14 +265,7 @@ impl Typer {
     }
 
     fn constant(&mut self, number: Number, dtype: DType) -> Result<Id> {
-        match self.graph.constant(dtype, number) {
-            Some(id) => Ok(id),
-            None if matches!(number, Number::Float(_)) && !dtype.is_float() => {
-                bail!("the literal {number} is a float, but {dtype} is needed")
-            }
-            None if dtype == DType::Bool => bail!("the literal {number} is not a bool; write `true` or `false`"),
-            None => bail!("the literal {number} does not fit {dtype}"),
-        }
+        Ok(self.graph.bits(dtype.into(), bits_of(number, dtype)?))
     }
 
     /// The node for `value`. If that has no type yet it takes `dtype`, or else `index` or `f32`.
@@ -237,7 +273,7 @@ impl Typer {
         let root = match value {
             Value::Node(id) => return Ok(*id),
             Value::Untyped(root) => *root,
-            Value::List(_) => bail!("expected a value, found a list"),
+            Value::List(_) => return self.tabled(value).and_then(|table| self.typed(&table, dtype)),
             Value::Tuple(_) => bail!("expected a value, found a tuple; unpack it with `let (a, b) = ..`"),
             Value::Type(dtype) => bail!("expected a value, found the type `{dtype}`"),
             Value::ComplexType(_) => bail!("expected a value, found a type"),
@@ -253,8 +289,10 @@ impl Typer {
                 "a quotient of integer literals cannot stand for {dtype}; write one of them as a float, as in `1.0 / 2`"
             );
         }
-        if let Form::Literal(number) = self.untyped[root].form {
-            return self.constant(number, dtype);
+        match &self.untyped[root].form {
+            Form::Literal(number) => return self.constant(*number, dtype),
+            Form::Table(table) => return self.typed_table(&table.clone(), dtype),
+            Form::Op(..) => {}
         }
         let (mut stack, mut needed) = (vec![root], FxHashSet::default());
         while let Some(next) = stack.pop() {
@@ -291,6 +329,7 @@ impl Typer {
         if let Some(Value::Complex(real, _)) = args.iter().find(|arg| matches!(arg, Value::Complex(..))) {
             return self.complex_op(op, args, self.graph.dtype(*real));
         }
+        let args = &args.iter().map(|arg| self.tabled(arg)).collect::<Result<SmallVec<[Value; 3]>>>()?[..];
         let (info, first) = (op.info(), usize::from(op == Op::Select));
         let untyped = |arg: &Value| if let Value::Untyped(number) = arg { Some(&self.untyped[*number]) } else { None };
         if let Some(parts) = args[first..].iter().map(untyped).collect::<Option<Vec<_>>>() {
@@ -358,6 +397,7 @@ impl Typer {
         if args.len() != slots.len() {
             bail!("`{}` takes {}, but is given {}", op.name(), arguments(slots.len()), args.len());
         }
+        let args = args.iter().map(|arg| self.tabled(arg)).collect::<Result<Vec<_>>>()?;
         let mut operands = Vec::new();
         for (arg, slot) in args.iter().zip(slots) {
             let usual =
@@ -421,4 +461,16 @@ fn fold(op: Op, numbers: &[Number], is_float: bool) -> Option<Number> {
     }
     // What `!` gives depends on the width, which is not known yet.
     Number::apply(op, numbers).defined().filter(|_| op != Op::Not)
+}
+
+/// A literal as an element of `dtype`, which it must fit.
+pub(super) fn bits_of(number: Number, dtype: DType) -> Result<u64> {
+    match number.to_bits(dtype) {
+        Some(bits) => Ok(bits),
+        None if matches!(number, Number::Float(_)) && !dtype.is_float() => {
+            bail!("the literal {number} is a float, but {dtype} is needed")
+        }
+        None if dtype == DType::Bool => bail!("the literal {number} is not a bool; write `true` or `false`"),
+        None => bail!("the literal {number} does not fit {dtype}"),
+    }
 }

@@ -236,6 +236,7 @@ impl<'a> Rewriter<'a> {
     }
 
     fn change(&mut self, graph: &mut Graph, id: Id) -> Option<(Option<RuleRef>, Id)> {
+        graph.follow_origin(id);
         graph
             .fold(id)
             .map(|constant| (None, constant))

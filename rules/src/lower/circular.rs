@@ -1,4 +1,4 @@
-//! `sin` and `cos`, as straight-line code that serves scalars and vectors alike.
+//! `sin`, `cos` and `tan`, as straight-line code that serves scalars and vectors alike.
 
 use upat_engine::upat;
 
@@ -59,6 +59,11 @@ upat! {
             let shifted = fma(x, 0.3183098861837907, 0.5) + 6755399441055744.0;
             far_cos(even(x, turned_double(x, shifted - 6755399441055744.0 - 0.5, shifted)), x)
         };
+    }
+
+    pub lower tangent {
+        #[math(default)]
+        tan_as_quotient: tan(x: f32 or f64) => sin(x) / cos(x);
     }
 
     fn pick(j, first, a, b, c, d, rest) {

@@ -249,6 +249,35 @@ upat! {
         };
     }
 
+    /// `2^n (e + 1) - 1`. The power is halved so that it cannot overflow, which a tiny `x` would not survive.
+    fn scaled_less_one(x, e, n) {
+        let half = scale(0.5, n);
+        select(abs(x) < 1e-17, x, fma(e, half, half - 0.5) * 2.0)
+    }
+
+    /// `log(1 + x)` and `exp(x) - 1`, with all their digits near 0.
+    pub lower near_zero {
+        // The quotient gives back what rounding took from the sum.
+        #[math(default)]
+        log1p_corrected: log1p(x: f32 or f64) => {
+            let sum = 1.0 + x;
+            let taken = select((0.0 < sum) & (sum < 1e30), (x - (sum - 1.0)) / sum, 0.0);
+            select(sum == 1.0, x, log(sum) + taken)
+        };
+        #[math(default)]
+        expm1_f32: expm1(x: f32) => {
+            let held = raw_min(89.0, raw_max(-20.0, x));
+            let n = floor(fma(held, 1.442695, 0.5));
+            scaled_less_one(x, near_expm1(less_logs(held, n)), n)
+        };
+        #[math(default)]
+        expm1_f64: expm1(x: f64) => {
+            let held = raw_min(710.0, raw_max(-40.0, x));
+            let n = floor(fma(held, 1.4426950408889634, 0.5));
+            scaled_less_one(x, expm1_double(held, n), n)
+        };
+    }
+
     /// For a target that cannot scale by a power of two in one step.
     pub lower scaling {
         // Two factors reach past the exponents that one can have.

@@ -8,7 +8,8 @@ upat! {
         half_unary: f @ (neg or abs or exp or exp2 or log or log2 or sin or cos or tanh or erf or sqrt or floor or trunc)(
             x: T @ f16 or bf16
         ) => T(f(f32(x)));
-        half_binary: f @ (+ or - or * or / or % or max or min or pow)(a: T @ f16 or bf16, b) => T(f(f32(a), f32(b)));
+        half_derived: f @ (log1p or expm1 or tan or asin or acos or atan or rsqrt or ceil or round)(x: T @ f16 or bf16) => T(f(f32(x)));
+        half_binary: f @ (+ or - or * or / or % or max or min or pow or atan2)(a: T @ f16 or bf16, b) => T(f(f32(a), f32(b)));
         half_compare: f @ (< or <= or == or !=)(a: f16 or bf16, b) => f(f32(a), f32(b));
 
         widen_bf16: f32(x: bf16) => bitcast(u32(bitcast(x, u16)) << 16, f32);

@@ -4,9 +4,11 @@ mod circular;
 mod exponential;
 mod halves;
 mod integers;
+mod inverse;
 
-pub use circular::{circular, circular_by_table};
-pub use exponential::{exponential, exponential_doubles, pow_in_pairs, scaling};
+pub use circular::{circular, circular_by_table, tangent};
+pub use exponential::{exponential, exponential_doubles, near_zero, pow_in_pairs, scaling};
+pub use inverse::inverse_circular;
 use upat_engine::{RuleSet, upat};
 
 upat! {
@@ -19,6 +21,16 @@ upat! {
         min_constant: min(x: float, C) => raw_min(C, x) if C == C;
         max_float: max(a: float, b) => select(b == b, raw_max(b, a), b);
         min_float: min(a: float, b) => select(b == b, raw_min(b, a), b);
+
+        reciprocal_root: rsqrt(x: f32 or f64) => 1.0 / sqrt(x);
+        ceil_by_floor: ceil(x: f32 or f64) => -floor(-x);
+        round_by_floor: round(x: f32 or f64) => {
+            let down = floor(abs(x));
+            let rest = abs(x) - down;
+            let is_odd = floor(down * 0.5) != down * 0.5;
+            let size = select((0.5 < rest) | (rest == 0.5) & is_odd, down + 1.0, down);
+            select(x < 0.0, -size, select(x == 0.0, x, size))
+        };
 
         max_truth: max(a: bool, b) => a | b;
         min_truth: min(a: bool, b) => a & b;
@@ -39,9 +51,9 @@ upat! {
 
     /// For a target whose library has some functions only on scalars.
     pub lower lane_by_lane {
-        each_lane: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf)(x: float<N>)
+        each_lane: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or log1p or expm1 or tan or asin or acos or atan)(x: float<N>)
             => vector(f(lane(x, i32(I))) for I in 0..N) if N > 1;
-        each_pair: f @ (pow or %)(x: float<N>, y) => vector(f(lane(x, i32(I)), lane(y, i32(I))) for I in 0..N) if N > 1;
+        each_pair: f @ (pow or % or atan2)(x: float<N>, y) => vector(f(lane(x, i32(I)), lane(y, i32(I))) for I in 0..N) if N > 1;
     }
 
     pub lower lanes {
@@ -72,7 +84,12 @@ pub fn machine_ops() -> RuleSet {
     halves::halves() + integers::integers() + values()
 }
 
+/// The functions that are expanded to `exp`, `log`, `sin`, `cos`, `scale` and arithmetic, whatever becomes of those.
+pub fn derived_functions() -> RuleSet {
+    near_zero() + tangent() + inverse_circular()
+}
+
 pub(crate) fn all() -> RuleSet {
     let functions = exponential() + exponential_doubles() + pow_in_pairs() + circular() + circular_by_table();
-    machine_ops() + functions + scaling() + lane_by_lane() + lanes() + unfused()
+    machine_ops() + functions + derived_functions() + scaling() + lane_by_lane() + lanes() + unfused()
 }

@@ -26,6 +26,7 @@ pub struct Group {
 }
 
 /// What sharing its leading axes would mean for one formula.
+#[derive(Clone)]
 struct Member {
     define: Id,
     /// The most axes that it can share.
@@ -95,7 +96,13 @@ impl Scheduler<'_> {
         for (place, define) in defines.iter().enumerate() {
             last_reader.extend(self.graph.find(*define, Op::Var).into_iter().map(|buffer| (buffer, place)));
         }
-        let members: Vec<Member> = defines.iter().map(|define| self.member(*define)).collect();
+        let (firsts, repeats) = crate::repeats::distinct(self.graph, defines);
+        let firsts: Vec<Member> = firsts.into_iter().map(|define| self.member(define)).collect();
+        let members: Vec<Member> = defines
+            .iter()
+            .zip(repeats)
+            .map(|(&define, repeat)| Member { define, ..firsts[repeat.of].clone() })
+            .collect();
         let (mut groups, mut start) = (Vec::new(), 0);
         while start < members.len() {
             let (mut end, mut shared) = (start + 1, members[start].most);

@@ -6,16 +6,17 @@ mod group;
 mod nest;
 mod plan;
 mod reshape;
+mod reuse;
 mod skip;
 mod sweep;
 mod text;
 mod tile;
 
-use crate::{Machine, Options, Target};
+use crate::{Machine, Options, Repeat, Target};
 use formula::Formula;
 use group::Group;
 use plan::{Schedule, WHOLE};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use sweep::Span;
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{DType, Error, Facts, Graph, Id, Math, Op, Result, Role, Space, Type, bail};
@@ -39,60 +40,78 @@ struct Scheduler<'a> {
     joins: Vec<Id>,
     /// The lines of the user's schedule.
     given: Option<&'a [String]>,
-    /// The lines of each kernel's schedule so far.
+    /// The lines of each step's schedule so far.
     lines: Vec<Vec<String>>,
+    commands: Vec<Id>,
+    steps: Vec<Repeat>,
+    done: FxHashMap<reuse::Key, reuse::Done>,
 }
 
-/// The commands that compute `defines`, and the lines of each one's schedule.
+/// A program as kernels.
+pub struct Scheduled {
+    /// The sequence of those commands that differ in more than their buffers.
+    pub commands: Id,
+    /// What a call runs.
+    pub steps: Vec<Repeat>,
+    /// The lines of each step's schedule.
+    pub lines: Vec<Vec<String>>,
+}
+
 pub fn schedule<'a>(
     graph: &'a mut Graph,
     defines: Id,
     target: &'a Target,
     options: &'a Options,
     rewriter: Rewriter<'a>,
-) -> Result<(Id, Vec<Vec<String>>)> {
-    let (defines, given, (error, blocks, padded, joins, lines)) =
-        (graph.operands(defines).to_vec(), options.schedule.as_deref(), Default::default());
+) -> Result<Scheduled> {
+    let defines = graph.operands(defines).to_vec();
+    let given = options.schedule.as_deref();
     let matrices = target.matrices.clone().filter(|_| options.math > Math::Strict);
-    let (machine, matrices) = (
-        &target.machine,
-        matrices.map(|(unit, rules)| options.rules_for(None, rules).map(|rules| (unit, rules))).transpose()?,
-    );
     let mut scheduler = Scheduler {
         graph,
-        machine,
-        matrices,
+        machine: &target.machine,
+        matrices: matrices
+            .map(|(unit, rules)| options.rules_for(None, rules).map(|rules| (unit, rules)))
+            .transpose()?,
         math: options.math,
         rewriter,
-        error,
-        blocks,
-        padded,
-        joins,
+        error: None,
+        blocks: Vec::new(),
+        padded: FxHashSet::default(),
+        joins: Vec::new(),
         given,
-        lines,
+        lines: Vec::new(),
+        commands: Vec::new(),
+        steps: Vec::new(),
+        done: FxHashMap::default(),
     };
-    let commands = if machine.gpu.is_some() { scheduler.launches(&defines) } else { scheduler.execs(&defines) };
-    scheduler.error.map_or(Ok(()), Err)?;
-    if let Some(extra) = given.and_then(|given| given.get(scheduler.lines.concat().len())) {
+    match target.machine.gpu {
+        Some(_) => scheduler.launches(&defines),
+        None => scheduler.execs(&defines),
+    }
+    let Scheduler { graph, error, lines, commands, steps, .. } = scheduler;
+    error.map_or(Ok(()), Err)?;
+    if let Some(extra) = given.and_then(|given| given.get(lines.concat().len())) {
         bail!("the schedule's line `{extra}` is left over; the schedule is of another program");
     }
-    Ok((scheduler.graph.make(Op::Seq, &commands), scheduler.lines))
+    Ok(Scheduled { commands: graph.make(Op::Seq, &commands), steps, lines })
 }
 
 impl Scheduler<'_> {
-    fn execs(&mut self, defines: &[Id]) -> Vec<Id> {
-        let mut commands = Vec::new();
+    fn execs(&mut self, defines: &[Id]) {
         for group in self.groups(defines) {
-            if group.shared > 0 {
-                commands.push(self.shared_kernel(&group));
-                continue;
-            }
-            let formula = self.formula(group.defines[0], 0, &[]);
-            for formula in self.split_reduction(formula) {
-                commands.push(self.kernel(&formula));
-            }
+            let is_private = |define: &Id| usize::from(group.private.contains(&self.graph.operands(*define)[0]));
+            let context = group.defines.iter().map(is_private).chain([group.shared, group.block as usize]).collect();
+            self.once(&group.defines, context, |this| (this.kernels(&group), group.defines.len()));
         }
-        commands
+    }
+
+    fn kernels(&mut self, group: &Group) -> Vec<Id> {
+        if group.shared > 0 {
+            return vec![self.shared_kernel(group)];
+        }
+        let formula = self.formula(group.defines[0], 0, &[]);
+        self.split_reduction(formula).iter().map(|formula| self.kernel(formula)).collect()
     }
 
     fn simple(&mut self, id: Id) -> Id {

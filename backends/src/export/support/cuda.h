@@ -72,6 +72,15 @@ struct Call : Arguments {
         return {allocated.back()};
     }
 
+    // A copy that is made once for each card.
+    Device keep(PerDevice &copies, Host from, size_t bytes) {
+        enter();
+        return {(char *)copies.get(card, [&](void **made) {
+            DRIVER(cuMemAlloc_v2, made, std::max<size_t>(bytes, 1));
+            copy(Device{(char *)*made}, from, bytes);
+        })};
+    }
+
     void copy(Host to, Host from, size_t bytes) { std::copy_n(from.data, bytes, to.data); }
     void copy(Device to, Device from, size_t bytes) { if (bytes) enter(), DRIVER(cuMemcpyDtoDAsync_v2, to.address, from.address, bytes, stream); }
     void copy(Device to, Host from, size_t bytes) { if (bytes) enter(), DRIVER(cuMemcpyHtoDAsync_v2, to.address, from.data, bytes, stream), wait(); }

@@ -51,6 +51,17 @@ struct Call : Arguments {
         return buffer ? Device{{send(buffer, "autorelease"), 0}} : throw std::bad_alloc();
     }
 
+    // A copy that is made once for each GPU.
+    Device keep(PerDevice &copies, Host from, size_t bytes) {
+        void *buffer = copies.get((intptr_t)device, [&](void **made) {
+            size_t shared_storage = 0;
+            *made = send(device, "newBufferWithLength:options:", std::max<size_t>(bytes, 1), shared_storage);
+            if (!*made) throw std::bad_alloc();
+            std::copy_n(from.data, bytes, send<char *>(*made, "contents"));
+        });
+        return {{buffer, 0}};
+    }
+
     void *encoding() {
         if (!encoder) commands = send(queue, "commandBuffer"), encoder = send(commands, "computeCommandEncoder");
         return succeed(encoder, nullptr), encoder;

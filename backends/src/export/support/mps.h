@@ -41,6 +41,17 @@ struct Call : Tensors {
     Device produce(AtenTensorHandle *place, const char *name, Type type, const Shape &shape) { return {result(place, name, type, shape), bytes_of(type, shape)}; }
     Device reserve(int64_t bytes) { return {make(type_u8, {bytes}), bytes}; }
 
+    // A copy that is made once, and that this call does not delete.
+    Device keep(PerDevice &copies, Host from, int64_t bytes) {
+        void *tensor = copies.get(0, [&](void **kept) {
+            size_t place = made.size();
+            copy(reserve(bytes), from, bytes);
+            *kept = made[place].first;
+            made[place].first = nullptr;
+        });
+        return {(AtenTensorHandle)tensor, bytes};
+    }
+
     // The host's memory as a tensor like another.
     AtenTensorHandle view(char *data, AtenTensorHandle like) {
         Shape shape = shape_of(like);

@@ -315,9 +315,10 @@ impl<'a> Encoder<'a> {
             Op::Ne => return Ok(Value::Truth(format!("(not (fp.eq {all}))"))),
             Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Sqrt | Op::Fma => format!("(fp.{} RNE {all})", op.name()),
             Op::Neg | Op::Abs => format!("(fp.{} {a})", op.name()),
-            Op::Floor | Op::Trunc => {
-                format!("(fp.roundToIntegral {} {a})", if op == Op::Floor { "RTN" } else { "RTZ" })
-            }
+            Op::Floor => format!("(fp.roundToIntegral RTN {a})"),
+            Op::Ceil => format!("(fp.roundToIntegral RTP {a})"),
+            Op::Round => format!("(fp.roundToIntegral RNE {a})"),
+            Op::Trunc => format!("(fp.roundToIntegral RTZ {a})"),
             Op::Max => format!("(ite (or (fp.isNaN {a}) (fp.gt {all})) {a} {b})"),
             Op::Min => format!("(ite (or (fp.isNaN {a}) (fp.lt {all})) {a} {b})"),
             Op::RawMax => format!("(ite (fp.gt {all}) {a} {b})"),

@@ -12,7 +12,7 @@ use super::{Dimension, Point, check_group, rounded_up};
 use upat_engine::{Facts, Id, Math, Op, Result, bail};
 
 /// All its formulas are over the axes of the softmax.
-struct Attention {
+pub(super) struct Attention {
     scores: Formula,
     first: Contraction,
     /// The variables for a row's greatest score, and for the sum of its weights.
@@ -29,7 +29,7 @@ struct Attention {
 
 impl<'a> Scheduler<'a> {
     /// The attention that the first of `defines` starts, and how many it takes.
-    fn find_attention(&mut self, defines: &[Id], lifetime: Lifetime<'_, 'a>) -> Option<(usize, Attention)> {
+    pub(super) fn find_attention(&mut self, defines: &[Id], lifetime: Lifetime<'_, 'a>) -> Option<(usize, Attention)> {
         let [scores, coordinates, _] = self.graph.srcs(defines[0]);
         let &[_, _, greatest] = self.graph.operands(*defines.get(1)?) else { return None };
         (self.math > Math::Strict && self.graph.op(greatest) == Op::ReduceMax && self.graph.dtype(scores).is_float())

@@ -53,41 +53,51 @@ fn check_group(gpu: Gpu, threads: i64, local_bytes: i64) -> Result<()> {
 }
 
 impl Scheduler<'_> {
-    pub fn launches(&mut self, defines: &[Id]) -> Vec<Id> {
+    pub fn launches(&mut self, defines: &[Id]) {
         let mut last_reader = FxHashMap::default();
         for (place, define) in defines.iter().enumerate() {
             last_reader.extend(self.graph.find(*define, Op::Var).into_iter().map(|buffer| (buffer, place)));
         }
-        let (mut launches, mut start) = (Vec::new(), 0);
+        let mut start = 0;
         while start < defines.len() {
+            let rest = &defines[start..];
             // How many of the formulas from here on reach a tensor's last reader; none if another program may read it.
             let lifetime = |this: &Self, tensor: Id| {
                 (this.graph.variable(tensor).role == Role::Scratch(Space::Global))
                     .then(|| last_reader[&tensor] + 1 - start)
             };
-            if let Some((count, launch)) = self.attention(&defines[start..], &lifetime) {
-                launches.push(launch);
-                start += count;
-                continue;
-            }
-            let mut formula = self.flatten(defines[start], 0, &[]);
-            self.split_axes(&mut formula);
-            self.merge_axes(&mut formula);
-            if let Some(contraction) = self.contraction(&formula) {
-                self.contract(&formula, &contraction, &mut launches);
-            } else if let Some(launch) = self.transpose(&formula) {
-                launches.push(launch);
-            } else if let Some(chain) =
-                self.find_chain(&defines[start..], &lifetime).filter(|_| self.plan_for_rows(&formula).chunks == 1)
-            {
-                self.rows(&chain, true, &mut launches);
-                start += chain.steps.len() - 1;
-            } else {
-                self.rows(&Chain::of(formula), true, &mut launches);
-            }
-            start += 1;
+            let attention = self.find_attention(rest, &lifetime).map_or(0, |found| found.0);
+            let chain = self.find_chain(rest, &lifetime).map_or(0, |chain| chain.steps.len());
+            let formulas = &rest[..attention.max(chain).max(1)];
+            let lifetimes = formulas.iter().map(|define| lifetime(self, self.graph.operands(*define)[0]));
+            let lifetimes = lifetimes.map(|end| end.unwrap_or(usize::MAX).min(formulas.len() + 1));
+            let context = lifetimes.chain([attention, chain]).collect();
+            start += self.once(formulas, context, |this| this.first_launches(rest, &lifetime));
         }
-        launches
+    }
+
+    /// The launches that compute the first of `defines`, and how many of those they compute.
+    fn first_launches(&mut self, defines: &[Id], lifetime: &dyn Fn(&Self, Id) -> Option<usize>) -> (Vec<Id>, usize) {
+        if let Some((count, launch)) = self.attention(defines, lifetime) {
+            return (vec![launch], count);
+        }
+        let mut launches = Vec::new();
+        let mut formula = self.flatten(defines[0], 0, &[]);
+        self.split_axes(&mut formula);
+        self.merge_axes(&mut formula);
+        if let Some(contraction) = self.contraction(&formula) {
+            self.contract(&formula, &contraction, &mut launches);
+        } else if let Some(launch) = self.transpose(&formula) {
+            launches.push(launch);
+        } else if let Some(chain) =
+            self.find_chain(defines, lifetime).filter(|_| self.plan_for_rows(&formula).chunks == 1)
+        {
+            self.rows(&chain, true, &mut launches);
+            return (launches, chain.steps.len());
+        } else {
+            self.rows(&Chain::of(formula), true, &mut launches);
+        }
+        (launches, 1)
     }
 
     fn gpu(&self) -> Gpu {

@@ -1,0 +1,248 @@
+//! Walks a model's graph, and has each node's operator add its ops to one program.
+
+use crate::fold::Folder;
+use crate::node::{Node, eval};
+use crate::signature::{self, Length};
+use crate::survey::{self, Functions};
+use crate::tensor::{self, Tensor};
+use crate::{Fixed, Model, operators, proto};
+use rustc_hash::FxHashMap;
+use upat_engine::notation::{Size, Typer, Value};
+use upat_engine::{DType, Error, Id, Program, Result, bail};
+
+/// A tensor of integers with no more elements is a literal, and any other is a `const` parameter.
+pub const SMALL: usize = 64;
+/// The most ops of the program. A function that is called with a graph as an attribute can outgrow the survey's count.
+const MOST_OPS: usize = 20_000_000;
+const MOST_STEPS: usize = 2_000_000;
+const DEEPEST: usize = 64;
+
+pub struct Importer<'m> {
+    pub model: &'m Model,
+    pub typer: Typer,
+    pub folder: Folder,
+    /// What the next attempt must take as constant.
+    pub needed: &'m mut Fixed,
+    /// The variables that hold integers of fewer than 8 bits, and that number.
+    pub packed: FxHashMap<Id, u32>,
+    functions: Functions<'m>,
+    steps: usize,
+}
+
+/// The names that the nodes of a graph or of a function can see.
+pub struct Scope<'s, 'm> {
+    values: FxHashMap<&'m str, Id>,
+    /// That of the graph around a branch.
+    outer: Option<&'s Scope<'s, 'm>>,
+    /// In a function, the attributes of its call.
+    attributes: Vec<(&'m str, &'m proto::Attribute)>,
+    pub opset: i64,
+    /// The calls that lead here, which start the name of each node.
+    path: String,
+    depth: usize,
+}
+
+impl<'m> Scope<'_, 'm> {
+    fn value(&self, name: &str) -> Option<Id> {
+        self.values.get(name).copied().or_else(|| self.outer?.value(name))
+    }
+
+    fn needed(&self, name: &str) -> Result<Id> {
+        self.value(name).map_or_else(|| bail!("nothing before this gives the value `{name}`"), Ok)
+    }
+
+    fn output(&self, name: &str) -> Result<Id> {
+        match self.needed(name)? {
+            Id::NONE => bail!("the output `{name}` is an input that is left out"),
+            value => Ok(value),
+        }
+    }
+
+    /// A node's attributes, with those of the call in place of references.
+    fn attributes_of(&self, node: &'m proto::Node) -> Vec<(&'m str, &'m proto::Attribute)> {
+        let resolve = |attribute: &'m proto::Attribute| match &*attribute.reference {
+            "" => Some((&*attribute.name, attribute)),
+            name => self.attributes.iter().find(|own| own.0 == name).map(|own| (&*attribute.name, own.1)),
+        };
+        node.attributes.iter().filter_map(resolve).collect()
+    }
+}
+
+impl<'m> Importer<'m> {
+    pub fn run(model: &'m Model, fixed: &Fixed, needed: &'m mut Fixed) -> Result<Program> {
+        let graph = model.file.graph();
+        let mut importer = Importer {
+            model,
+            typer: Typer::new(&[]),
+            folder: Folder::default(),
+            needed,
+            packed: FxHashMap::default(),
+            functions: Functions::of(&model.file.model),
+            steps: 0,
+        };
+        let mut scope = Scope {
+            values: FxHashMap::default(),
+            outer: None,
+            attributes: Vec::new(),
+            opset: survey::opset(&model.file.model.opsets).unwrap_or(i64::MAX),
+            path: String::new(),
+            depth: 0,
+        };
+        importer.declare_inputs(&mut scope, fixed)?;
+        let results = importer.graph(graph, scope)?;
+        for (output, result) in graph.outputs.iter().zip(&results) {
+            let in_context = |error| Error::new(format_args!("the output `{}`: {error}", output.name));
+            if output.ty.as_ref().is_some_and(|ty| ty.tensor.as_ref().is_none_or(|tensor| tensor.data_type != 0)) {
+                signature::tensor_type(output).map_err(in_context)?;
+            }
+            if importer.typer.graph.dtype(*result) == DType::Void {
+                return Err(in_context(Error::new("it is a sequence, and only tensors can be passed")));
+            }
+        }
+        if results.is_empty() {
+            bail!("it has no outputs");
+        }
+        let name = std::path::Path::new(&*model.place.file).file_stem().unwrap_or_default().to_string_lossy();
+        let results = Value::tuple(results.into_iter().map(Value::Node).collect())?;
+        let mut program = importer.typer.finish(&name, results, model.place.clone())?;
+        program.result_names = graph.outputs.iter().map(|output| output.name.clone()).collect();
+        Ok(program)
+    }
+
+    fn declare_inputs(&mut self, scope: &mut Scope<'_, 'm>, fixed: &Fixed) -> Result<()> {
+        let Model { inputs, offered, .. } = self.model;
+        for input in inputs {
+            let name = &*input.name;
+            if input.has_default || fixed.inputs.contains(name) {
+                if let Some(value) = offered.values.get(name) {
+                    scope.values.insert(name, self.constant(name, value.clone(), true)?);
+                }
+                continue;
+            }
+            let mut size = |length: &Length| match length {
+                Length::Fixed(size) => Ok(Size::Fixed(*size as i128)),
+                Length::Named(dim) if fixed.dims.contains(dim) => Ok(Size::Fixed(offered.dims[dim] as i128)),
+                Length::Named(dim) => self.typer.dim(dim, None).map(Size::Value),
+            };
+            let sizes: Vec<Size> = match (&input.shape, offered.shapes.get(name)) {
+                (Some(shape), _) => shape.iter().map(&mut size).collect::<Result<_>>()?,
+                (None, Some(shape)) => shape.iter().map(|size| Size::Fixed(*size as i128)).collect(),
+                (None, None) => bail!("the input `{name}` states no shape, so it must be given when compiling"),
+            };
+            scope.values.insert(name, self.typer.param(name, input.dtype, &sizes, None)?);
+        }
+        Ok(())
+    }
+
+    /// A constant. Rules can read a lone float only if it `is_literal`, but layers that differ in one share no code.
+    pub fn constant(&mut self, name: &str, tensor: Tensor, is_literal: bool) -> Result<Id> {
+        let count = tensor.elements.bytes().len() / tensor.dtype.bytes();
+        let is_small = if tensor.dtype.is_float() { count == 0 || count == 1 && is_literal } else { count <= SMALL };
+        if is_small {
+            let literal = self.typer.tensor_literal(tensor.dtype, &tensor.shape, tensor.elements.bytes().to_vec());
+            return self.typer.limit_size(literal);
+        }
+        self.parameter(name, tensor)
+    }
+
+    /// A `const` parameter with this value, and with this name unless that is taken.
+    pub fn parameter(&mut self, name: &str, tensor: Tensor) -> Result<Id> {
+        let is_free = !name.is_empty() && !self.typer.is_declared(name);
+        let name = if is_free { name.into() } else { format!("{name}#{}", self.typer.graph.constants().len()) };
+        // With no axis each kernel would get it as a number, and equal layers would differ.
+        let shape = if tensor.shape.is_empty() { &[1] } else { &tensor.shape[..] };
+        let sizes: Vec<Size> = shape.iter().map(|size| Size::Fixed(*size as i128)).collect();
+        let constant = self.typer.constant_param(&name, tensor.dtype, &sizes, None)?;
+        self.typer.graph.give(constant, tensor.dtype, shape, tensor.elements)?;
+        if tensor.shape.is_empty() { eval!(self, "reshape(constant, [])", constant) } else { Ok(constant) }
+    }
+
+    /// A tensor of the file.
+    pub fn stored(&mut self, name: &str, stored: &proto::Tensor, is_literal: bool) -> Result<Id> {
+        let (tensor, element) = tensor::read(&self.model.file, stored)?;
+        if !element.is_packed() {
+            return self.constant(name, tensor, is_literal);
+        }
+        let shape = vec![tensor.elements.bytes().len()];
+        let bytes = self.parameter(name, Tensor { shape, elements: tensor.elements, ..tensor })?;
+        self.packed.insert(bytes, element.bits);
+        let all = operators::unpacked(self, bytes, element.bits)?;
+        let count: usize = tensor.shape.iter().product();
+        eval!(self, "reshape(shrink(all, [[0, count]]), shape)", all, count, shape = tensor.shape)
+    }
+
+    /// The outputs of a graph, whose inputs are in `scope`.
+    fn graph(&mut self, graph: &'m proto::Graph, mut scope: Scope<'_, 'm>) -> Result<Vec<Id>> {
+        if !graph.sparse_initializers.is_empty() {
+            bail!("sparse initializers are not supported");
+        }
+        let mut uses = FxHashMap::<&str, usize>::default();
+        graph.nodes.iter().flat_map(|node| &node.inputs).for_each(|name| *uses.entry(name).or_default() += 1);
+        for stored in &graph.initializers {
+            let name = &*stored.name;
+            if !scope.values.contains_key(name) {
+                let is_shared = uses.get(name).is_some_and(|uses| *uses > 1);
+                let in_context = |error| Error::new(format_args!("the initializer `{name}`: {error}"));
+                scope.values.insert(name, self.stored(name, stored, is_shared).map_err(in_context)?);
+            }
+        }
+        self.nodes(&graph.nodes, &mut scope)?;
+        graph.outputs.iter().map(|output| scope.output(&output.name)).collect()
+    }
+
+    /// The outputs of a branch of an `If`.
+    pub fn branch(&mut self, graph: &'m proto::Graph, outer: &Scope<'_, 'm>) -> Result<Vec<Id>> {
+        let scope = Scope {
+            values: FxHashMap::default(),
+            outer: Some(outer),
+            attributes: outer.attributes.clone(),
+            opset: outer.opset,
+            path: outer.path.clone(),
+            depth: outer.depth + 1,
+        };
+        self.graph(graph, scope)
+    }
+
+    fn nodes(&mut self, nodes: &'m [proto::Node], scope: &mut Scope<'_, 'm>) -> Result<()> {
+        for node in nodes {
+            self.steps += 1;
+            if self.steps > MOST_STEPS || self.typer.graph.size() > MOST_OPS || scope.depth > DEEPEST {
+                bail!("the model is too large or too deep once its functions are inlined");
+            }
+            let name = format!("{}{}", scope.path, node.label());
+            let context = format!("the node `{name}` ({}): ", node.op_type);
+            self.typer.graph.begin_origin(&name);
+            let outputs =
+                self.node(node, &name, scope).map_err(|error| Error::new(context.clone() + error.message()))?;
+            self.typer.describe_requirements(&self.model.place, &context);
+            for (place, output) in node.outputs.iter().enumerate().filter(|output| !output.1.is_empty()) {
+                let Some(value) = outputs.get(place) else { bail!("{context}its output `{output}` is not supported") };
+                scope.values.insert(output, self.folder.simplest(&mut self.typer, *value)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn node(&mut self, node: &'m proto::Node, name: &str, scope: &Scope<'_, 'm>) -> Result<Vec<Id>> {
+        // A function's input that its call leaves out has the value `Id::NONE`.
+        let input = |name: &String| if name.is_empty() { Ok(Id::NONE) } else { scope.needed(name) };
+        let inputs = node.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
+        let mut attributes = scope.attributes_of(node);
+        let Some(function) = self.functions.called_by(node) else {
+            let operator = operators::find(node).expect("the survey found each operator");
+            return Node::new(self, node, scope, inputs, attributes).translate(operator);
+        };
+        attributes.extend(function.defaults.iter().map(|default| (&*default.name, default)));
+        let arguments = inputs.into_iter().chain(std::iter::repeat(Id::NONE));
+        let mut inner = Scope {
+            values: function.inputs.iter().map(String::as_str).zip(arguments).collect(),
+            outer: None,
+            attributes,
+            opset: survey::opset(&function.opsets).unwrap_or(scope.opset),
+            path: format!("{name}/"),
+            depth: scope.depth + 1,
+        };
+        self.nodes(&function.nodes, &mut inner)?;
+        function.outputs.iter().map(|output| inner.output(output)).collect()
+    }
+}

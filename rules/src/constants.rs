@@ -1,0 +1,103 @@
+//! Takes what depends only on constants out of a program. It is computed once, and each call gets it as an input.
+//!
+//! ```text
+//! fn main(x, const w, const scale) { matmul(x, w * scale) }
+//! ```
+//!
+//! becomes `fn main(x, w) { matmul(x, w) }`, and `w * scale` is what the second parameter must be given.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use upat_engine::{Graph, Group, Id, Op, Role, Type};
+
+/// A value that takes no more is kept, however small its constants are.
+const SMALL_BYTES: i128 = 64 << 10;
+/// The cost of a transcendental function.
+const DEAR: u32 = 16;
+
+/// What a value depends on.
+#[derive(Clone, Copy, Default)]
+struct Sources {
+    /// Whether it differs from call to call.
+    varies: bool,
+    /// The largest constant that goes into it, and the bytes of that and of all that are joined to it.
+    largest: Option<(i128, Id)>,
+    /// Whether each element costs a reduction or a transcendental function.
+    is_dear: bool,
+}
+
+fn bytes(graph: &Graph, id: Id) -> i128 {
+    let sizes = graph.dims(id).iter().filter_map(|dim| graph.int(*dim));
+    sizes.fold(graph.dtype(id).bytes() as i128, i128::saturating_mul)
+}
+
+fn sources(graph: &Graph, id: Id, known: &FxHashMap<Id, Sources>) -> Sources {
+    let op = graph.op(id);
+    if op == Op::Var {
+        let is_constant = graph.as_constant(id).is_some();
+        return Sources { varies: !is_constant, largest: is_constant.then(|| (bytes(graph, id), id)), is_dear: false };
+    }
+    let operands = || graph.operands(id).iter().map(|operand| known[operand]);
+    let mut largest = operands().filter_map(|operand| operand.largest).max();
+    if let (Op::Concat, Some((bytes, _))) = (op, &mut largest) {
+        *bytes = operands().filter_map(|operand| Some(operand.largest?.0)).fold(0, i128::saturating_add);
+    }
+    Sources {
+        varies: operands().any(|operand| operand.varies) || graph.dims(id).iter().any(|dim| graph.int(*dim).is_none()),
+        largest,
+        is_dear: op.group() == Group::Reduction
+            || crate::usual_costs(graph, graph.node(id)) >= DEAR
+            || op.is_elementwise() && operands().any(|operand| operand.is_dear),
+    }
+}
+
+/// Whether a kernel reads this as quickly as its operand.
+fn is_free(graph: &Graph, id: Id) -> bool {
+    match graph.op(id) {
+        Op::Permute => {
+            let [source, axes] = graph.srcs(id);
+            let axes = graph.axes(axes).unwrap_or_default();
+            axes.into_iter().filter(|axis| graph.int(graph.dims(source)[*axis]) != Some(1)).is_sorted()
+        }
+        op => matches!(op, Op::Reshape | Op::Expand | Op::Unfold | Op::Shrink | Op::List),
+    }
+}
+
+/// The largest constant in a value that is best computed once.
+///
+/// One that is much larger than its constants, and cheap, is left to the kernels that read it. So 8-bit weights stay
+/// 8-bit in memory.
+fn kept(graph: &Graph, id: Id, sources: Sources) -> Option<Id> {
+    let (source_bytes, constant) = sources.largest.filter(|_| !sources.varies)?;
+    let pays = sources.is_dear || bytes(graph, id) <= source_bytes.max(SMALL_BYTES);
+    (pays && !is_free(graph, id) && !graph.is_size(id)).then_some(constant)
+}
+
+/// The results with a new parameter in place of each value that is computed once, and those values.
+pub fn split(graph: &mut Graph, results: Id, first_param: usize) -> (Id, Vec<Id>) {
+    if graph.constants().is_empty() {
+        return (results, Vec::new());
+    }
+    let mut known = FxHashMap::default();
+    for id in graph.postorder(&[results]) {
+        known.insert(id, sources(graph, id, &known));
+    }
+    let reached = graph.postorder_within(&[results], |id| kept(graph, id, known[&id]).is_none());
+    let reached: FxHashSet<Id> = reached.into_iter().collect();
+    let mut values = Vec::new();
+    let root = graph.transform(results, |graph, id, _| {
+        let constant = kept(graph, id, known[&id]).filter(|_| reached.contains(&id))?;
+        let name = graph.variable(constant).name.clone();
+        let role = Role::Param(first_param + values.len());
+        values.push(id);
+        if !graph.dims(id).is_empty() {
+            return Some(graph.declare(&name, graph.ty(id), role, *graph.facts(id)));
+        }
+        // With no axis it would be a scalar, which is not passed in memory.
+        let one = graph.index(1);
+        let ty = Type { shape: graph.shape(&[one]), ..graph.ty(id) };
+        let param = graph.declare(&name, ty, role, *graph.facts(id));
+        let no_sizes = graph.list(&[]);
+        Some(graph.make(Op::Reshape, &[param, no_sizes]))
+    });
+    (root, values)
+}

@@ -1,0 +1,56 @@
+//! Schedules equal runs of formulas once. A later run repeats the commands of the first, on its own buffers.
+
+use super::Scheduler;
+use crate::repeats::{Outline, Renaming, Repeat, outline};
+use std::ops::Range;
+use upat_engine::Id;
+
+/// Some formulas, and the numbers that say all else that their kernels depend on.
+pub type Key = (Outline, Vec<usize>);
+
+/// What became of a run of formulas.
+pub struct Done {
+    buffers: Vec<Id>,
+    /// How many of the formulas its kernels compute.
+    formulas: usize,
+    /// Its places in the program's steps.
+    steps: Range<usize>,
+}
+
+impl Scheduler<'_> {
+    /// Adds the steps for the first of `formulas`, and says for how many. `schedule` gives new commands and that count.
+    pub fn once(
+        &mut self,
+        formulas: &[Id],
+        context: Vec<usize>,
+        schedule: impl FnOnce(&mut Self) -> (Vec<Id>, usize),
+    ) -> usize {
+        let (outline, buffers) = outline(self.graph, formulas);
+        let key = (outline, context);
+        if let Some(done) = self.done.get(&key).filter(|done| self.is_given_again(done.steps.clone())) {
+            let renaming = Renaming::new(self.graph, &done.buffers, &buffers);
+            for step in done.steps.clone() {
+                self.steps.push(Repeat { of: self.steps[step].of, renaming: renaming.clone() });
+            }
+            self.lines.extend_from_within(done.steps.clone());
+            return done.formulas;
+        }
+        let start = self.steps.len();
+        let (commands, formulas) = schedule(self);
+        for command in commands {
+            self.steps.push(Repeat { of: self.commands.len(), renaming: Renaming::default() });
+            self.commands.push(command);
+        }
+        self.done.insert(key, Done { buffers, formulas, steps: start..self.steps.len() });
+        formulas
+    }
+
+    /// Whether the user's schedule, if there is one, goes on with the lines that it had for these steps.
+    fn is_given_again(&self, steps: Range<usize>) -> bool {
+        let Some(given) = self.given else { return true };
+        let lines_before = |step: usize| self.lines[..step].iter().map(Vec::len).sum::<usize>();
+        let earlier = given.get(lines_before(steps.start)..lines_before(steps.end));
+        let rest = given.get(lines_before(self.lines.len())..);
+        earlier.zip(rest).is_some_and(|(earlier, rest)| rest.starts_with(earlier))
+    }
+}

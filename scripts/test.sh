@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 # Each program or file, and the Debian package that has it.
 declare -A packages=(
     [gcc]=gcc [clang-19]=clang-19 [z3]=z3 [chromium]=chromium [shellcheck]=shellcheck [g++]=g++ [cmake]=cmake [make]=make
-    [ld.lld-19]=lld-19 [llvm-readelf-19]=llvm-19 [/usr/include/hsa/hsa.h]=libhsa-runtime-dev
+    [/usr/bin/time]=time [ld.lld-19]=lld-19 [llvm-readelf-19]=llvm-19 [/usr/include/hsa/hsa.h]=libhsa-runtime-dev
     [oclgrind]=oclgrind [/etc/OpenCL/vendors/pocl.icd]="pocl-opencl-icd ocl-icd-libopencl1"
     [/usr/share/vulkan/icd.d/lvp_icd.x86_64.json]="mesa-vulkan-drivers libvulkan1"
     [qemu-aarch64]=qemu-user [aarch64-linux-gnu-gcc]="gcc-aarch64-linux-gnu libc6-dev-arm64-cross"
@@ -30,12 +30,15 @@ if [[ ! -x $tools/bin/mypy ]]; then
     python3 -m venv "$tools"
     "$tools/bin/pip" install --quiet --disable-pip-version-check 'ruff==0.17.*' 'mypy==2.5.*' numpy
 fi
+if ! compgen -G "$tools/lib/python*/site-packages/onnx-1.24.*" >/dev/null; then
+    "$tools/bin/pip" install --quiet --disable-pip-version-check 'onnx==1.24.0' pillow
+fi
 if ! compgen -G "$tools/lib/python*/site-packages/nvidia/*/bin/nvdisasm" >/dev/null && [[ $(uname) == Linux ]]; then
     "$tools/bin/pip" install --quiet --disable-pip-version-check --no-deps \
         'nvidia-cuda-nvrtc==13.0.*' 'nvidia-nvjitlink==13.0.*' nvidia-cuda-nvdisasm
 fi
 if [[ ${1:-} == --all ]]; then
-    "$tools/bin/pip" install --quiet --disable-pip-version-check torch transformers
+    "$tools/bin/pip" install --quiet --disable-pip-version-check torch transformers timm onnxscript onnxruntime
     export UPAT_THOROUGH=1
 fi
 export PATH="$PWD/$tools/bin:$PATH"
@@ -51,10 +54,13 @@ ruff check --no-cache "${python[@]}" benches examples
 mypy --cache-dir target/mypy --ignore-missing-imports --follow-imports skip --disallow-untyped-defs "${python[@]}"
 
 cargo test --workspace --locked -- --nocapture
+scripts/check_onnx.py target/debug/upat --device interp --right 1600
 
 if [[ ${1:-} == --all ]]; then
     cargo clippy --no-default-features --locked -- -D warnings
-    cargo build --release --example gpt2 --locked
+    cargo build --release --bin upat --example gpt2 --locked
+    scripts/check_onnx.py target/release/upat --right 1600
+    scripts/check_models.py target/release/upat
     examples/gpt2/compare.py target/release/examples/gpt2
     scripts/check_install.sh
     scripts/check_apple.sh

@@ -2,6 +2,7 @@
 
 mod command;
 mod conformance;
+mod constants;
 mod devices;
 mod doubles;
 mod errors;
@@ -15,6 +16,7 @@ mod language;
 mod library;
 mod mutants;
 mod notation;
+mod onnx;
 mod outside;
 mod page;
 mod proofs;
@@ -23,5 +25,6 @@ mod random;
 mod rgp;
 mod schedules;
 mod simplifier;
+mod sizes;
 mod snapshots;
 mod vendors;

@@ -12,6 +12,8 @@ pub(crate) struct Origins {
     /// For each node, one more than the place of its origin in `names`, or 0. It ends at the last node that has one.
     of_nodes: Vec<u32>,
     present: u32,
+    /// Whether a front end has set the present origin, so that the sizes that it simplifies leave that alone.
+    is_fixed: bool,
 }
 
 impl Origins {
@@ -26,16 +28,23 @@ impl Origins {
 
 #[doc(hidden)]
 impl Graph {
-    /// Has new nodes come from the part of a model with this name.
+    /// Has new nodes come from the part of a model with this name, until [`Graph::end_origin`].
     pub fn begin_origin(&mut self, name: &str) {
         self.origins.names.push(name.into());
         self.origins.present = self.origins.names.len() as u32;
+        self.origins.is_fixed = true;
+    }
+
+    pub fn end_origin(&mut self) {
+        self.origins.is_fixed = false;
     }
 
     /// Has new nodes come from where `id` does.
     #[inline]
     pub fn follow_origin(&mut self, id: Id) {
-        self.origins.present = self.origins.of_nodes.get(id.index()).copied().unwrap_or(0);
+        if !self.origins.is_fixed {
+            self.origins.present = self.origins.of_nodes.get(id.index()).copied().unwrap_or(0);
+        }
     }
 
     pub fn origin(&self, id: Id) -> Option<&Arc<str>> {

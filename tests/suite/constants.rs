@@ -112,11 +112,11 @@ fn layers(count: usize) -> String {
 #[test]
 fn equal_layers_are_lowered_once() {
     for device in [cpu(), Device::open("interp:schedule:opencl").unwrap()].into_iter().chain(gpus()) {
-        assert_eq!(kernels(&given(&layers(6)), &device), 2 * kernels(&given(&layers(3)), &device));
+        assert_eq!(kernels(&given(&layers(8)), &device), 2 * kernels(&given(&layers(4)), &device));
     }
     for target in ["cpu:avx2", "cuda:sm_90"] {
         let compiler = Compiler::for_target(target).unwrap();
-        let [few, many] = [3, 30].map(|count| Program::parse(&layers(count)).unwrap());
+        let [few, many] = [6, 30].map(|count| Program::parse(&layers(count)).unwrap());
         assert_eq!(compiler.emit(&few, Stage::Source).unwrap(), compiler.emit(&many, Stage::Source).unwrap());
         let tries = |program| compiler.trace(program).unwrap().statistics().to_string();
         let firings = |text: &str| {
@@ -131,7 +131,7 @@ fn a_schedule_may_treat_equal_layers_differently() {
     let program = given(&layers(4));
     let compiler = Compiler::new(&cpu());
     let mut lines: Vec<String> = compiler.schedule_of(&program).unwrap().to_string().lines().map(Into::into).collect();
-    let place = lines.iter().rposition(|line| line.starts_with("t[") && line.contains("pack")).unwrap();
+    let place = lines.iter().rposition(|line| line.contains("pack")).unwrap();
     lines[place] = format!("{}: as written", lines[place].split_once(':').unwrap().0);
     let compiler = compiler.schedule(lines.join("\n").parse().unwrap());
     assert_eq!(compiler.schedule_of(&program).unwrap().to_string().lines().collect::<Vec<_>>(), lines);

@@ -20,7 +20,7 @@ fn main(x: f32[4]) { reduce_sum(x, [0]) }
 fn main(x: f32[4]) { raw_div(x, x) }
 fn main(x: f32[4]) { max(x) }
 fn main(x: f32[4, 8], y: f32[4]) { x + y }
-fn main(x: f32[n], y: f32[m]) { x + y }
+fn main(x: f32[n]) { x + pad(x, [[0, 1]]) }
 fn main(x: f32[4], y: f64[4]) { x * y }
 fn main(x: i32[4]) { exp(x) }
 fn main(x: i32[4]) { x * 0.5 }
@@ -31,10 +31,10 @@ fn main(x: f32) { select(x, 1, 2) }
 fn main(x: i32) { x && x }
 fn main(x: f32) { bitcast(x, u16) }
 fn main(x: f32[4, 6]) { reshape(x, [5, 5]) }
-fn main(x: f32[4, 6]) { reshape(x, [-1, 6]) }
+fn main(x: f32[4, 6]) { reshape(x, [-1, 5]) }
 fn main(x: f32[4, 6]) { permute(x, [0, 0]) }
 fn main(x: f32[4, 6]) { expand(x, [8, 6]) }
-fn main(x: f32[4, 6]) { reduce_add(x, [-1]) }
+fn main(x: f32[4, 6]) { reduce_add(x, [-3]) }
 fn main(x: f32[4, 6]) { reduce_add(x, [2]) }
 fn main(x: f32[4]) { shrink(x, [[2, 5]]) }
 fn main(x: f32[4]) { pad(x, [1, 1]) }

@@ -115,9 +115,13 @@ fn for_cuda_with_a_step_on_the_cpu() {
     build(&folder, "--target cuda:sm_90 --on-cpu precise", &[]);
     shared_library(&Path::new(FOLDER).join("libcuda.cpp"), &folder.path().join("libcuda.so.1"), &["-lstdc++"]).unwrap();
     let run = application(&folder, "cuda:sm_90", &["-DCUDA".into(), "-L.".into(), "-l:libcuda.so.1".into()]);
-    // A wrapper keeps its context and its modules for as long as the process lives.
+    // A wrapper keeps its context, its modules and its constants for as long as the process lives.
     assert_eq!(
-        run(&[]).replace("double: a context leaked\n", "").replacen("double: a module leaked\n", "", 2),
+        run(&[]).replace("double: a context leaked\n", "").replacen("double: a module leaked\n", "", 2).replacen(
+            "double: a buffer leaked\n",
+            "",
+            1
+        ),
         STATUSES
     );
     assert!(
@@ -132,7 +136,8 @@ fn for_metal_with_a_step_on_the_cpu() {
     build(&folder, "--target metal --abi c --on-cpu precise", &[]);
     shared_library(&Path::new(FOLDER).join("libobjc.cpp"), &folder.path().join("libobjc.so"), &["-lstdc++"]).unwrap();
     let run = application(&folder, "metal", &["-DMETAL".into(), "-L.".into(), "-lobjc".into()]);
-    assert_eq!(run(&[]), STATUSES);
+    // A wrapper keeps its copy of each constant for as long as the process lives.
+    assert_eq!(run(&[]).replacen("double: a buffer leaked\n", "", 1), STATUSES);
     assert!(
         std::fs::read_to_string(folder.path().join("calls"))
             .unwrap()

@@ -203,10 +203,13 @@ impl<'a> Printer<'a> {
     /// A prepared value, in a cast if it `needs_type` and has none, and in an `expand` if it is a constant that `needs_shape`.
     fn typed(&self, id: Id, needs_type: bool, needs_shape: bool) -> Text {
         let (mut text, ty) = (self.texts[&id].clone(), self.graph.ty(id));
+        let is_expanded = needs_shape && ty.shape != Id::NONE && self.graph.op(id) == Op::Const;
+        // A literal inside an `expand` has no neighbour.
+        let needs_type = needs_type || is_expanded && !matches!(ty.dtype, DType::Index | DType::F32);
         if needs_type && text.is_untyped {
             text = Text { text: format!("{}({})", ty.dtype, text.text), level: ATOM, is_untyped: false };
         }
-        if needs_shape && ty.shape != Id::NONE && self.graph.op(id) == Op::Const {
+        if is_expanded {
             text = Text {
                 text: format!("expand({}, {})", text.text, excerpt(self.graph, ty.shape)),
                 level: ATOM,

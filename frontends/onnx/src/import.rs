@@ -214,6 +214,7 @@ impl<'m> Importer<'m> {
             self.typer.graph.begin_origin(&name);
             let outputs =
                 self.node(node, &name, scope).map_err(|error| Error::new(context.clone() + error.message()))?;
+            self.typer.graph.end_origin();
             self.typer.describe_requirements(&self.model.place, &context);
             for (place, output) in node.outputs.iter().enumerate().filter(|output| !output.1.is_empty()) {
                 let Some(value) = outputs.get(place) else { bail!("{context}its output `{output}` is not supported") };

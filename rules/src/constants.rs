@@ -11,6 +11,8 @@ use upat_engine::{Graph, Group, Id, Op, Role, Type};
 
 /// A value that takes no more is kept, however small its constants are.
 const SMALL_BYTES: i128 = 64 << 10;
+/// A value that is dear to compute is kept unless it takes more than this, and more than its constants.
+const LARGE_BYTES: i128 = 64 << 20;
 /// The cost of a transcendental function.
 const DEAR: u32 = 16;
 
@@ -68,7 +70,7 @@ fn is_free(graph: &Graph, id: Id) -> bool {
 /// 8-bit in memory.
 fn kept(graph: &Graph, id: Id, sources: Sources) -> Option<Id> {
     let (source_bytes, constant) = sources.largest.filter(|_| !sources.varies)?;
-    let pays = sources.is_dear || bytes(graph, id) <= source_bytes.max(SMALL_BYTES);
+    let pays = bytes(graph, id) <= source_bytes.max(if sources.is_dear { LARGE_BYTES } else { SMALL_BYTES });
     (pays && !is_free(graph, id) && !graph.is_size(id)).then_some(constant)
 }
 

@@ -137,7 +137,8 @@ fn for_metal_with_a_step_on_the_cpu() {
     shared_library(&Path::new(FOLDER).join("libobjc.cpp"), &folder.path().join("libobjc.so"), &["-lstdc++"]).unwrap();
     let run = application(&folder, "metal", &["-DMETAL".into(), "-L.".into(), "-lobjc".into()]);
     // A wrapper keeps its copy of each constant for as long as the process lives.
-    assert_eq!(run(&[]).replacen("double: a buffer leaked\n", "", 1), STATUSES);
+    let run = |settings: &[(&str, &str)]| run(settings).replacen("double: a buffer leaked\n", "", 1);
+    assert_eq!(run(&[]), STATUSES);
     assert!(
         std::fs::read_to_string(folder.path().join("calls"))
             .unwrap()
@@ -196,9 +197,8 @@ fn for_pytorch() {
 
 #[test]
 fn any_name_and_any_size_compiles() {
-    let text = "fn time(call: f32[new in 2..=9], CHECK: bool, 变量: bf16[m, 0], 变数: u64 in 1..=9, out: index, run: f16) {
-        (pad(unfold(call, 0, 2, 2), [[0, floordiv(new, 2)], [m % 3, 0]]), select(CHECK, 变数, 0), 变量, call, call, run, out)
-    }";
+    let text = "fn time(call: f32[new in 2..=9], CHECK: bool, 变量: bf16[m, 0], 变数: u64 in 1..=9, out: index, run: f16, `0`: f32[2]) {
+        (pad(unfold(call, 0, 2, 2), [[0, floordiv(new, 2)], [m % 3, 0]]), select(CHECK, 变数, 0), 变量, call, call, run, out, `0` + 1.0) }";
     let (Some(_), folder) = (tool(&["cmake"]), Folder::with(text)) else { return };
     build(&folder, "--debug-print", &[]);
     assert!(folder.path().join("build/libtime_upat.so").exists());

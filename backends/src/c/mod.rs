@@ -28,7 +28,7 @@ const RESERVED: &str = "alignas alignof asm auto bool break case char complex co
 pub fn legal(name: &str) -> String {
     let ascii: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
     let is_lower = ascii.starts_with(|c: char| c.is_ascii_lowercase()) && !ascii.ends_with("_t");
-    let is_letter = ascii.len() == 1 && !matches!(name, "I") && ascii != "_";
+    let is_letter = matches!(ascii.as_bytes(), [letter] if letter.is_ascii_alphabetic() && *letter != b'I');
     match is_letter || is_lower && !RESERVED.split(' ').any(|word| word == ascii) {
         true => ascii,
         false => format!("arg_{ascii}_"),

@@ -1,12 +1,12 @@
 //! Lists, and the constant tensors that lists of literals stand for.
 
+use super::sizes::MOST_RANK;
 use super::typer::{Form, Typer, Value};
 use crate::{Constant, DType, Facts, Id, Number, Result, Role, Type, bail, eval};
 use std::rc::Rc;
 use std::sync::Arc;
 
 const MOST_ELEMENTS: usize = 1 << 24;
-const MOST_RANK: usize = 32;
 
 /// A tensor literal that has no type yet.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use std::ops::RangeInclusive;
 
 pub(super) const MOST_ELEMENTS: i64 = 1 << 60;
-const MOST_RANK: usize = 32;
+pub(super) const MOST_RANK: usize = 32;
 
 impl Typer {
     pub(super) fn text(&self, id: Id) -> String {

@@ -73,7 +73,7 @@ pub struct Typer {
     typed: FxHashMap<(usize, DType), Id>,
     params: Vec<Id>,
     names: FxHashMap<String, Id>,
-    pub(super) requirements: Vec<Requirement>,
+    pub requirements: Vec<Requirement>,
     pub(super) calls: Vec<crate::program::Inlined>,
     /// Each size that is required to equal a plainer one.
     pub(super) equal_sizes: FxHashMap<Id, Id>,

@@ -8,14 +8,13 @@ use crate::tensor::{self, Tensor};
 use crate::{Fixed, Model, operators, proto};
 use rustc_hash::FxHashMap;
 use upat_engine::notation::{Size, Typer, Value};
-use upat_engine::{DType, Error, Id, Program, Result, bail};
+use upat_engine::{Bindings, DType, Error, Id, Op, Program, Requirement, Result, bail};
 
 /// A tensor of integers with no more elements is a literal, and any other is a `const` parameter.
 pub const SMALL: usize = 64;
 /// The most ops of the program. A function that is called with a graph as an attribute can outgrow the survey's count.
 const MOST_OPS: usize = 20_000_000;
 const MOST_STEPS: usize = 2_000_000;
-const DEEPEST: usize = 64;
 
 pub struct Importer<'m> {
     pub model: &'m Model,
@@ -90,6 +89,7 @@ impl<'m> Importer<'m> {
         };
         importer.declare_inputs(&mut scope, fixed)?;
         let results = importer.graph(graph, scope)?;
+        importer.fix_dims_that_broadcast()?;
         for (output, result) in graph.outputs.iter().zip(&results) {
             let in_context = |error| Error::new(format_args!("the output `{}`: {error}", output.name));
             if output.ty.as_ref().is_some_and(|ty| ty.tensor.as_ref().is_none_or(|tensor| tensor.data_type != 0)) {
@@ -130,6 +130,26 @@ impl<'m> Importer<'m> {
                 (None, None) => bail!("the input `{name}` states no shape, so it must be given when compiling"),
             };
             scope.values.insert(name, self.typer.param(name, input.dtype, &sizes, None)?);
+        }
+        Ok(())
+    }
+
+    /// ONNX broadcasts a dimension that happens to be 1, and a program only a size that always is. So where the offered
+    /// sizes fail a requirement, the next attempt takes those that are 1 as constants.
+    fn fix_dims_that_broadcast(&mut self) -> Result<()> {
+        let graph = &self.typer.graph;
+        let offered = |dim: &Id| self.model.offered.dims.get(&graph.variable(*dim).name).copied();
+        for Requirement { condition, failure, .. } in &self.typer.requirements {
+            let dims = graph.find(*condition, Op::Var);
+            let mut bindings = Bindings::default();
+            for (dim, size) in dims.iter().filter_map(|dim| Some((*dim, offered(dim)?))) {
+                bindings.set(graph, dim, size as u64);
+            }
+            let ones: Vec<Id> = dims.into_iter().filter(|dim| offered(dim) == Some(1)).collect();
+            if !ones.is_empty() && bindings.value(graph, *condition) == Some(0) {
+                self.needed.dims.extend(ones.into_iter().map(|dim| graph.variable(dim).name.clone()));
+                bail!("{failure}");
+            }
         }
         Ok(())
     }
@@ -206,7 +226,7 @@ impl<'m> Importer<'m> {
     fn nodes(&mut self, nodes: &'m [proto::Node], scope: &mut Scope<'_, 'm>) -> Result<()> {
         for node in nodes {
             self.steps += 1;
-            if self.steps > MOST_STEPS || self.typer.graph.size() > MOST_OPS || scope.depth > DEEPEST {
+            if self.steps > MOST_STEPS || self.typer.graph.size() > MOST_OPS || scope.depth > survey::DEEPEST + 1 {
                 bail!("the model is too large or too deep once its functions are inlined");
             }
             let name = format!("{}{}", scope.path, node.label());

@@ -8,7 +8,7 @@ use upat_engine::{Result, bail};
 
 const OLDEST_OPSET: i64 = 7;
 /// How deep branches and calls of functions may nest.
-const DEEPEST: usize = 32;
+pub const DEEPEST: usize = 32;
 /// The most nodes, once functions are inlined.
 const MOST_NODES: usize = 1_000_000;
 

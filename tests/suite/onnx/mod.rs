@@ -121,6 +121,17 @@ fn an_input_that_decides_a_shape_becomes_a_constant() {
 }
 
 #[test]
+fn a_dimension_that_is_given_as_one_can_broadcast() {
+    let folder = tempfile::tempdir().unwrap();
+    let inputs = [input("a", FLOAT, "n"), input("b", FLOAT, "m")];
+    let path = save(&model(graph(inputs, "y", [], [node("y = Add a b", [])])), folder.path());
+    let with = |m| Model::open(&path).unwrap().dim("n", 1).dim("m", m).program().unwrap();
+    assert_eq!(with(1).params()[0].dims, [Dim::Named("n".into())]);
+    let sums = Compiler::new(&cpu()).compile(&with(2)).unwrap().run([(&[1.0f32][..], [1]), (&[2.0, 3.0][..], [2])]);
+    assert_eq!(sums.unwrap()[0].to_vec::<f32>().unwrap(), [3.0, 4.0]);
+}
+
+#[test]
 fn a_branch_folds_is_chosen_at_the_call_or_asks_for_a_size() {
     let with = |shape: &str, otherwise: &str| {
         let branches = [branch("then_branch", node("a = Neg x", [])), branch("else_branch", node(otherwise, []))];

@@ -154,7 +154,9 @@ fn joined(node: &mut Node, text: &str) -> Result<Id> {
 }
 
 fn mean(node: &mut Node) -> Result<Id> {
-    eval!(node, "total / count", total = joined(node, "total + x")?, count = node.all_inputs()?.len())
+    let inputs: Vec<Id> = node.all_inputs()?.into_iter().map(|x| node.widened(x)).collect();
+    let total = inputs[1..].iter().try_fold(inputs[0], |total, x| eval!(node, "total + x", total, x))?;
+    eval!(node, "T(total / count)", total, count = inputs.len(), T = node.dtype(node.input(0)?))
 }
 
 fn power(node: &mut Node) -> Result<Id> {

@@ -100,6 +100,9 @@ fn split(node: &mut Node) -> Result<Vec<Id>> {
             lengths
         }
     };
+    if lengths.len() < count {
+        bail!("it has {count} outputs, and lengths for only {}", lengths.len());
+    }
     node.split(x, axis, &lengths)
 }
 
@@ -117,7 +120,7 @@ fn slice(node: &mut Node) -> Result<Id> {
         // No axis is so long, and sums of such bounds cannot overflow.
         let step = steps[place].clamp(-1 << 60, 1 << 60);
         let mut bounded = |at: Id, least: i64| {
-            let at = node.known(at).map_or(at, |at| node.size(at.clamp(-1 << 61, 1 << 61)));
+            let at = eval!(node, "min(max(at, -most), most)", at, most = 1i64 << 61)?;
             eval!(
                 node,
                 "min(max(select(at < 0, at + n, at), least), n - back)",

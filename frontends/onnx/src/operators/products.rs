@@ -45,15 +45,16 @@ fn scaled(node: &mut Node, x: Id, factor: f64) -> Result<Id> {
 
 fn gemm(node: &mut Node) -> Result<Id> {
     let [a, b] = node.inputs()?;
+    let dtype = node.dtype(a);
+    let [a, b] = [a, b].map(|x| node.widened(x));
     let a = node.transposed_if(a, "transA")?;
     let b = node.transposed_if(b, "transB")?;
     let product = node.matmul(a, b)?;
     let product = scaled(node, product, node.float("alpha", 1.0)?)?;
     let beta = node.float("beta", 1.0)?;
-    match node.optional(2)?.filter(|_| beta != 0.0) {
-        Some(bias) => eval!(node, "product + bias", product, bias = scaled(node, bias, beta)?),
-        None => Ok(product),
-    }
+    let Some(bias) = node.optional(2)?.filter(|_| beta != 0.0) else { return Ok(node.cast(product, dtype)) };
+    let bias = node.widened(bias);
+    eval!(node, "T(product + bias)", product, bias = scaled(node, bias, beta)?, T = dtype)
 }
 
 fn grouped(node: &mut Node) -> Result<Id> {

@@ -2,7 +2,7 @@
 
 use super::{Operator, one};
 use crate::node::{Node, axis, eval};
-use upat_engine::{Id, Result, bail};
+use upat_engine::{Id, Op, Result, bail};
 
 pub const OPERATORS: &[Operator] = &[
     one("Identity", |node| node.any_input(0).map_or_else(|| node.input(0), Ok)),
@@ -26,14 +26,22 @@ fn shape(node: &mut Node) -> Result<Id> {
     }
 }
 
-/// A size of 0 stands for the input's, unless it is symbolic.
+/// A size of 0 stands for the input's. A symbolic one may be 0 only where the input's is too.
 fn reshape(node: &mut Node) -> Result<Id> {
     let [x, shape] = node.inputs()?;
     let dims = node.dims(x);
     let mut sizes = node.sizes(shape)?;
     if !node.flag("allowzero", false)? {
-        for (size, own) in sizes.iter_mut().zip(dims).filter(|pair| node.known(*pair.0) == Some(0)) {
-            *size = own;
+        for (axis, (size, own)) in sizes.iter_mut().zip(dims).enumerate() {
+            match node.known(*size) {
+                Some(0) => *size = own,
+                None if *size != own => {
+                    let least = eval!(node, "min(own, 1)", own)?;
+                    let failure = format!("size {axis} is 0, which would stand for the input's size");
+                    node.importer.typer.require(least, Op::Le, *size, |_| failure)?;
+                }
+                _ => {}
+            }
         }
     }
     node.reshape(x, &sizes)

@@ -62,6 +62,8 @@ if [[ ${1:-} == --all ]]; then
     scripts/check_onnx.py target/release/upat --right 1600
     scripts/check_models.py target/release/upat
     examples/gpt2/compare.py target/release/examples/gpt2
+    scripts/check_released.sh
+    scripts/check_oldest_rust.sh
     scripts/check_install.sh
     scripts/check_apple.sh
 fi

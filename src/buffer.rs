@@ -6,7 +6,7 @@ use upat_backends::{Data, Recorder, Storage};
 use upat_engine::{bail, eval};
 
 mod sealed {
-    pub trait Sealed: Copy + Send + Sync + 'static {}
+    pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern + Send + Sync + 'static {}
 }
 
 /// A Rust type that is the element of a dtype. `i64` also serves for `index`.
@@ -27,8 +27,7 @@ macro_rules! elements {
 elements!(bool: Bool, i8: I8, i16: I16, i32: I32, i64: I64, u8: U8, u16: U16, u32: U32, u64: U64, f16: F16, bf16: BF16, f32: F32, f64: F64);
 
 pub(crate) fn bytes_of<T: Element>(elements: &[T]) -> &[u8] {
-    // SAFETY: no element has padding.
-    unsafe { std::slice::from_raw_parts(elements.as_ptr().cast(), size_of_val(elements)) }
+    bytemuck::cast_slice(elements)
 }
 
 /// The dtype that holds values of `dtype` in memory.
@@ -53,7 +52,7 @@ fn numbers(dtype: DType, bytes: &[u8]) -> impl ExactSizeIterator<Item = Number> 
 pub struct Buffer {
     pub(crate) dtype: DType,
     pub(crate) shape: Vec<usize>,
-    /// Each `bool` in it is 0 or 1. A scalar lies on the host, which reads it at each call.
+    /// A scalar lies on the host, which reads it at each call.
     pub(crate) storage: Storage,
     pub(crate) device: std::sync::Arc<crate::device::State>,
 }
@@ -73,7 +72,7 @@ impl Buffer {
     pub fn reshape(self, shape: impl AsRef<[usize]>) -> Result<Buffer> {
         let shape = shape.as_ref().to_vec();
         if shape.is_empty() || byte_count(self.dtype, &shape)? != self.storage.data().size() {
-            bail!("cannot reshape a buffer of {}{:?} to {shape:?}", self.dtype, self.shape);
+            bail!(Argument: "cannot reshape a buffer of {}{:?} to {shape:?}", self.dtype, self.shape);
         }
         Ok(Buffer { shape, ..self })
     }
@@ -87,14 +86,14 @@ impl Buffer {
     /// A copy of its elements, which must be of the type `T`.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         if T::DTYPE != self.dtype {
-            bail!("the buffer holds {}, not {}", self.dtype, T::DTYPE);
+            bail!(Argument: "the buffer holds {}, not {}", self.dtype, T::DTYPE);
         }
         let bytes = self.bytes()?;
-        // SAFETY: each chunk is a valid value of this type.
-        Ok(bytes
-            .chunks_exact(size_of::<T>())
-            .map(|chunk| unsafe { chunk.as_ptr().cast::<T>().read_unaligned() })
-            .collect())
+        let element = |(at, chunk): (usize, &[u8])| match bytemuck::checked::try_pod_read_unaligned(chunk) {
+            Ok(element) => Ok(element),
+            Err(_) => bail!(Device: "element {at} of the buffer is no {}: its bytes are {chunk:?}", self.dtype),
+        };
+        bytes.chunks_exact(size_of::<T>()).enumerate().map(element).collect()
     }
 
     /// Writes its elements as bytes, in this machine's order.

@@ -1,7 +1,7 @@
 //! One call of a compiled program: its arguments, checked before anything is written.
 
 use crate::buffer::{byte_count, bytes_of, stored};
-use crate::{Buffer, Compiled, DType, Element, Error, Result, Traffic};
+use crate::{Buffer, Compiled, DType, Element, Error, ErrorKind, Result, Traffic};
 use smallvec::SmallVec;
 use std::borrow::Cow;
 use std::ops::Range;
@@ -40,7 +40,7 @@ impl Buffer {
     fn span(&self, rows: Range<usize>) -> Result<(Shape, Range<usize>)> {
         let mut shape = Shape::from_slice(&self.shape);
         if shape.first().is_none_or(|count| rows.start > rows.end || rows.end > *count) {
-            bail!("{}{:?} has no rows {rows:?}", self.dtype, self.shape);
+            bail!(Argument: "{}{:?} has no rows {rows:?}", self.dtype, self.shape);
         }
         let row = self.storage.data().size() / std::mem::replace(&mut shape[0], rows.len()).max(1);
         Ok((shape, rows.start * row..rows.end * row))
@@ -145,7 +145,7 @@ impl Input<'_> {
     fn check_filled(&self, name: &str) -> Result<()> {
         if byte_count(self.dtype, &self.shape)? != self.bytes() {
             bail!(
-                "`{name}` is given {} elements, which do not fill the shape {:?}",
+                Argument: "`{name}` is given {} elements, which do not fill the shape {:?}",
                 self.bytes() / self.dtype.bytes(),
                 self.shape
             );
@@ -243,6 +243,10 @@ impl<'a> Call<'a> {
     }
 
     fn bind(&mut self) -> Result<Bindings> {
+        self.bindings().map_err(|error| error.with_kind(ErrorKind::Argument))
+    }
+
+    fn bindings(&mut self) -> Result<Bindings> {
         self.error.take().map_or(Ok(()), Err)?;
         let program = &self.compiled.program.0;
         for (number, input) in self.inputs.iter().enumerate() {
@@ -278,13 +282,14 @@ impl<'a> Call<'a> {
             return Ok(Some(Traffic::default()));
         }
         let inputs: SmallVec<[Data; 8]> = self.inputs.iter().flatten().map(Input::data).collect();
-        self.compiled.built.executable.run(upat_backends::Call {
+        let call = upat_backends::Call {
             bindings,
             inputs: &inputs,
             outputs: &mut outputs,
             queue: self.queue,
             recorder: self.compiled.device.recorder(),
-        })
+        };
+        self.compiled.built.executable.run(call).map_err(|error| error.or_kind(ErrorKind::Device))
     }
 
     /// Runs the program, and writes each result to its [`Call::out`].
@@ -292,7 +297,7 @@ impl<'a> Call<'a> {
         let (bindings, program) = (self.bind()?, &self.compiled.program.0);
         if self.outputs.len() != program.results().len() {
             bail!(
-                "`{}` has {} result(s), but `out` is given {} time(s); `results` allocates them",
+                Argument: "`{}` has {} result(s), but `out` is given {} time(s); `results` allocates them",
                 program.name,
                 program.results().len(),
                 self.outputs.len()
@@ -320,7 +325,9 @@ impl<'a> Call<'a> {
         let names = self.compiled.program.result_names();
         match names.iter().position(|known| known == name) {
             Some(number) => Ok(self.results()?.swap_remove(number)),
-            None => bail!("`{}` has no result `{name}`; it has: {}", self.compiled.program.name(), names.join(", ")),
+            None => {
+                bail!(Argument: "`{}` has no result `{name}`; it has: {}", self.compiled.program.name(), names.join(", "))
+            }
         }
     }
 
@@ -334,7 +341,7 @@ impl<'a> Call<'a> {
     fn allocate_and_run(mut self) -> Result<(Vec<Buffer>, Option<Traffic>)> {
         let (bindings, program) = (self.bind()?, &self.compiled.program.0);
         if !self.outputs.is_empty() {
-            bail!("`results` allocates the results; to write to the places that `out` gives, call `run`");
+            bail!(Argument: "`results` allocates the results; to write to the places that `out` gives, call `run`");
         }
         let allocate = |result: &_| {
             self.compiled.device.allocate(program.graph.dtype(*result), &bindings.shape(&program.graph, *result)?)
@@ -357,7 +364,7 @@ impl Compiled {
         let (dtype, shape) = (stored(graph.dtype(result)), bindings.shape(graph, result)?);
         if (dtype, &shape[..], byte_count(dtype, &shape)?) != place {
             let (given, sizes, count) = (place.0, place.1, place.2 / place.0.bytes());
-            bail!("result {number} is {dtype}{shape:?}, but its place is {given}{sizes:?} with {count} elements");
+            bail!(Argument: "result {number} is {dtype}{shape:?}, but its place is {given}{sizes:?} with {count} elements");
         }
         Ok(())
     }

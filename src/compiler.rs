@@ -53,12 +53,13 @@ impl Compiler {
         Ok(Compiler { backend, options: Options::default(), device: None, uses_cache: true })
     }
 
-    /// Adds rules to a stage. They come before the shipped ones, and after those that were added earlier.
+    /// Adds rules to a stage. They come before the shipped ones, and after those that were added earlier. A set of a
+    /// kind that the stage does not run gets a warning on standard error.
     ///
     /// They are trusted as the shipped ones are: a wrong rule can give code that leaves its buffers, and a spelling is
     /// compiled as it stands. [`verify`](crate::verify) finds wrong rules.
     pub fn rules(mut self, stage: Stage, rules: RuleSet) -> Self {
-        self.options.rules.push((stage, rules));
+        self.options.add_rules(stage, rules, false);
         self
     }
 
@@ -134,7 +135,7 @@ impl Compiler {
 
     /// What the target's compiler makes of the text that [`Stage::Source`] gives. It needs no GPU.
     pub fn assemble(&self, source: &str, artifact: crate::Artifact) -> Result<Vec<u8>> {
-        self.backend.artifact(source, artifact)
+        self.backend.artifact(source, artifact).map_err(|error| error.or_kind(crate::ErrorKind::Toolchain))
     }
 
     /// `program` in its simplest form that holds only ops of the notation. The target plays no part.

@@ -136,10 +136,8 @@ impl Library {
 
     /// A saved library, which runs with no compiler. It holds machine code, so load only what you trust.
     pub fn load(path: impl AsRef<Path>) -> Result<Library> {
-        let library = std::fs::read(&path).map_err(Error::new).and_then(|bytes| cuda::Library::from_bytes(&bytes));
-        library
-            .map(|library| Library(Arc::new(library)))
-            .map_err(|error| Error::new(format_args!("cannot load {}: {error}", path.as_ref().display())))
+        let library = std::fs::read(&path).map_err(Error::of).and_then(|bytes| cuda::Library::from_bytes(&bytes));
+        library.map(|library| Library(Arc::new(library))).map_err(|error| Error::in_file("load", path.as_ref(), error))
     }
 
     fn on(&self, backend: &dyn Backend) -> Result<(Code, Built)> {

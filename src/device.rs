@@ -1,7 +1,7 @@
 //! Devices: where programs run and buffers lie.
 
 use crate::buffer::{byte_count, bytes_of, stored};
-use crate::{Buffer, DType, Element, Error, Result};
+use crate::{Buffer, DType, Element, Error, ErrorKind, Result};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -73,7 +73,9 @@ impl DeviceOptions {
 
     /// Opens the device called `name`.
     pub fn open(self, name: &str) -> Result<Device> {
-        Device::new(name, upat_backends::open(name, &self.settings()?, true)?, self.1.as_ref())
+        let backend =
+            upat_backends::open(name, &self.settings()?, true).map_err(|error| error.or_kind(ErrorKind::Device))?;
+        Device::new(name, backend, self.1.as_ref())
     }
 
     pub(crate) fn settings(&self) -> Result<Settings> {
@@ -123,7 +125,7 @@ impl Device {
     /// A buffer with a copy of `elements`, in row-major order.
     pub fn upload<T: Element>(&self, elements: &[T], shape: impl AsRef<[usize]>) -> Result<Buffer> {
         if byte_count(T::DTYPE, shape.as_ref())? != size_of_val(elements) {
-            bail!("{} elements do not fill the shape {:?}", elements.len(), shape.as_ref());
+            bail!(Argument: "{} elements do not fill the shape {:?}", elements.len(), shape.as_ref());
         }
         self.read_bytes(T::DTYPE, shape, &mut bytes_of(elements))
     }
@@ -143,7 +145,7 @@ impl Device {
         let mut memory = driver.map_or(Ok(()), |driver| driver.admits(bytes)).and_then(|()| Memory::zeroed(bytes))?;
         reader
             .read_exact(&mut memory)
-            .map_err(|error| Error::new(format_args!("cannot read {dtype}{shape:?}: {error}")))?;
+            .map_err(|error| Error::because(format_args!("cannot read {dtype}{shape:?}"), error))?;
         if dtype == DType::Bool {
             memory.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
         }
@@ -153,7 +155,8 @@ impl Device {
     fn holding(&self, dtype: DType, shape: Vec<usize>, memory: Memory) -> Result<Buffer> {
         let driver = self.backend.driver().filter(|_| !shape.is_empty());
         let recorder = self.recorder().filter(|_| driver.is_some());
-        let storage = Recorder::copy([None, recorder], memory.len(), || Storage::new(memory, driver))?;
+        let storage = Recorder::copy([None, recorder], memory.len(), || Storage::new(memory, driver));
+        let storage = storage.map_err(|error| error.or_kind(ErrorKind::Device))?;
         Ok(Buffer { dtype, shape, storage, device: self.state.clone() })
     }
 

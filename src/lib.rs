@@ -17,7 +17,17 @@
 //! assert_eq!(y.to_vec::<f32>()?, [3.0, 7.0]);
 //! # Ok::<(), upat::Error>(())
 //! ```
-
+//!
+//! # Where safe code can still go wrong
+//!
+//! upat runs the code that it compiles, so three things that you give it are trusted as `unsafe` code is:
+//!
+//! - **Your rules.** A wrong one can give code that leaves its buffers. [`verify()`] finds wrong rules.
+//! - **Your spellings.** Their text is compiled as it stands, and nothing checks it.
+//! - **A hand-written [`Kernel`] with a race.** Its accesses are checked, but what it computes is undefined. The device
+//!   `interp` reports races.
+//!
+//! Each can also leave a byte that is no `bool` in a `&mut [bool]` that you gave for a result. [`Buffer::to_vec`] checks.
 #![warn(missing_docs)]
 
 /// The code in the manual is compiled and run by the tests.
@@ -80,6 +90,6 @@ pub use upat_engine::interp::Traffic;
 #[doc(inline)]
 pub use upat_engine::upat;
 pub use upat_engine::verify::Verdict;
-pub use upat_engine::{DType, Error, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet};
+pub use upat_engine::{DType, Error, ErrorKind, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet};
 pub use upat_rules::Stage;
 pub use verify::{Report, Verifier, shipped_rules, verify};

@@ -53,6 +53,12 @@ impl Model {
         self.0.program().map(|program| Program(Arc::new(program)))
     }
 
+    /// The files of its external data.
+    #[doc(hidden)]
+    pub fn data_files(&self) -> Vec<std::path::PathBuf> {
+        self.0.data_files()
+    }
+
     /// Its inputs, with those that have a default.
     #[doc(hidden)]
     pub fn inputs(&self) -> Vec<Param> {

@@ -99,10 +99,13 @@ impl Program {
     pub fn with_constant<'a>(mut self, name: &str, value: impl Into<Input<'a>>) -> Result<Program> {
         let Some(constant) = self.open_constants().find(|id| self.0.graph.variable(*id).name == name) else {
             let open: Vec<String> = self.constants().into_iter().map(|constant| constant.name).take(20).collect();
-            bail!("`{}` has no constant `{name}` that lacks a value; it has [{}]", self.name(), open.join(", "));
+            bail!(Argument: "`{}` has no constant `{name}` that lacks a value; it has [{}]", self.name(), open.join(", "));
         };
         let value = value.into();
-        Arc::make_mut(&mut self.0).graph.give(constant, value.dtype, &value.shape, value.copied(name)?)?;
+        Arc::make_mut(&mut self.0)
+            .graph
+            .give(constant, value.dtype, &value.shape, value.copied(name)?)
+            .map_err(|error| error.with_kind(crate::ErrorKind::Argument))?;
         Ok(self)
     }
 
@@ -182,12 +185,16 @@ impl<'a> Source<'a> {
 
     /// The entry, with the functions that it calls inlined.
     pub fn parse(&self) -> Result<Program> {
-        Module::parse(self.file, self.text, &self.ops)?.entry(self.entry).map(|program| Program(Arc::new(program)))
+        Module::parse(self.file, self.text, &self.ops)?
+            .entry(self.entry)
+            .map(|program| Program(Arc::new(program)))
+            .map_err(|error| error.or_kind(crate::ErrorKind::Program))
     }
 
     /// The `kernel` function that is the entry, else the only one.
     pub fn kernel(&self) -> Result<crate::Kernel> {
         crate::Kernel::of_text(self.file, self.text, self.entry, &self.ops)
+            .map_err(|error| error.or_kind(crate::ErrorKind::Program))
     }
 
     /// Whether the entry is a `kernel` function.

@@ -4,7 +4,7 @@ use crate::selftest::inputs;
 use crate::{Compiler, Device, Kernel, Math, Program, Result, RuleSet, Stage, Verdict};
 use std::fmt;
 use std::path::PathBuf;
-use upat_backends::samples;
+use upat_backends::{Cache, Settings, samples};
 use upat_engine::rewrite::{Kind, RuleRef};
 use upat_engine::verify as scalars;
 
@@ -40,6 +40,23 @@ pub fn shipped_rules() -> RuleSet {
 pub struct Verifier {
     solver: Option<PathBuf>,
     programs: Vec<Program>,
+    uses_cache: bool,
+}
+
+/// The cache, for the answers of one solver.
+struct Answers {
+    cache: Cache,
+    solver: String,
+}
+
+impl scalars::Store for Answers {
+    fn read(&self, key: &str) -> Option<Vec<u8>> {
+        self.cache.read(&format!("{}\n{key}", self.solver))
+    }
+
+    fn write(&self, key: &str, answers: &[u8]) {
+        _ = self.cache.write(&format!("{}\n{key}", self.solver), answers);
+    }
 }
 
 /// What is known of each rule of a set. It prints a line for each, and then the counts.
@@ -51,7 +68,7 @@ pub struct Report {
 
 impl Default for Verifier {
     fn default() -> Self {
-        Verifier { solver: Some("z3".into()), programs: Vec::new() }
+        Verifier { solver: Some("z3".into()), programs: Vec::new(), uses_cache: true }
     }
 }
 
@@ -66,6 +83,12 @@ impl Verifier {
         Verifier { solver: program, ..self }
     }
 
+    /// Whether to keep the solver's answers in the disk cache, and use those that are there. They are unless this says
+    /// otherwise. A rule's compiled code is run each time.
+    pub fn cache(self, uses_cache: bool) -> Self {
+        Verifier { uses_cache, ..self }
+    }
+
     /// Adds a program to those that test the rules on tensors, vectors and memory.
     pub fn program(mut self, program: Program) -> Self {
         self.programs.push(program);
@@ -74,18 +97,24 @@ impl Verifier {
 
     /// Checks each rule that rewrites.
     pub fn verify<C>(&self, rules: &RuleSet<C>) -> Report {
-        let (rules, solver) =
-            (rules.clone().retyped(), self.solver.as_deref().filter(|solver| scalars::has_solver(solver)));
-        let mut findings = scalars::verify(&rules, solver);
-        let mut open: Vec<&mut scalars::Finding> =
-            findings.iter_mut().filter(|finding| finding.verdict == Verdict::Untested).collect();
+        let rules = rules.clone().retyped();
+        let version = self.solver.as_deref().and_then(scalars::solver_version);
+        let solver = self.solver.as_deref().filter(|_| version.is_some());
+        let cache = Settings::from_environment().ok().and_then(|settings| settings.cache()).filter(|_| self.uses_cache);
+        let answers = cache.map(|cache| Answers { cache, solver: format!("{solver:?} {version:?}") });
+        let mut findings = scalars::verify(&rules, solver, answers.as_ref().map(|answers| answers as _));
+        let is_open = |finding: &&mut scalars::Finding| match finding.verdict {
+            Verdict::Untested => !finding.has_fired || !finding.is_on_scalars,
+            verdict => verdict == Verdict::Tested && !finding.is_on_scalars,
+        };
+        let mut open: Vec<&mut scalars::Finding> = findings.iter_mut().filter(is_open).collect();
         if !open.is_empty() {
             self.test_in_programs(&rules, &mut open);
         }
         Report { findings, has_solver: solver.is_some() }
     }
 
-    /// Compiles programs with the rules that no sample fired, and holds the kernels to the interpreter.
+    /// Compiles programs with the rules that are not on scalars or that no sample fired, and holds the kernels to the interpreter.
     fn test_in_programs(&self, rules: &RuleSet, open: &mut [&mut scalars::Finding]) {
         let (mut added, shipped) = (rules.clone(), shipped_rules());
         added.retain(|rule| open.iter().any(|finding| finding.rule == rule) && shipped.rules().all(|own| own != rule));
@@ -166,7 +195,8 @@ fn agrees(compiler: &Compiler, program: &Program) -> Result<()> {
 }
 
 impl Report {
-    /// Each rule's name and verdict, in order.
+    /// Each rule's name and verdict, in order. After them, an own op of theirs is refuted if its expansion disagrees
+    /// with its `rust` block.
     pub fn verdicts(&self) -> impl Iterator<Item = (&'static str, Verdict)> {
         self.findings.iter().map(|finding| (finding.rule.set.rules[finding.rule.number].name, finding.verdict))
     }

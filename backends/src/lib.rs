@@ -21,8 +21,8 @@ mod webgpu;
 pub use amd::PACKET_LAYOUT;
 pub use c::scalars as c_scalars;
 pub use runtime::{
-    Arg, Artifact, Backend, Built, Call, Data, DataMut, Dialect, Encoder, Executable, Launch, Memory, Packet, Profile,
-    Recorder, Settings, Signature, Storage, Word, compile, write_all,
+    Arg, Artifact, Backend, Built, Cache, Call, Data, DataMut, Dialect, Encoder, Executable, Launch, Memory, Packet,
+    Profile, Recorder, Settings, Signature, Staged, Storage, Word, compile, remove_leftovers, write_all,
 };
 use std::sync::Arc;
 use upat_engine::{Result, RuleSet, bail};

@@ -152,6 +152,7 @@ pub fn scalar(op: Op, to: DType, from: DType, operands: &[u64]) -> Option<u64> {
         {
             None
         }
+        Op::Scale if to_f64(to, b).is_nan() && !to_f64(to, a).is_nan() => None,
         Op::Fma if to == DType::F32 => {
             let [a, b, c] = [a, b, operands[2]].map(|bits| f32::from_bits(bits as u32));
             Some(a.mul_add(b, c).to_bits().into())

@@ -1,6 +1,6 @@
 //! A `kernel` function at one list of argument types, and the variables that a launch binds.
 
-use crate::{DType, Id, Program};
+use crate::{DType, Id, Op, Program, Role};
 use std::fmt;
 
 /// The most threads in a group on any device.
@@ -55,10 +55,19 @@ pub struct Grid {
 }
 
 /// The buffer of argument `n` is input `n` of its program, or result `n` if it is written. After those comes a result
-/// of one `i32`, which an access outside an array sets to 1 more than the number of its site.
+/// of one `i32`, which an access outside an array sets to 1 more than the number of its site. A barrier that only some
+/// threads reach may set it to the negative of that.
 #[derive(Clone, Debug)]
 pub struct Kernel {
     pub program: std::sync::Arc<Program>,
     pub arguments: Vec<Argument>,
     pub grid: Grid,
+}
+
+/// The buffer in which a kernel's program reports a fault.
+pub fn faults(program: &Program) -> Option<Id> {
+    let graph = &program.graph;
+    let is_faults =
+        |id: &Id| graph.op(*id) == Op::Var && graph.variable(*id).role == Role::Result(program.params.len());
+    (0..graph.size() as u32).map(Id).find(is_faults)
 }

@@ -26,7 +26,7 @@ pub mod verify;
 mod walk;
 
 pub use constant::{Constant, Elements};
-pub use error::{Error, Place, Result};
+pub use error::{Error, ErrorKind, Place, Result};
 pub use facts::Facts;
 pub use graph::{Graph, Id, Node, Role, Space, Type, Variable};
 pub use number::Number;
@@ -45,7 +45,7 @@ macro_rules! upat {
 /// What the code that `upat!` emits refers to.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::own::OwnSlot;
+    pub use crate::own::{OwnOperand, OwnSlot};
     pub use crate::rewrite::{Apply, Bound, Factor, Kind, Matcher, Piece, Rule, Set, Side};
     pub use crate::{DType, DTypes, Graph, Id, Math, Node, Number, Op};
     pub use upat_macros::expand;

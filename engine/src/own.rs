@@ -1,15 +1,23 @@
 //! Ops that other crates declare.
 
-use crate::rewrite::{Rewriter, Set};
+use crate::rewrite::{Rewriter, RuleRef, Set};
 use crate::{DType, DTypes, Graph, Id, Math, Node, Number, Op, RuleSet};
 use std::fmt;
 use upat_ops::TypeFn;
+use upat_ops::rule::Case;
 
 /// The type of one operand, or of the result.
 pub struct OwnSlot {
     pub class: usize,
     pub dtypes: DTypes,
     pub from: Option<(TypeFn, usize)>,
+}
+
+/// An operand in a rule's result. A number gets its type from the op.
+#[derive(Clone, Copy)]
+pub enum OwnOperand {
+    Value(Id),
+    Number(Number),
 }
 
 type Evaluation = fn(&[Number]) -> Number;
@@ -60,6 +68,32 @@ impl OwnOp {
     #[doc(hidden)]
     pub fn expansion(&self) -> RuleSet {
         RuleSet::__new(self.expansion)
+    }
+
+    /// The one rule of its expansion.
+    pub(crate) fn rule(&self) -> RuleRef {
+        RuleRef { set: self.expansion, number: 0 }
+    }
+
+    pub(crate) fn cases(&self) -> Vec<Case> {
+        self.expansion.decode().concat()
+    }
+
+    pub(crate) fn has_evaluation(&self) -> bool {
+        self.evaluation.is_some()
+    }
+
+    /// The dtype of a number at this place, beside operands that have these dtypes or are numbers too.
+    pub(crate) fn dtype_of_number(&self, place: usize, number: Number, others: &[Option<DType>]) -> Option<DType> {
+        let slot = self.operands().get(place)?;
+        let of_class =
+            |class| self.operands().iter().zip(others).find_map(|(own, dtype)| dtype.filter(|_| own.class == class));
+        let mut usual = [DType::Index, DType::F32].into_iter().chain(slot.dtypes.iter());
+        match slot.from {
+            Some((function, from)) => function.apply(of_class(from)?),
+            None => of_class(slot.class)
+                .or_else(|| usual.find(|dtype| slot.dtypes.has(*dtype) && number.to_bits(*dtype).is_some())),
+        }
     }
 
     pub(crate) fn result(&self, operands: impl ExactSizeIterator<Item = DType>) -> Option<DType> {

@@ -205,6 +205,12 @@ impl Graph {
         let axis = |graph: &Graph, place: usize| {
             usize::try_from(graph.int(srcs[place])?).ok().filter(|axis| *axis < graph.dims(srcs[0]).len())
         };
+        let distinct_axes = |graph: &Graph| {
+            let axes = graph.axes(srcs[1])?;
+            let is_new =
+                |(place, axis): (usize, &usize)| *axis < graph.dims(srcs[0]).len() && !axes[..place].contains(axis);
+            axes.iter().enumerate().all(is_new).then_some(axes)
+        };
         match op {
             Op::Iota => dims = vec![self.normal_size(srcs[0])],
             Op::Reshape | Op::Expand => {
@@ -212,11 +218,12 @@ impl Graph {
                 dims.iter_mut().for_each(|dim| *dim = self.normal_size(*dim));
             }
             Op::Permute => {
-                dims = self.axes(srcs[1])?.iter().map(|axis| dims.get(*axis).copied()).collect::<Option<_>>()?
+                let axes = distinct_axes(self).filter(|axes| axes.len() == dims.len())?;
+                dims = axes.iter().map(|axis| dims[*axis]).collect();
             }
-            Op::Flip => {}
+            Op::Flip => drop(distinct_axes(self)?),
             Op::Pad | Op::Shrink => {
-                let pairs = self.operands(srcs[1]).to_vec();
+                let pairs = Some(self.operands(srcs[1]).to_vec()).filter(|pairs| pairs.len() == dims.len())?;
                 for (place, dim) in dims.iter_mut().enumerate() {
                     let &[first, second] = self.operands(*pairs.get(place)?) else { return None };
                     let span = self.size_op(if op == Op::Pad { Op::Add } else { Op::Sub }, second, first);
@@ -239,12 +246,8 @@ impl Graph {
                 dims.splice(axis..=axis, self.dims(srcs[1]).iter().copied());
             }
             // Once indices are explicit, a reduction is a scalar that runs over `axis` nodes.
-            _ if dims.is_empty() => {}
-            _ => {
-                for axis in self.axes(srcs[1])? {
-                    *dims.get_mut(axis)? = one;
-                }
-            }
+            _ if dims.is_empty() && self.operands(srcs[1]).iter().all(|axis| self.op(*axis) == Op::Axis) => {}
+            _ => distinct_axes(self)?.into_iter().for_each(|axis| dims[axis] = one),
         }
         Some(self.shape(&dims))
     }

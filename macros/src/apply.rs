@@ -25,8 +25,16 @@ pub enum Need {
 
 /// The body of a `fn(cx: &mut Apply) -> Option<Id>`, and what it needs, in the order of its slots.
 pub fn emit(file: &File, set: &Set, rule: &Rule, case: &Case) -> Result<(TokenStream, Vec<Need>)> {
-    let (needs, locals, code) = Default::default();
-    let mut emitter = Emitter { file, set, case, needs, locals, code, count: 0 };
+    let mut emitter = Emitter {
+        file,
+        set,
+        case,
+        needs: Vec::new(),
+        locals: HashMap::new(),
+        own_results: HashMap::new(),
+        code: TokenStream::new(),
+        count: 0,
+    };
     for (number, class) in case.classes.iter().enumerate() {
         if let (true, Some(_), Some(_)) = (class.matched, class.from, emitter.witness(number)) {
             let (slot, derived) = (emitter.slot(Need::Type(number)), emitter.derived(number, case.pattern.at)?);
@@ -51,6 +59,8 @@ struct Emitter<'a> {
     needs: Vec<Need>,
     /// The names that `let` and `for` have bound.
     locals: HashMap<String, TokenStream>,
+    /// A result of an own op for each class that has one. Its type is known only once it is built.
+    own_results: HashMap<usize, TokenStream>,
     code: TokenStream,
     count: usize,
 }
@@ -78,7 +88,9 @@ impl Emitter<'_> {
     /// What `emit` gives, as a block of its own.
     fn block(&mut self, emit: impl FnOnce(&mut Self) -> Result<TokenStream>) -> Result<TokenStream> {
         let outer = std::mem::take(&mut self.code);
+        let own_results = self.own_results.clone();
         let value = emit(self)?;
+        self.own_results = own_results;
         let inner = std::mem::replace(&mut self.code, outer);
         Ok(quote!({ #inner #value }))
     }
@@ -104,7 +116,10 @@ impl Emitter<'_> {
             return Ok(dtype_path(dtype));
         }
         if self.witness(class).is_none() {
-            return self.derived(class, at);
+            return match self.own_results.get(&class).cloned() {
+                Some(result) => Ok(self.local(quote!(cx.graph().dtype(#result)))),
+                None => self.derived(class, at),
+            };
         }
         let slot = self.slot(Need::Type(class));
         Ok(quote!(cx.dtype(#slot)))
@@ -209,10 +224,7 @@ impl Emitter<'_> {
                     quote!(cx.op(#path, #operands)?)
                 }
             }
-            Kind::Own(number) => {
-                let (operands, path) = (self.operands(&term.args)?, &self.file.terms.paths[*number]);
-                quote!(cx.own(&#path, #operands)?)
-            }
+            Kind::Own(number) => return self.own(term, *number),
             Kind::Again(name) => {
                 let (operands, slot) = (self.operands(&term.args)?, self.slot(Need::Node(name.clone())));
                 quote!(cx.again(#slot, #operands)?)
@@ -223,6 +235,32 @@ impl Emitter<'_> {
             }
         };
         Ok(self.local(value))
+    }
+
+    fn own(&mut self, call: &Term, number: usize) -> Result<TokenStream> {
+        let path = &self.file.terms.paths[number];
+        let is_untyped = |arg: &Term| {
+            let class = self.case.classes[arg.class];
+            (arg.is_literal() || arg.kind == Kind::Exact)
+                && !class.matched
+                && class.from.is_none()
+                && class.dtypes.only().is_none()
+        };
+        let untyped: Vec<bool> = call.args.iter().map(is_untyped).collect();
+        let value = if untyped.contains(&true) {
+            let operand = |(arg, is_untyped): (&Term, bool)| match is_untyped {
+                true => self.number(arg).map(|number| quote!(p::OwnOperand::Number(#number))),
+                false => self.value(arg).map(|value| quote!(p::OwnOperand::Value(#value))),
+            };
+            let operands = call.args.iter().zip(untyped).map(operand).collect::<Result<Vec<_>>>()?;
+            quote!(cx.own_with_numbers(&#path, &[#(#operands),*])?)
+        } else {
+            let operands = self.operands(&call.args)?;
+            quote!(cx.own(&#path, #operands)?)
+        };
+        let result = self.local(value);
+        self.own_results.insert(call.class, result.clone());
+        Ok(result)
     }
 
     fn spread(&mut self, term: &Term, name: &str) -> Result<TokenStream> {
@@ -236,8 +274,14 @@ impl Emitter<'_> {
     /// Operands, as a `&[Id]`.
     fn operands(&mut self, args: &[Term]) -> Result<TokenStream> {
         if !args.iter().any(|arg| matches!(arg.kind, Kind::Spread(_) | Kind::Each(_))) {
-            let args = args.iter().map(|arg| self.value(arg)).collect::<Result<Vec<_>>>()?;
-            return Ok(quote!(&[#(#args),*]));
+            // Own ops come first, since a literal beside one takes its type.
+            let mut order: Vec<usize> = (0..args.len()).collect();
+            order.sort_by_key(|place| !args[*place].any(&|term| matches!(term.kind, Kind::Own(_))));
+            let mut values = vec![TokenStream::new(); args.len()];
+            for place in order {
+                values[place] = self.value(&args[place])?;
+            }
+            return Ok(quote!(&[#(#values),*]));
         }
         let mut steps = Vec::new();
         for arg in args {

@@ -1,11 +1,11 @@
 //! Turns a rule as written into typed cases: one for each alternative, with helpers inlined.
 
 use crate::items::{File, Rule, SetKind};
-use crate::terms::{is_upper, unknown};
+use crate::terms::unknown;
 use std::collections::HashMap;
 use syn::Result;
-use upat_ops::Op;
-use upat_ops::rule::{Case, Func, Kind, Term, is_exact};
+use upat_ops::rule::{Case, Func, Kind, Term, Ty, is_exact};
+use upat_ops::{DType, Op};
 
 const MOST_CASES: usize = 256;
 const DEEPEST_HELPER: usize = 32;
@@ -57,7 +57,9 @@ fn alternatives(file: &File, pattern: &Term) -> Result<Vec<Term>> {
         }
         Kind::Again(name) => named_op(file, name).ok_or_else(|| unknown_op(file, name, pattern.at))?,
         Kind::Let(_) | Kind::Each(_) | Kind::Rust(_) => return refuse("this builds a result; it cannot be matched"),
-        Kind::Bind(name) if is_upper(name) => return refuse("a part of a pattern takes a lower-case name"),
+        Kind::Bind(name) if name.starts_with(char::is_uppercase) => {
+            return refuse("a part of a pattern takes a lower-case name");
+        }
         Kind::Limit(_) if pattern.args[0].kind == Kind::Op(Op::Cast) && is_typed_literal(&pattern.args[0]) => {
             return Ok(vec![Term::new(pattern.kind.clone(), pattern.args[0].args.clone(), pattern.at)]);
         }
@@ -145,9 +147,31 @@ impl Inliner<'_> {
                 self.depth -= 1;
                 return body;
             }
-            _ => named_op(self.file, name).ok_or_else(|| unknown_op(self.file, name, at))?,
+            _ => match named_op(self.file, name) {
+                None if name == "wrap" => return self.wrap(&args, at),
+                op => op.ok_or_else(|| unknown_op(self.file, name, at))?,
+            },
         };
         Ok(Term::new(kind, args, at))
+    }
+
+    /// `wrap(C, T)` is `floormod(C - min(T), max(T) - min(T) + 1) + min(T)`.
+    fn wrap(&self, args: &[Term], at: u32) -> Result<Term> {
+        let mistake = || self.file.terms.error(at, "`wrap` takes a constant and a type, as in `wrap(A * B, T)`");
+        let [value, Term { kind: ty, .. }] = args else { return Err(mistake()) };
+        let ty = match ty {
+            _ if !is_constant(value) => return Err(mistake()),
+            Kind::Constant(name) => Ty::Named(name.clone()),
+            Kind::Name(name) => Ty::Of(DType::named(name).ok_or_else(mistake)?),
+            _ => return Err(mistake()),
+        };
+        let term = |kind: Kind, args: &[&Term]| Term::new(kind, args.iter().copied().cloned().collect(), at);
+        let op = |op: Op, a: &Term, b: &Term| term(Kind::Op(op), &[a, b]);
+        let ty = term(Kind::Type(ty), &[]);
+        let least = term(Kind::Call(Func::Least), &[&ty]);
+        let greatest = term(Kind::Call(Func::Greatest), &[&ty]);
+        let count = op(Op::Add, &op(Op::Sub, &greatest, &least), &term(Kind::Int(1), &[]));
+        Ok(op(Op::Add, &op(Op::FloorMod, &op(Op::Sub, value, &least), &count), &least))
     }
 
     /// `body` under these names. Constants are put in place, so that they stay exact and untyped.

@@ -36,7 +36,8 @@ pub fn file(engine: &TokenStream, mut file: File) -> TokenStream {
 
 fn own_op(engine: &TokenStream, file: &File, op: &OwnOp, errors: &mut Vec<Error>) -> TokenStream {
     let (Set { head, name, .. }, params) = (&op.expansion, &op.params);
-    let (tables, cases) = tables(file, &op.expansion, errors);
+    let (tables, _) = tables(file, &op.expansion, errors);
+    let cases = cases::cases(file, &op.expansion.rules[0], op.expansion.kind);
     let signature = cases.iter().flatten().flat_map(|case| {
         let call = case.pattern.core();
         call.args.iter().chain([call]).map(|term| {

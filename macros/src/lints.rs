@@ -6,12 +6,15 @@ use proc_macro2::{TokenStream, TokenTree};
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use syn::{Error, Result};
+use upat_ops::Group;
 use upat_ops::rule::{Case, Kind, Lanes, Limit, Term, Ty};
 
 /// The checks of one set, which see its rules in order.
 pub struct Lints<'a> {
     file: &'a File,
     kind: SetKind,
+    /// Whether the set is an own op's.
+    is_expansion: bool,
     names: HashSet<String>,
     /// The cases that fire wherever they match, each with the ops and literals that it needs.
     certain: Vec<(u128, &'a Rule, Case)>,
@@ -19,7 +22,8 @@ pub struct Lints<'a> {
 
 impl<'a> Lints<'a> {
     pub fn new(file: &'a File, set: &Set) -> Self {
-        Lints { file, kind: set.kind, names: HashSet::new(), certain: Vec::new() }
+        let is_expansion = file.ops.iter().any(|op| std::ptr::eq(&op.expansion, set));
+        Lints { file, kind: set.kind, is_expansion, names: HashSet::new(), certain: Vec::new() }
     }
 
     pub fn check(&mut self, rule: &'a Rule, cases: &[Case]) -> Result<()> {
@@ -32,6 +36,9 @@ impl<'a> Lints<'a> {
             if matches!(self.kind, SetKind::Rules | SetKind::Lower) && same(&case.pattern, &case.result, case) {
                 return refuse("both sides are the same, so this rule would fire for ever".into());
             }
+        }
+        if self.is_expansion {
+            cases.iter().try_for_each(|case| self.elementwise(&case.result))?;
         }
         if self.kind == SetKind::Explore {
             return Ok(());
@@ -58,6 +65,15 @@ impl<'a> Lints<'a> {
             cases.iter().filter(|case| rule.cfg.is_empty() && case.guard.is_none() && !case.result.any(&may_fail));
         self.certain.extend(certain.map(|case| (features(&case.pattern), rule, case.clone())));
         Ok(())
+    }
+
+    fn elementwise(&self, term: &Term) -> Result<()> {
+        match term.kind {
+            Kind::Op(op) if matches!(op.group(), Group::Movement | Group::Reduction) => {
+                Err(self.file.terms.error(term.at, format!("an own op is elementwise, and `{}` is not", op.name())))
+            }
+            _ => term.args.iter().try_for_each(|arg| self.elementwise(arg)),
+        }
     }
 
     /// A name that stands once is a slip of the pen, unless it is there to carry a type limit.

@@ -17,7 +17,7 @@ pub struct Terms {
 }
 
 pub fn is_upper(name: &str) -> bool {
-    name.starts_with(char::is_uppercase)
+    name.trim_start_matches('_').starts_with(char::is_uppercase)
 }
 
 fn type_fn(name: &str) -> Option<TypeFn> {

@@ -44,10 +44,10 @@ pub fn within_limits(graph: &Graph, commands: Id, crate::Target { name, machine,
         buffers.retain(|id| !graph.dims(*id).is_empty());
         let in_space =
             |space: Space| buffers.iter().filter(move |id| graph.variable(**id).role == Role::Scratch(space));
-        // A target with no vectors gives each element a word.
+        // A target with no vectors gives each element a word. Each array starts at a multiple of 32 bytes.
         let bytes = |id: &Id| {
-            graph.facts(graph.dims(*id)[0]).hi as usize
-                * graph.dtype(*id).bytes().max(if machine.vector_bytes > 4 { 1 } else { 4 })
+            let width = graph.dtype(*id).bytes().max(if machine.vector_bytes > 4 { 1 } else { 4 });
+            (graph.facts(graph.dims(*id)[0]).hi as usize * width).next_multiple_of(32)
         };
         let (local, global) = (
             in_space(Space::Group).map(bytes).sum::<usize>(),

@@ -1,13 +1,17 @@
 //! The stages that take a tensor program to ordered kernels for one target.
 
+use crate::own_ops::Expander;
 use crate::{
     Repeat, Target, algebra, checks, constants, fuse, indexing, kernels, narrow, repeats, schedule, simplify, tensors,
     threads, vectors,
 };
+use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use upat_engine::rewrite::{Costs, Kind, Log, Rewriter};
+use upat_engine::rewrite::{Costs, Kind, Log, Rewriter, Set};
 use upat_engine::{Graph, Id, Math, Op, Program, Result, RuleSet, bail, notation, order};
+
+const DEEPEST_EXPANSION: usize = 64;
 
 /// A step of the pipeline, and the form that a program has after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -85,6 +89,30 @@ pub fn shipped() -> RuleSet {
 }
 
 impl Options {
+    /// Adds a user's rules, with a warning on standard error for each set of a kind that the stage does not run.
+    /// That is no error, since it was none in release 0.1.
+    pub fn add_rules(&mut self, stage: Stage, rules: RuleSet, is_kernel: bool) {
+        let mut sets: Vec<&Set> = rules.rules().map(|rule| rule.set).collect();
+        sets.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        for Set { file, name, kind, .. } in sets {
+            let advice = match (kind, stage) {
+                (Kind::Spell, Stage::Source) => continue,
+                (Kind::Spell, _) => "a `spell` set belongs at `Stage::Source`",
+                (Kind::Explore, _) if is_kernel => "a kernel is only rewritten greedily",
+                (Kind::Explore, Stage::Simplify) => continue,
+                (Kind::Explore, _) => "an `explore` set belongs at `Stage::Simplify`",
+                (_, Stage::Source) => "that stage runs only `spell` sets",
+                (_, Stage::Tensor | Stage::Fuse) if is_kernel => "a kernel starts at `Stage::Simplify`",
+                _ => continue,
+            };
+            _ = writeln!(
+                std::io::stderr(),
+                "warning: {file}: the set `{name}` does nothing at `Stage::{stage:?}`; {advice}"
+            );
+        }
+        self.rules.push((stage, rules));
+    }
+
     /// The user's rules for `stage` and then `shipped`, without those that are switched off.
     pub fn rules_for(&self, stage: Option<Stage>, shipped: RuleSet) -> Result<RuleSet> {
         let own = self.rules.iter().filter(|own| Some(own.0) == stage).map(|own| own.1.clone());
@@ -186,6 +214,8 @@ struct Pipeline<'a> {
     math: Math,
     logs: bool,
     is_kernel: bool,
+    /// Of a kernel, the buffer in which it reports a fault.
+    faults: Option<Id>,
     /// How many parameters the program has.
     params: usize,
 }
@@ -197,8 +227,7 @@ impl Pipeline<'_> {
         let mut rewriter = Rewriter::new(rules, self.math);
         rewriter.log = self.logs.then_some(&mut log);
         let new = rewriter.rewrite(graph, root)?;
-        // Once a program is lowered, what is denied is what the target lacks.
-        rewriter.check(graph, new).map_err(|error| if stage == Stage::Lower { error.refusal() } else { error })?;
+        rewriter.check(graph, new)?;
         self.lowered.logs.extend(self.logs.then_some((stage, log)));
         Ok(new)
     }
@@ -242,7 +271,8 @@ impl Pipeline<'_> {
             Stage::Schedule if self.is_kernel => {
                 let (graph, is_cpu) = (&mut self.lowered.graph, target.machine.gpu.is_none());
                 let commands = graph.transform(root, |graph, id, _| {
-                    (is_cpu && graph.op(id) == Op::Launch).then(|| threads::launch_as_tasks(graph, id))
+                    let faults = self.faults.filter(|_| is_cpu && graph.op(id) == Op::Launch)?;
+                    Some(threads::launch_as_tasks(graph, id, faults))
                 });
                 self.lowered.schedules.push(Vec::new());
                 self.lowered.steps.push(Repeat::default());
@@ -303,22 +333,41 @@ impl Pipeline<'_> {
             }
             _ => {
                 let tidy = self.rewrite(stage, &options.rules_for(None, algebra::tidy())?, root)?;
-                let shipped = target.lower_fast.as_ref().filter(|_| self.math == Math::Fast).unwrap_or(&target.lower);
-                let own = self.lowered.graph.own_ops().iter().map(|op| op.expansion());
-                let rules = own.fold(shipped.clone(), |all, own| all + own) + checks::lowered();
+                let shipped = &target.lower;
                 checks::within_limits(&self.lowered.graph, tidy, target).map_err(upat_engine::Error::refusal)?;
                 let mut root = narrow::narrow(&mut self.lowered.graph, tidy, &target.machine);
-                if target.has_library || self.math > Math::Strict {
-                    return self.rewrite(stage, &with(rules)?, root);
+                let mut rules = with(shipped.clone() + checks::lowered())?;
+                if !target.has_library && self.math == Math::Strict {
+                    // The user's rules see the strict mode, and then the target's expand what it cannot spell.
+                    rules.retain(|rule| rule.set.kind != Kind::Check);
+                    root = self.lower(&rules, root, target)?;
+                    self.math = Math::Default;
+                    rules = options.rules_for(None, shipped.clone() + checks::lowered())?;
                 }
-                // The user's rules see the strict mode, and then the target's expand what it cannot spell.
-                let mut rewrites = with(rules.clone())?;
-                rewrites.retain(|rule| rule.set.kind != Kind::Check);
-                root = self.rewrite(stage, &rewrites, root)?;
-                self.math = Math::Default;
-                self.rewrite(stage, &options.rules_for(None, rules)?, root)
+                self.lower(&rules, root, target)
             }
         }
+    }
+
+    /// Rewrites, and expands the own ops that are then left and have no spelling, until there are none.
+    fn lower(&mut self, rules: &RuleSet, mut root: Id, target: &Target) -> Result<Id> {
+        let mut rewrites = rules.clone();
+        rewrites.retain(|rule| rule.set.kind != Kind::Check);
+        let spell = self.options.rules_for(Some(Stage::Source), target.spell.clone())?;
+        let expander = Expander::new(&self.lowered.graph, root, spell);
+        for _ in 0..DEEPEST_EXPANSION {
+            root = self.rewrite(Stage::Lower, &rewrites, root)?;
+            let mut log = Log::default();
+            let expanded = expander.expand(&mut self.lowered.graph, root, &mut log);
+            if expanded == root {
+                // Once a program is lowered, what is denied is what the target lacks.
+                let checked = Rewriter::new(rules, self.math).check(&mut self.lowered.graph, root);
+                return checked.map(|()| root).map_err(upat_engine::Error::refusal);
+            }
+            self.lowered.logs.extend(self.logs.then_some((Stage::Lower, log)));
+            root = expanded;
+        }
+        bail!("own ops still expand to others after {DEEPEST_EXPANSION} rounds")
     }
 }
 
@@ -341,6 +390,7 @@ pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage,
         math: options.math,
         logs,
         is_kernel: program.is_kernel(),
+        faults: program.is_kernel().then(|| upat_engine::kernel::faults(program)).flatten(),
         params: program.params.len(),
     };
     let mut root = program.root;

@@ -43,20 +43,27 @@ pub struct Target {
     pub costs: Arc<Costs>,
     /// Expands what the target lacks and selects its machine ops; `check` rules here say what may be left.
     pub lower: RuleSet,
-    /// What takes the place of `lower` under `fast`, if the target's compiler then reorders float arithmetic itself.
-    pub lower_fast: Option<RuleSet>,
     pub spell: RuleSet,
     /// Whether it spells the transcendental functions. If not, they are expanded under `strict` too.
     pub has_library: bool,
     /// Its matrix instruction, and `check` rules that allow each term of a sum which that can take.
     pub matrices: Option<(&'static MatrixUnit, RuleSet)>,
+    pub leeway: Leeway,
+}
+
+/// Where a device's standard lets its `f32` arithmetic differ from IEEE 754.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Leeway {
+    pub flushes_subnormals: bool,
+    /// How far a quotient or a square root may be from the nearest float.
+    pub division_ulps: u64,
 }
 
 impl Target {
     /// One with the usual costs, no library of functions and no matrix instruction.
     pub fn new(name: String, machine: Machine, lower: RuleSet, spell: RuleSet) -> Target {
         let costs = Arc::new(usual_costs);
-        Target { name, machine, costs, lower, lower_fast: None, spell, has_library: false, matrices: None }
+        Target { name, machine, costs, lower, spell, has_library: false, matrices: None, leeway: Leeway::default() }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Runs a launch on a CPU: each group becomes a task, with a loop over its threads from one barrier to the next.
 //!
 //! A local that lives across a barrier is kept in a buffer with an element for each thread. Conditions and loops that
-//! hold a barrier are the same for all threads, so the first thread decides them.
+//! hold a barrier must be the same for all threads. Where they are not, they are skipped and the barrier is reported.
 
 use crate::indexing::{bounded, flat};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -14,6 +14,7 @@ struct Splitter<'a> {
     axes: [(Id, Id); 3],
     thread: Id,
     threads: Id,
+    faults: Id,
     /// The statements that hold a barrier.
     waits: FxHashSet<Id>,
     /// In how many stretches and conditions each variable stands.
@@ -22,7 +23,7 @@ struct Splitter<'a> {
 }
 
 /// The `exec` command that does what `launch` does.
-pub fn launch_as_tasks(graph: &mut Graph, launch: Id) -> Id {
+pub fn launch_as_tasks(graph: &mut Graph, launch: Id, faults: Id) -> Id {
     let [groups, sizes, body] = graph.srcs(launch);
     let (groups, sizes) = (graph.srcs::<3>(groups), graph.srcs::<3>(sizes));
     let (threads, tasks) = (graph.product(&sizes), graph.product(&groups));
@@ -33,6 +34,9 @@ pub fn launch_as_tasks(graph: &mut Graph, launch: Id) -> Id {
         (counter("task", 1 << 60), sizes.map(|size| (counter("thread", MOST_GROUP_THREADS as i128), size)));
     let thread = flat(graph, &[axes[2].0, axes[1].0, axes[0].0], &[sizes[2], sizes[1], sizes[0]]);
 
+    let body = graph.transform(body, |graph, id, operands| {
+        (graph.op(id) == Op::Loop && has_own_counters(graph, operands)).then(|| as_while(graph, operands))
+    });
     let (has_barrier, mut buffers) = (!graph.find(body, Op::Barrier).is_empty(), FxHashMap::default());
     let body = graph.transform(body, |graph, id, operands| match graph.op(id) {
         Op::LocalId => Some(axes[graph.int(operands[0])? as usize].0),
@@ -62,11 +66,52 @@ pub fn launch_as_tasks(graph: &mut Graph, launch: Id) -> Id {
             waits.insert(id);
         }
     }
-    let mut splitter =
-        Splitter { graph, axes, thread, threads, waits, uses: FxHashMap::default(), homes: FxHashMap::default() };
+    let mut splitter = Splitter {
+        graph,
+        axes,
+        thread,
+        threads,
+        faults,
+        waits,
+        uses: FxHashMap::default(),
+        homes: FxHashMap::default(),
+    };
     splitter.count(body);
     let body = splitter.block(body);
     graph.make(Op::Exec, &[task, tasks, body])
+}
+
+/// Whether a loop with these operands holds a barrier, and may start or end elsewhere for each thread.
+fn has_own_counters(graph: &Graph, operands: &[Id]) -> bool {
+    let is_own =
+        |id: &Id| graph.op(*id) == Op::LocalId || graph.op(*id) == Op::Var && graph.variable(*id).role == Role::Local;
+    !graph.find(operands[4], Op::Barrier).is_empty() && graph.postorder(&operands[1..4]).iter().any(is_own)
+}
+
+/// A loop as a `repeat_while`, whose counter is a local like any other.
+fn as_while(graph: &mut Graph, operands: &[Id]) -> Id {
+    let &[counter, start, end, step, body] = operands else { unreachable!("a kernel's loop carries nothing") };
+    let mut local = |name: &str, dtype: DType| graph.declare(name, dtype.into(), Role::Local, Facts::stored(dtype));
+    let cursor = local("next", DType::I64);
+    let go = local("go", DType::Bool);
+    let version = local("version", DType::Void);
+    let present = graph.make(Op::After, &[cursor, version]);
+    let next = graph.make(Op::Add, &[counter, step]);
+    let turn = [
+        (Op::Declare, [counter, graph.cast(present, DType::Index)]),
+        (Op::Assign, [cursor, graph.cast(next, DType::I64)]),
+        (Op::Assign, [go, graph.make(Op::Lt, &[next, end])]),
+    ];
+    let mut turn = turn.map(|(op, operands)| graph.make(op, &operands)).to_vec();
+    turn.insert(0, graph.make(Op::Fence, &[version]));
+    turn.push(body);
+    let statements = [
+        (Op::Declare, [cursor, graph.cast(start, DType::I64)]),
+        (Op::Declare, [go, graph.make(Op::Lt, &[start, end])]),
+        (Op::While, [go, graph.make(Op::Seq, &turn)]),
+    ];
+    let statements = statements.map(|(op, operands)| graph.make(op, &operands));
+    graph.make(Op::Seq, &statements)
 }
 
 fn private(graph: &mut Graph, name: &str, like: Id, sizes: &[Id]) -> Id {
@@ -108,16 +153,16 @@ impl Splitter<'_> {
         self.graph.make(Op::After, &[variable, version])
     }
 
-    /// Has `op` set `local` to what one thread has kept of `variable`.
-    fn restore(&mut self, op: Op, local: Id, (variable, thread): (Id, Id), statements: &mut Vec<Id>) {
+    /// Declares a local with what the current thread has kept of it.
+    fn restore(&mut self, local: Id, statements: &mut Vec<Id>) {
         let operands = [
-            self.present(self.homes[&variable], statements),
-            thread,
+            self.present(self.homes[&local], statements),
+            self.thread,
             self.graph.truth(true),
             self.graph.bits(self.graph.ty(local), 0),
         ];
         let load = self.graph.make(Op::Load, &operands);
-        statements.push(self.graph.make(op, &[local, load]));
+        statements.push(self.graph.make(Op::Declare, &[local, load]));
     }
 
     fn for_each_thread(&mut self, stretch: &[Id]) -> Id {
@@ -127,7 +172,7 @@ impl Splitter<'_> {
         let (declared, assigned) = (targets(Op::Declare, stretch), targets(Op::Assign, &self.graph.postorder(stretch)));
         let (variables, mut statements) = (self.variables(stretch), Vec::new());
         for variable in variables.iter().filter(|variable| self.homes.contains_key(variable)).collect::<Vec<_>>() {
-            self.restore(Op::Declare, *variable, (*variable, self.thread), &mut statements);
+            self.restore(*variable, &mut statements);
         }
         statements.extend(stretch);
         for variable in variables {
@@ -147,34 +192,51 @@ impl Splitter<'_> {
             .fold(body, |body, (counter, size)| self.graph.make(Op::Loop, &[*counter, zero, *size, one, body]))
     }
 
+    /// Whether a condition holds for all threads. Where it holds for only some, `barrier` is reported.
+    fn holds_for_all(&mut self, condition: Id, barrier: Id, statements: &mut Vec<Id>) -> Id {
+        let [all, any] = [("all", true), ("any", false)].map(|(name, first)| {
+            let local = self.graph.declare(name, DType::Bool.into(), Role::Local, Facts::stored(DType::Bool));
+            let first = self.graph.truth(first);
+            statements.push(self.graph.make(Op::Declare, &[local, first]));
+            local
+        });
+        let [no, yes] = [false, true].map(|truth| self.graph.truth(truth));
+        let fails = self.graph.make(Op::Not, &[condition]);
+        let votes = [(fails, [all, no]), (condition, [any, yes])].map(|(test, vote)| {
+            let vote = self.graph.make(Op::Assign, &vote);
+            self.graph.make(Op::If, &[test, vote])
+        });
+        statements.push(self.for_each_thread(&votes));
+        let [all, any] = [all, any].map(|local| self.present(local, statements));
+        let site = self.graph.bits(DType::I32.into(), self.graph.node(barrier).arg.wrapping_neg());
+        let report = [self.faults, self.graph.index(0), site, self.graph.make(Op::Ne, &[all, any])];
+        statements.push(self.graph.make(Op::Store, &report));
+        all
+    }
+
     fn block(&mut self, block: Id) -> Id {
-        let (mut statements, zero) = (Vec::new(), self.graph.index(0));
+        let mut statements = Vec::new();
         for stretch in self.stretches(block) {
-            let (op, mut operands) = (self.graph.op(stretch[0]), self.graph.operands(stretch[0]).to_vec());
+            let op = self.graph.op(stretch[0]);
+            let mut operands = self.graph.operands(stretch[0]).to_vec();
             if !self.waits.contains(&stretch[0]) {
                 statements.push(self.for_each_thread(&stretch));
             } else if let Some(body) = operands.pop().filter(|_| op != Op::Barrier) {
-                let mut pairs = self.axes.map(|axis| (axis.0, zero)).to_vec();
-                for variable in self
-                    .variables(&operands)
-                    .into_iter()
-                    .filter(|variable| self.homes.contains_key(variable))
-                    .collect::<Vec<_>>()
-                {
-                    let first =
-                        self.graph.declare("first", self.graph.ty(variable), Role::Local, *self.graph.facts(variable));
-                    self.restore(Op::Declare, first, (variable, zero), &mut statements);
-                    pairs.push((variable, first));
+                let barrier = self.graph.find(body, Op::Barrier)[0];
+                let condition = operands[0];
+                // A counted loop that is left has the same bounds for all threads.
+                if op != Op::Loop {
+                    let holds = self.holds_for_all(condition, barrier, &mut statements);
+                    operands[0] = self.graph.declare("go", DType::Bool.into(), Role::Local, Facts::stored(DType::Bool));
+                    statements.push(self.graph.make(Op::Declare, &[operands[0], holds]));
                 }
-                let (mut head, mut body): (Vec<Id>, _) = (
-                    operands.iter().map(|operand| self.graph.substitute(*operand, &pairs)).collect(),
-                    vec![self.block(body)],
-                );
+                let mut body = vec![self.block(body)];
                 if op == Op::While {
-                    self.restore(Op::Assign, head[0], (operands[0], zero), &mut body);
+                    let holds = self.holds_for_all(condition, barrier, &mut body);
+                    body.push(self.graph.make(Op::Assign, &[operands[0], holds]));
                 }
-                head.push(self.graph.make(Op::Seq, &body));
-                statements.push(self.graph.make(op, &head));
+                operands.push(self.graph.make(Op::Seq, &body));
+                statements.push(self.graph.make(op, &operands));
             }
         }
         self.graph.make(Op::Seq, &statements)

@@ -3,37 +3,53 @@
 use crate::npy;
 use safetensors::tensor::Metadata;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use upat::{Buffer, DType, Device, Error, Result};
 use upat_engine::bail;
 
 pub enum Arrays {
     /// With its length, unless it is a pipe.
-    One(BufReader<File>, Option<u64>),
+    One(Box<dyn Read>, Option<u64>),
     Zip(zip::ZipArchive<BufReader<File>>),
     /// With the range of the file in which its data lies.
     Tensors(BufReader<File>, Metadata, std::ops::Range<u64>),
 }
 
+/// A file of which `start` has been read, and its length. What comes through a pipe goes to a temporary file.
+fn seekable(mut file: File, start: &[u8]) -> std::io::Result<(BufReader<File>, u64)> {
+    if !file.metadata()?.is_file() {
+        let mut copy = tempfile::tempfile()?;
+        std::io::copy(&mut start.chain(file), &mut copy)?;
+        file = copy;
+    }
+    let length = file.metadata()?.len();
+    Ok((BufReader::new(file), length))
+}
+
 impl Arrays {
     pub fn open(path: &Path) -> Result<Arrays> {
-        let file = File::open(path).map_err(Error::new)?;
-        let (length, mut reader) =
-            (file.metadata().ok().filter(|data| data.is_file()).map(|data| data.len()), BufReader::new(file));
-        match (reader.fill_buf().map_err(Error::new)?, length) {
-            ([b'P', b'K', 3 | 5, 4 | 6, ..], _) => zip::ZipArchive::new(reader)
-                .map(Arrays::Zip)
-                .or_else(|error| bail!("it is a damaged .npz file: {error}")),
-            (&[a, b, c, d, 0, 0, 0, 0, b'{', ..], Some(length)) => {
-                let header = u64::from(u32::from_le_bytes([a, b, c, d]));
-                reader.consume(8);
-                let tensors = serde_json::from_reader((&mut reader).take(header))
-                    .or_else(|error| bail!("it is a damaged safetensors file: {error}"))?;
-                Ok(Arrays::Tensors(reader, tensors, 8 + header..length))
+        let mut file = File::open(path).map_err(Error::of)?;
+        let mut start = Vec::new();
+        (&mut file).take(9).read_to_end(&mut start).map_err(Error::of)?;
+        let header = match start[..] {
+            [b'P', b'K', 3 | 5, 4 | 6, ..] => None,
+            [a, b, c, d, 0, 0, 0, 0, b'{'] => Some(u64::from(u32::from_le_bytes([a, b, c, d]))),
+            _ => {
+                let length = file.metadata().ok().filter(|data| data.is_file()).map(|data| data.len());
+                return Ok(Arrays::One(Box::new(std::io::Cursor::new(start).chain(BufReader::new(file))), length));
             }
-            _ => Ok(Arrays::One(reader, length)),
-        }
+        };
+        let (mut reader, length) =
+            seekable(file, &start).map_err(|error| Error::because("cannot copy it to the temporary folder", error))?;
+        let Some(header) = header else {
+            let zip = zip::ZipArchive::new(reader);
+            return zip.map(Arrays::Zip).map_err(|error| Error::because("it is a damaged .npz file", error));
+        };
+        reader.seek(SeekFrom::Start(8)).map_err(Error::of)?;
+        let tensors = serde_json::from_reader((&mut reader).take(header))
+            .map_err(|error| Error::because("it is a damaged safetensors file", error))?;
+        Ok(Arrays::Tensors(reader, tensors, 8 + header..length))
     }
 
     /// Empty for a `.npy` file.
@@ -87,11 +103,11 @@ impl Arrays {
         match self {
             Arrays::One(reader, length) => npy::read(device, reader, *length),
             Arrays::Zip(zip) => {
-                let mut entry = zip.by_name(&format!("{name}.npy")).map_err(Error::new)?;
+                let mut entry = zip.by_name(&format!("{name}.npy")).map_err(Error::of)?;
                 // Its length is only a claim.
                 let buffer = npy::read(device, &mut entry, None)?;
                 // Its checksum is tested at its end.
-                std::io::copy(&mut entry, &mut std::io::sink()).map(|_| buffer).map_err(Error::new)
+                std::io::copy(&mut entry, &mut std::io::sink()).map(|_| buffer).map_err(Error::of)
             }
             Arrays::Tensors(reader, tensors, data) => {
                 let info = tensors.info(name).expect("it has this name");
@@ -100,7 +116,7 @@ impl Arrays {
                 if data.start.saturating_add(end as u64) > data.end {
                     bail!("it is cut short: `{name}` ends past its {} bytes", data.end);
                 }
-                reader.seek(SeekFrom::Start(data.start + start as u64)).map_err(Error::new)?;
+                reader.seek(SeekFrom::Start(data.start + start as u64)).map_err(Error::of)?;
                 device.read_bytes(dtype, &info.shape, reader)
             }
         }

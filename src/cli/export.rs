@@ -1,6 +1,6 @@
 //! `upat export`.
 
-use crate::{File, print, with_progress};
+use crate::{File, print, remark, with_progress};
 use std::path::PathBuf;
 use upat::{Abi, Compiler, Result};
 use upat_engine::bail;
@@ -50,6 +50,9 @@ impl Export {
             export = self.debug_print.iter().fold(export, upat::Export::debug_print);
             export.write(&program, &self.output)
         })?;
-        print(&paths.iter().map(|path| format!("{}\n", path.display())).collect::<String>())
+        // The files are in place by now, so it is no error if they cannot be listed.
+        let list: String = paths.iter().map(|path| format!("{}\n", path.display())).collect();
+        print(&list).unwrap_or_else(|error| remark(format_args!("warning: {error}\n")));
+        Ok(())
     }
 }

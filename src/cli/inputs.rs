@@ -1,8 +1,9 @@
 //! Makes a program's arguments and constants from `--input`, `--inputs`, `--dim` and a seed.
 
 use crate::arrays::Arrays;
+use crate::npy::numpy_name;
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use upat::{Buffer, Compiler, DType, Device, Dim, Error, Number, Param, Program, Result};
 use upat_engine::{bail, eval};
 
@@ -66,13 +67,22 @@ fn named(dim: &Dim) -> Option<&str> {
 }
 
 impl Inputs {
+    /// Each path that the flags may mean. A name and a path may both hold a `=`, and a path and an array's name a `:`.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let mut paths: Vec<PathBuf> = self.inputs.iter().map(Into::into).collect();
+        for value in self.input.iter().flat_map(|text| text.match_indices('=').map(|(at, _)| &text[at + 1..])) {
+            paths.extend(value.match_indices(':').map(|(at, _)| &value[..at]).chain([value]).map(Into::into));
+        }
+        paths
+    }
+
     /// Checks the names in the flags against those of these parameters.
     pub fn given(&self, params: &[Param]) -> Result<Given> {
         let names: Vec<&str> = params.iter().map(|param| param.name.as_str()).collect();
         let texts = by_name("--input", "parameter", &self.input, &names)?;
         let open = |file: &String| match Arrays::open(Path::new(file)) {
             Ok(Arrays::One(..)) => bail!("--inputs {file}: only an .npz or a safetensors file has arrays by name"),
-            opened => opened.map_err(|error| Error::new(format_args!("--inputs {file}: {error}"))),
+            opened => opened.map_err(|error| Error::because(format_args!("--inputs {file}"), error)),
         };
         let files = self.inputs.iter().map(open).collect::<Result<_>>()?;
         let mut dims: Vec<&str> = params.iter().flat_map(|param| &param.dims).filter_map(named).collect();
@@ -89,11 +99,11 @@ impl Inputs {
     /// The value that a flag gives a parameter, on the host.
     pub fn read(&self, param: &Param, given: &mut Given) -> Result<Option<Buffer>> {
         if let Some(text) = given.texts.get(&param.name) {
-            let in_context = |error| Error::new(format_args!("--input {}={text}: {error}", param.name));
+            let in_context = |error| Error::because(format_args!("--input {}={text}", param.name), error);
             return load(&given.host, param, text).map(Some).map_err(in_context);
         }
         for (arrays, file) in given.files.iter_mut().zip(&self.inputs) {
-            let in_context = |error| Error::new(format_args!("--inputs {file}: `{}`: {error}", param.name));
+            let in_context = |error| Error::because(format_args!("--inputs {file}: `{}`", param.name), error);
             if let Some(name) = arrays.find(&param.name).map_err(in_context)? {
                 let buffer = arrays.read(&given.host, &name, true).and_then(|buffer| suiting(buffer, param));
                 return buffer.map(Some).map_err(in_context);
@@ -145,7 +155,7 @@ impl Inputs {
                 }
                 sizes.entry(name.into()).or_insert(*size);
             }
-            let in_context = |error| Error::new(format_args!("--input {}: {error}", param.name));
+            let in_context = |error| Error::because(format_args!("--input {}", param.name), error);
             buffers.push(buffer.map(|buffer| device.adopt(buffer)).transpose().map_err(in_context)?);
         }
         let complete = |(number, (param, buffer)): (usize, (&Param, Option<Buffer>))| {
@@ -172,32 +182,50 @@ fn load(device: &Device, param: &Param, text: &str) -> Result<Buffer> {
     let is_literal = text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
         && ![".npy", ".npz", ".safetensors"].iter().any(|end| text.ends_with(end));
     if param.dims.is_empty() && is_literal && !Path::new(text).is_file() {
-        let text = match text.strip_prefix('+').unwrap_or(text).replacen("-.", "-0.", 1) {
-            text if text.is_empty() => bail!("expected a value or a .npy file"),
-            text if text.starts_with('.') => format!("0{text}"),
-            text => text,
-        };
-        let program = Program::parse(&format!("fn main() {{ {}({text}) }}", param.dtype))
-            .map_err(|error| Error::new(error.message()))?;
-        return Ok(Compiler::new(&Device::open("interp")?).compile(&program)?.call().results()?.remove(0));
+        return scalar(param.dtype, text);
     }
-    let named =
-        text.match_indices(':').map(|(at, _)| (&text[..at], &text[at + 1..])).find(|own| Path::new(own.0).is_file());
+    let named = text
+        .match_indices(':')
+        .map(|(at, _)| (&text[..at], &text[at + 1..]))
+        .find(|own| Path::new(own.0).metadata().is_ok_and(|data| !data.is_dir()));
     let named = named.filter(|_| !Path::new(text).exists());
     let (path, name) = named.unwrap_or((text, &param.name));
     suiting(Arrays::open(Path::new(path))?.read(device, name, named.is_some())?, param)
+}
+
+/// A number as the notation, Python or JavaScript prints it.
+fn scalar(dtype: DType, text: &str) -> Result<Buffer> {
+    let text = text.strip_prefix('+').unwrap_or(text).to_ascii_lowercase().replace("infinity", "inf");
+    let text = match text.replacen("-.", "-0.", 1) {
+        text if text.is_empty() => bail!("expected a value or a .npy file"),
+        text if text == "-0" && dtype.is_float() => "-0.0".into(),
+        text if text.starts_with('.') => format!("0{text}"),
+        text => text,
+    };
+    let evaluate = |dtype: DType| {
+        let program =
+            Program::parse(&format!("fn main() {{ {dtype}({text}) }}")).map_err(|error| Error::new(error.message()))?;
+        Ok(Compiler::new(&Device::open("interp")?).compile(&program)?.call().results()?.remove(0))
+    };
+    let value = evaluate(dtype)?;
+    // A cast would make a truth of any number, and cut off a fraction.
+    match evaluate(DType::F64)?.to_vec::<f64>()?[0] {
+        real if dtype == DType::Bool && real != 0.0 && real != 1.0 => bail!("a bool is true or false, or 1 or 0"),
+        real if dtype.is_int()
+            && (real.fract() != 0.0 || !(dtype.limits().0..=dtype.limits().1 + 1).contains(&(real as i128))) =>
+        {
+            bail!("{text} is no {dtype}")
+        }
+        _ => Ok(value),
+    }
 }
 
 /// The buffer, if it has the parameter's dtype.
 fn suiting(buffer: Buffer, param: &Param) -> Result<Buffer> {
     let wanted = if param.dtype == DType::Index { DType::I64 } else { param.dtype };
     if buffer.dtype() != wanted {
-        let name = match wanted.name().split_at(1) {
-            ("f", bits) => format!("np.float{bits}"),
-            ("i", bits) => format!("np.int{bits}"),
-            ("u", bits) => format!("np.uint{bits}"),
-            _ => (if wanted == DType::Bool { "bool" } else { "ml_dtypes.bfloat16" }).into(),
-        };
+        let module = if wanted == DType::BF16 { "ml_dtypes" } else { "np" };
+        let name = if wanted == DType::Bool { "bool".into() } else { format!("{module}.{}", numpy_name(wanted)) };
         bail!(
             "it holds {}, but `{}` takes {}; save it with `.astype({name})`",
             buffer.dtype(),
@@ -225,7 +253,7 @@ fn random(device: &Device, param: &Param, shape: Vec<usize>, mut rng: fastrand::
     };
     device
         .read_bytes(dtype, shape, &mut Numbers(dtype, next))
-        .map_err(|error| Error::new(format_args!("`{}`: {error}", param.name)))
+        .map_err(|error| Error::because(format_args!("`{}`", param.name), error))
 }
 
 /// An endless stream of elements.

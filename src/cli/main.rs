@@ -9,13 +9,15 @@ mod outputs;
 mod program;
 mod rgp;
 mod run;
+mod signals;
 
 use clap::{CommandFactory, Parser};
-use program::{File, with_progress};
+use program::{File, Writes, with_progress};
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use upat::{Artifact, Compiler, Device, Error, Result, Stage, Verifier};
+use upat_backends::Staged;
 
 /// Compiles and runs tensor programs, by rewrite rules.
 #[derive(Parser)]
@@ -53,6 +55,9 @@ enum Command {
     Simplify(File),
     /// Prove or test each shipped rule
     Verify {
+        /// Only the rules or sets with these names
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
         /// The z3 to run
         #[arg(long, value_name = "PATH", default_value = "z3")]
         solver: PathBuf,
@@ -110,6 +115,11 @@ fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
     output(|out| out.write_all(text.as_ref()))
 }
 
+/// Writes to standard error, which may be closed or full.
+fn remark(text: impl std::fmt::Display) {
+    _ = write!(std::io::stderr(), "{text}");
+}
+
 fn show(value: &impl std::fmt::Display) -> Result<()> {
     output(|out| write!(out, "{value}"))
 }
@@ -119,7 +129,7 @@ fn output(write: impl FnOnce(&mut dyn Write) -> std::io::Result<()>) -> Result<(
     let mut out = std::io::BufWriter::new(std::io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(Error::new(format_args!("cannot write the output: {error}")))
+            Err(Error::because("cannot write the output", error))
         }
         _ => Ok(()),
     }
@@ -133,7 +143,7 @@ fn cache(clear: bool) -> Result<()> {
     clear
         .then(|| cache.shrink(0))
         .transpose()
-        .map_err(|error| Error::new(format_args!("cannot clear {folder}: {error}")))?;
+        .map_err(|error| Error::because(format_args!("cannot clear {folder}"), error))?;
     let (entries, note) =
         (cache.entries(), cache.prepare().err().map(|error| format!("; nothing is added, since {error}")));
     let bytes: u64 = entries.iter().map(|entry| entry.1.len()).sum();
@@ -145,6 +155,23 @@ fn cache(clear: bool) -> Result<()> {
     ))
 }
 
+fn verify(names: &[String], solver: PathBuf) -> Result<()> {
+    let mut rules = upat::shipped_rules();
+    let mut others = rules.clone();
+    for name in names {
+        if rules.rules().any(|rule| rule.set.name == name) {
+            others.retain(|rule| rule.set.name != name);
+        } else {
+            rules.clone().without(name)?;
+        }
+        others.switch_off(name);
+    }
+    rules.retain(|rule| names.is_empty() || others.rules().all(|other| other != rule));
+    let report = Verifier::new().solver(Some(solver)).verify(&rules);
+    print(&format!("{report}\n"))?;
+    if report.is_ok() { Ok(()) } else { Err(Error::new("some rules are refuted or untested")) }
+}
+
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(run) => run.once(),
@@ -153,6 +180,7 @@ fn execute(command: Command) -> Result<()> {
         Command::Rgp(rgp) => rgp.run(),
         Command::Schedule(run) => run.schedule(),
         Command::Emit { file, target, stage: (stage, artifact), output } => {
+            file.spare_sources(output.as_slice(), Writes::Other)?;
             let compiler = file.configure(Compiler::for_target(&target)?)?;
             let text = with_progress(compiler.clone(), |compiler| match file.is_model() {
                 true => compiler.emit(&file.program()?, stage),
@@ -187,17 +215,15 @@ fn execute(command: Command) -> Result<()> {
             );
             print(&texts.into_iter().collect::<Result<Vec<_>>>()?.join("\n"))
         }
-        Command::Verify { solver } => {
-            let report = Verifier::new().solver(Some(solver)).verify(&upat::shipped_rules());
-            print(&format!("{report}\n"))?;
-            if report.is_ok() { Ok(()) } else { Err(Error::new("some rules are refuted or untested")) }
-        }
+        Command::Verify { names, solver } => verify(&names, solver),
         Command::Trace { file, target, output } => {
+            file.spare_sources(output.as_slice(), Writes::Other)?;
             let compiler = file.configure(Compiler::for_target(&target)?)?;
             let trace = with_progress(compiler, |compiler| compiler.trace(&file.program()?))?;
             trace.error().cloned().map_or(Ok(()), Err)?;
-            upat_backends::write_all(output.as_slice(), |_, file| file.write_all(trace.html().as_bytes()))?;
-            print(&trace.statistics().to_string())
+            let page = Staged::new(output.as_slice(), |_, file| file.write_all(trace.html().as_bytes()))?;
+            print(&trace.statistics().to_string())?;
+            page.commit()
         }
         Command::Traffic { file, target } => {
             let device = Device::open(&format!("interp:schedule:{target}"))?;
@@ -229,10 +255,10 @@ fn execute(command: Command) -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    match execute(Command::parse()) {
+    match signals::clean_up_on_signals().and_then(|()| execute(Command::parse())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            _ = writeln!(std::io::stderr(), "error: {error}");
+            remark(format_args!("error: {error}\n"));
             ExitCode::FAILURE
         }
     }

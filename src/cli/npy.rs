@@ -20,16 +20,38 @@ const CODES: [(DType, &str); 13] = [
     (DType::F32, "f4"),
     (DType::F64, "f8"),
 ];
+/// Other names that NumPy reads, of those that mean the same on each machine.
+const ALIASES: [(&str, DType); 15] = [
+    ("?", DType::Bool),
+    ("b", DType::I8),
+    ("B", DType::U8),
+    ("h", DType::I16),
+    ("H", DType::U16),
+    ("i", DType::I32),
+    ("I", DType::U32),
+    ("q", DType::I64),
+    ("Q", DType::U64),
+    ("e", DType::F16),
+    ("f", DType::F32),
+    ("d", DType::F64),
+    ("half", DType::F16),
+    ("single", DType::F32),
+    ("double", DType::F64),
+];
 const MOST_HEADER_BYTES: u64 = 1 << 16;
 const NATIVE: char = if cfg!(target_endian = "little") { '<' } else { '>' };
 
-/// A file's bytes up to its data. npyz would take any memory that they ask for, and multiply their sizes unchecked.
+/// A file's bytes up to its data, as NumPy writes them today. npyz would take any memory that they ask for, and multiply
+/// their sizes unchecked.
 fn start_of(reader: &mut impl Read) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let mut more = |bytes: &mut Vec<u8>, count: u64| reader.take(count).read_to_end(bytes).map_err(Error::new);
+    let mut more = |bytes: &mut Vec<u8>, count: u64| reader.take(count).read_to_end(bytes).map_err(Error::of);
     more(&mut bytes, 8)?;
     if !bytes.starts_with(b"\x93NUMPY") {
         bail!("it is not a .npy, .npz or safetensors file");
+    }
+    if let Some(version @ (0 | 4..)) = bytes.get(6) {
+        bail!("its format has the version {version}, and only 1 to 3 are known");
     }
     let width = if bytes.get(6) > Some(&1) { 4 } else { 2 };
     more(&mut bytes, width)?;
@@ -48,14 +70,37 @@ fn start_of(reader: &mut impl Read) -> Result<Vec<u8>> {
     if count.is_none_or(|count| count > 1 << 60) || text.contains('[') || text.matches(',').count() > 70 {
         bail!("its shape is damaged, or has too many axes or elements");
     }
-    Ok(bytes)
+    let text = modern(&text);
+    Ok([&b"\x93NUMPY\x03\x00"[..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat())
+}
+
+/// A header without Python 2's `2L` and `u'..'`, and with its dtype as a byte order and a code.
+fn modern(header: &str) -> String {
+    let mut parts: Vec<String> = header.split(['\'', '"']).map(Into::into).collect();
+    parts.iter_mut().step_by(2).for_each(|between| *between = between.trim_end_matches('u').replace('L', ""));
+    if let Some(dtype) = parts.iter().position(|part| part == "descr").and_then(|key| parts.get_mut(key + 2)) {
+        let order = dtype.chars().next().filter(|order| "<>".contains(*order)).unwrap_or(NATIVE);
+        let name = dtype.trim_start_matches(['<', '>', '=', '|']);
+        let is_named = |known: &&(DType, &str)| numpy_name(known.0) == name || ALIASES.contains(&(name, known.0));
+        *dtype = format!("{order}{}", CODES.iter().find(is_named).map_or(name, |known| known.1));
+    }
+    parts.join("'")
+}
+
+pub fn numpy_name(dtype: DType) -> String {
+    match dtype.name().split_at(1) {
+        ("f", bits) => format!("float{bits}"),
+        ("i", bits) => format!("int{bits}"),
+        ("u", bits) => format!("uint{bits}"),
+        _ => (if dtype == DType::Bool { "bool" } else { "bfloat16" }).into(),
+    }
 }
 
 /// `length` is that of all that the reader has, if that is known.
 pub fn read(device: &Device, reader: impl Read, length: Option<u64>) -> Result<Buffer> {
     let mut reader = reader.take(length.unwrap_or(u64::MAX));
     let header = npyz::NpyHeader::from_reader(&start_of(&mut reader)?[..])
-        .map_err(|error| Error::new(format_args!("its header is damaged: {error}")))?;
+        .map_err(|error| Error::because("its header is damaged", error))?;
     let code = if let npyz::DType::Plain(code) = header.dtype() { code.to_string() } else { header.dtype().descr() };
     let Some(&(dtype, _)) = CODES.iter().find(|known| code.get(1..) == Some(known.1)) else {
         return Err(Error::new(format_args!("its dtype {code} is not a real number or a bool")));
@@ -68,7 +113,7 @@ pub fn read(device: &Device, reader: impl Read, length: Option<u64>) -> Result<B
     }
     // Memory is taken only as the data comes.
     let mut stored = Vec::new();
-    if reader.take(bytes as u64).read_to_end(&mut stored).map_err(Error::new)? < bytes {
+    if reader.take(bytes as u64).read_to_end(&mut stored).map_err(Error::of)? < bytes {
         bail!("it is cut short: {dtype}{shape:?} takes {bytes} bytes, and it has {}", stored.len());
     }
     let (width, mut ordered) = (dtype.bytes(), Vec::with_capacity(stored.len()));

@@ -34,7 +34,28 @@ pub struct File {
     schedule: Option<PathBuf>,
 }
 
+/// What an output holds. It may replace a file of its own kind that has been read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Writes {
+    Arrays,
+    Schedule,
+    Other,
+}
+
 impl File {
+    /// An error if an output would replace a file that is read.
+    pub fn spare_sources(&self, outputs: &[PathBuf], writes: Writes) -> Result<()> {
+        let mut sources = vec![self.file.clone()];
+        sources.extend(self.schedule.clone().filter(|_| writes != Writes::Schedule));
+        if writes != Writes::Arrays {
+            sources.extend(self.inputs.paths());
+        }
+        if self.is_model() && outputs.iter().any(|output| output.exists()) {
+            sources.extend(Model::open(&self.file)?.data_files());
+        }
+        files::spare(&sources, outputs)
+    }
+
     pub fn is_model(&self) -> bool {
         self.file.extension().is_some_and(|end| end.eq_ignore_ascii_case("onnx"))
     }
@@ -86,7 +107,7 @@ impl File {
 
     pub fn configure(&self, mut compiler: Compiler) -> Result<Compiler> {
         if let Some(path) = &self.schedule {
-            let in_context = |error| Error::new(format_args!("{}: {error}", path.display()));
+            let in_context = |error| Error::because(path.display(), error);
             compiler = compiler.schedule(files::read_text(path)?.parse().map_err(in_context)?);
         }
         compiler = compiler.math(self.math).greedy(self.greedy);

@@ -1,10 +1,11 @@
 //! `upat rgp`.
 
-use crate::{print, show};
+use crate::{files, print, remark, show};
 use std::io::{BufRead, IsTerminal, Read, Write};
 use std::path::{Path, PathBuf};
 use upat::rgp::{Capture, Chunk, File};
 use upat::{Error, Result};
+use upat_backends::Staged;
 use upat_engine::bail;
 
 #[derive(clap::Args)]
@@ -44,14 +45,24 @@ save [PATH]               write the file
 quit                      end, as the end of the input does
 ";
 
-fn save(file: &File, path: &Path) -> Result<()> {
-    upat_backends::write_all(&[path.into()], |_, out| {
-        let mut out = std::io::BufWriter::new(out);
-        file.write(&mut out).and_then(|()| out.flush())
-    })
-}
-
 impl Rgp {
+    /// An RGP file may take the place of another, but not of the profile that it is made from.
+    fn stage(&self, file: &File, path: &Path) -> Result<Staged> {
+        let mut start = Vec::new();
+        if self.input.is_file() {
+            std::fs::File::open(&self.input)
+                .and_then(|input| input.take(64).read_to_end(&mut start))
+                .map_err(Error::of)?;
+        }
+        if !File::has_magic(&start) {
+            files::spare(std::slice::from_ref(&self.input), &[path.into()])?;
+        }
+        Staged::new(&[path.into()], |_, out| {
+            let mut out = std::io::BufWriter::new(out);
+            file.write(&mut out).and_then(|()| out.flush())
+        })
+    }
+
     fn read(&self, bytes: impl AsRef<[u8]> + Send + Sync + 'static) -> Result<File> {
         match (self.action, File::has_magic(bytes.as_ref())) {
             (Action::Create, true) => bail!("it is an RGP file already; `print` shows it"),
@@ -61,26 +72,27 @@ impl Rgp {
     }
 
     pub fn run(&self) -> Result<()> {
-        let file = std::fs::File::open(&self.input).map_err(Error::new).and_then(|mut input| {
+        let file = std::fs::File::open(&self.input).map_err(Error::of).and_then(|mut input| {
             // SAFETY: nothing here changes a file in place. A repl lasts long enough for others to, so it takes a copy.
             match unsafe { memmap2::MmapOptions::new().populate().map(&input) } {
                 Ok(mapped) if self.action != Action::Repl => self.read(mapped),
                 _ => {
                     let mut bytes = Vec::new();
-                    input.read_to_end(&mut bytes).map_err(Error::new).and_then(|_| self.read(bytes))
+                    input.read_to_end(&mut bytes).map_err(Error::of).and_then(|_| self.read(bytes))
                 }
             }
         });
-        let file = file.map_err(|error| Error::new(format_args!("{}: {error}", self.input.display())))?;
-        match (
-            self.action,
-            self.output.as_deref().filter(|_| self.action != Action::Repl).map(|path| save(&file, path)).transpose()?,
-        ) {
-            (Action::Repl, _) => self.converse(file),
-            _ if self.json => show(&file.json()),
-            (Action::Create, Some(())) => Ok(()),
-            _ => show(&file),
+        let file = file.map_err(|error| Error::because(self.input.display(), error))?;
+        if self.action == Action::Repl {
+            return self.converse(file);
         }
+        let staged = self.output.as_deref().map(|path| self.stage(&file, path)).transpose()?;
+        if self.json {
+            show(&file.json())?;
+        } else if self.action == Action::Print || staged.is_none() {
+            show(&file)?;
+        }
+        staged.map_or(Ok(()), Staged::commit)
     }
 
     /// At a terminal it goes on after a mistake. From a pipe it stops, so that nothing is saved half changed.
@@ -88,16 +100,16 @@ impl Rgp {
         let (is_terminal, mut lines) = (std::io::stdin().is_terminal(), std::io::stdin().lock().lines().zip(1..));
         let mut is_changed = false;
         loop {
-            eprint!("{}", if is_terminal { "rgp> " } else { "" });
+            remark(if is_terminal { "rgp> " } else { "" });
             let Some((line, number)) = lines.next() else { break };
-            match line.map_err(Error::new).and_then(|line| self.obey(&mut file, line.trim(), &mut is_changed)) {
+            match line.map_err(Error::of).and_then(|line| self.obey(&mut file, line.trim(), &mut is_changed)) {
                 Ok(true) => {}
                 Ok(false) => break,
-                Err(error) if is_terminal => eprintln!("error: {error}"),
+                Err(error) if is_terminal => remark(format_args!("error: {error}\n")),
                 Err(error) => bail!("line {number}: {error}"),
             }
         }
-        eprint!("{}", if is_changed { "warning: the last changes were not saved\n" } else { "" });
+        remark(if is_changed { "warning: the last changes were not saved\n" } else { "" });
         Ok(())
     }
 
@@ -134,12 +146,15 @@ impl Rgp {
             ["drop", which] => drop(file.remove(chunk(which)?)),
             ["extract", what @ ("code" | "trace"), which, path, ..] => {
                 let Some(parts) = extract(file, what, number(which)?) else { bail!("the file has no {what} {which}") };
+                files::spare(std::slice::from_ref(&self.input), &[rest(path).into()])?;
                 upat_backends::write_all(&[rest(path).into()], |_, out| {
                     parts.iter().try_for_each(|part| out.write_all(part))
                 })?;
             }
-            ["save"] => save(file, self.output.as_deref().ok_or_else(|| Error::new("name a path here, or with -o"))?)?,
-            ["save", path, ..] => save(file, Path::new(rest(path)))?,
+            ["save"] => self
+                .stage(file, self.output.as_deref().ok_or_else(|| Error::new("name a path here, or with -o"))?)?
+                .commit()?,
+            ["save", path, ..] => self.stage(file, Path::new(rest(path)))?.commit()?,
             _ => bail!("`{line}` is no command; they are:\n{}", HELP.trim_end()),
         }
         *is_changed = matches!(words[..], ["set" | "drop", ..]) || *is_changed && words.first() != Some(&"save");

@@ -1,13 +1,14 @@
 //! `upat run` and `upat bench`.
 
 use crate::outputs::{Output, outputs};
-use crate::{File, print, with_progress};
+use crate::{File, Writes, print, remark, with_progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use upat::queue::Stream;
 use upat::{Buffer, Compiled, Compiler, Device, Error, Profile, Program, Result};
+use upat_backends::Staged;
 use upat_engine::bail;
 
 /// How long and how often, at least, a benchmark calls its program.
@@ -79,6 +80,7 @@ impl Run {
         if self.check || self.profile.is_some() || self.compile || self.allow_reads || self.stream {
             bail!("`schedule` runs nothing; --check, --profile, --compile, --allow-reads and --stream are for `run`");
         }
+        self.file.spare_sources(&self.output, Writes::Schedule)?;
         let device = Device::open(&self.device)?;
         let (mut program, given) = self.file.load()?;
         let mut inputs = Vec::new();
@@ -112,6 +114,9 @@ impl Run {
         let (mut program, given) = self.file.load()?;
         let parse_time = start.elapsed();
         let outputs = outputs(&self.output, &program)?;
+        let paths: Vec<PathBuf> = outputs.iter().map(|output| output.path.clone()).collect();
+        self.file.spare_sources(&paths, Writes::Arrays)?;
+        self.file.spare_sources(self.profile.as_slice(), Writes::Other)?;
         // A null device reads no tensor, so its constants may be larger than this machine's memory.
         if !is_null || program.constants().iter().any(|constant| constant.dims.is_empty()) {
             program = self.file.inputs.completed(program, &given)?;
@@ -126,11 +131,10 @@ impl Run {
         let (results, mut verdict) = (compiled.run(&inputs)?, String::new());
         if self.check {
             let references = Compiler::new(&Device::open("interp")?).compile(&program)?.run(&inputs);
-            let references =
-                references.map_err(|error| Error::new(format_args!("the interpreter cannot check this: {error}")))?;
+            let references = references.map_err(|error| Error::because("the interpreter cannot check this", error))?;
             let check = |(number, (result, reference)): (usize, (&Buffer, &Buffer))| {
                 result.check_against(reference).map_err(|error| {
-                    Error::new(format_args!("result {number} does not agree with the interpreter: {error}"))
+                    Error::because(format_args!("result {number} does not agree with the interpreter"), error)
                 })
             };
             let errors = results.iter().zip(&references).enumerate().map(check).collect::<Result<Vec<_>>>()?;
@@ -142,13 +146,15 @@ impl Run {
         Ok(Session { device, profile, compiled, parse_time, inputs, results, outputs, verdict })
     }
 
-    /// Writes the results and the profile, all or none.
-    fn save(&self, outputs: &[Output], results: &[Buffer], profile: &Profile) -> Result<()> {
+    /// Writes the results and the profile, and prints `text`. No file changes unless all of that succeeds.
+    fn finish(&self, outputs: &[Output], results: &[Buffer], profile: &Profile, text: &str) -> Result<()> {
         let paths: Vec<PathBuf> = outputs.iter().map(|output| &output.path).chain(&self.profile).cloned().collect();
-        upat_backends::write_all(&paths, |number, file| match outputs.get(number) {
+        let staged = Staged::new(&paths, |number, file| match outputs.get(number) {
             Some(output) => output.write(results, file),
             None => file.write_all(profile.to_json().as_bytes()),
-        })
+        })?;
+        print(text)?;
+        staged.commit()
     }
 
     fn table(&self, profile: &Profile) -> String {
@@ -167,13 +173,12 @@ impl Run {
         text.extend(
             stream.iter().filter(|_| self.stream).map(ToString::to_string).chain(stream.as_ref().map(Stream::report)),
         );
-        self.save(&outputs, &results, &profile)?;
-        print(&(text + &verdict + &self.table(&profile)))
+        self.finish(&outputs, &results, &profile, &(text + &verdict + &self.table(&profile)))
     }
 
     pub fn bench(&self, json: bool) -> Result<()> {
         let Session { profile, compiled, parse_time, inputs, mut results, outputs, verdict, .. } = self.start(false)?;
-        eprint!("{verdict}");
+        remark(verdict);
         let mut time = || {
             let start = Instant::now();
             let call = compiled.call().args(&inputs);
@@ -184,20 +189,20 @@ impl Run {
         while times.len() < BENCH_RUNS || start.elapsed() < BENCH_TIME {
             times.push(time()?);
         }
-        self.save(&outputs, &results, &profile)?;
-        eprint!("{}", self.table(&profile));
+        remark(self.table(&profile));
         times.sort();
         let milliseconds = |time: Duration| time.as_secs_f64() * 1e3;
         let (median, runs, kernels) = (milliseconds(times[times.len() / 2]) * 1e3, times.len(), compiled.kernels());
         let (lower, toolchain) =
             (milliseconds(parse_time + compiled.lower_time()), milliseconds(compiled.toolchain_time()));
-        print(&match json {
+        let text = match json {
             true => format!(
                 "{{\"median_us\": {median:.3}, \"lower_ms\": {lower:.2}, \"toolchain_ms\": {toolchain:.1}, \"kernels\": {kernels}, \"runs\": {runs}}}\n"
             ),
             false => format!(
                 "{median:.1} us a call (median of {runs}); {kernels} kernel(s), lowered in {lower:.1} ms, built in {toolchain:.0} ms\n"
             ),
-        })
+        };
+        self.finish(&outputs, &results, &profile, &text)
     }
 }

@@ -1,7 +1,7 @@
 //! Launches of a kernel: their sizes and their checks.
 
 use super::{Argument, Arguments, Form, Kernel};
-use crate::{Device, Error, Queue, Result, Traffic};
+use crate::{Device, Error, ErrorKind, Queue, Result, Traffic};
 use upat_backends::gpu::lock;
 use upat_backends::{Call, Data, Memory, Storage};
 use upat_engine::kernel::{self as typed, MOST_GROUP_THREADS, MOST_THREADS};
@@ -33,14 +33,15 @@ impl Form {
         if fault.data().virtual_address().is_some() {
             return Ok(());
         }
-        let site = upat_engine::eval::read(DType::I32, &fault.data().read()?, 0) as usize;
-        match self.kernel.program.sites.get(site.wrapping_sub(1)) {
-            Some((place, name)) => {
-                Err(Error::new(format_args!("an index lies outside `{name}`; the device `interp` says which"))
-                    .at(place))
-            }
-            None => Ok(()),
-        }
+        let word = upat_engine::eval::read(DType::I32, &fault.data().read()?, 0) as i32;
+        let Some((place, name)) = self.kernel.program.sites.get((word.unsigned_abs() as usize).wrapping_sub(1)) else {
+            return Ok(());
+        };
+        let message = match word < 0 {
+            true => "only some threads of a group reach this barrier; the device `interp` says which".into(),
+            false => format!("an index lies outside `{name}`; the device `interp` says which"),
+        };
+        Err(Error::new(message).at(place))
     }
 }
 
@@ -145,12 +146,15 @@ impl Launcher {
     }
 
     fn launch(&self, mut args: Vec<Argument>) -> Result<Option<Traffic>> {
-        let (sizes, backend) = (self.sizes()?, &self.device.backend);
+        let as_argument = |error: Error| error.with_kind(ErrorKind::Argument);
+        let sizes = self.sizes().map_err(as_argument)?;
+        let backend = &self.device.backend;
         let queue = self.queue.as_ref().map(|queue| queue.for_launch(&self.device)).transpose()?.flatten();
-        let form = self.kernel.form(&self.device, self.kernel.types(&mut args)?)?;
+        let form = self.kernel.form(&self.device, self.kernel.types(&mut args).map_err(as_argument)?)?;
         let (typed::Kernel { program, arguments, grid }, mut fault) =
             (&form.kernel, Storage::new(Memory::zeroed(4)?, backend.driver())?);
-        let (graph, mut bindings) = (&program.graph, program.bind(args.iter().map(Argument::for_binding))?);
+        let (graph, mut bindings) =
+            (&program.graph, program.bind(args.iter().map(Argument::for_binding)).map_err(as_argument)?);
         let variables = [grid.global, grid.local, grid.groups];
         variables
             .as_flattened()
@@ -166,7 +170,7 @@ impl Launcher {
                 typed::Argument::Array(array) => {
                     data = arg
                         .bind(graph, array, &mut bindings, backend.in_place())
-                        .map_err(|error| Error::new(format_args!("`{name}`: {error}")))?;
+                        .map_err(|error| as_argument(Error::because(format_args!("`{name}`"), error)))?;
                 }
             }
             inputs.push(data.0);
@@ -176,13 +180,17 @@ impl Launcher {
             return Ok(Some(Traffic::default()));
         }
         outputs.push(fault.data_mut());
-        let traffic = form.built.executable.run(Call {
-            bindings: &bindings,
-            inputs: &inputs,
-            outputs: &mut outputs,
-            queue,
-            recorder: self.device.recorder(),
-        })?;
+        let traffic = form
+            .built
+            .executable
+            .run(Call {
+                bindings: &bindings,
+                inputs: &inputs,
+                outputs: &mut outputs,
+                queue,
+                recorder: self.device.recorder(),
+            })
+            .map_err(|error| error.or_kind(ErrorKind::Device))?;
         let written = args
             .iter()
             .zip(arguments)

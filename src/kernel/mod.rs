@@ -144,7 +144,7 @@ impl Kernel {
     /// [trusted](crate::Compiler::rules).
     #[must_use]
     pub fn rules(&self, stage: Stage, rules: RuleSet) -> Kernel {
-        self.with(|options| options.rules.push((stage, rules)))
+        self.with(|options| options.add_rules(stage, rules, true))
     }
 
     /// A kernel like this whose parameters have the types of these arguments, so that it can be emitted or put in a library.
@@ -165,7 +165,7 @@ impl Kernel {
             bail!("`{name}` takes {} argument(s), but is given {}", params.len(), args.len());
         }
         let resolve = |((name, stated), arg): (&(String, Option<ArgumentType>), &mut Argument)| {
-            let given = arg.resolve().map_err(|error| Error::new(format_args!("`{name}`: {error}")))?;
+            let given = arg.resolve().map_err(|error| Error::because(format_args!("`{name}`"), error))?;
             match stated
                 .filter(|stated| ArgumentType { dtype: crate::buffer::stored(stated.dtype), ..*stated } != given)
             {

@@ -68,7 +68,9 @@ impl CommandList {
 
     fn encode(&self, queue: &Arc<Inner>, values: &[Value]) -> Result<Plan> {
         let checked = |(number, command)| {
-            check(queue, command, values).map_err(|error| Error::new(format_args!("command {number}: {error}")))
+            check(queue, command, values).map_err(|error| {
+                Error::because(format_args!("command {number}"), error).or_kind(crate::ErrorKind::Argument)
+            })
         };
         let listings = self.commands.iter().enumerate().map(checked).collect::<Result<Vec<_>>>()?;
         let bytes = listings.iter().flatten().map(|listing| listing.scratch_bytes).max().unwrap_or(0);

@@ -86,7 +86,7 @@ impl Inner {
                     if let Err(error) = outcome {
                         let number = submission.plan.origins.get(submission.next.saturating_sub(1)).unwrap_or(&0);
                         lock(&self.device.timeline().0.error)
-                            .get_or_insert(Error::new(format_args!("command {number}: {error}")));
+                            .get_or_insert(Error::because(format_args!("command {number}"), error));
                     }
                     self.device.state.progress.end(submission.number);
                 }

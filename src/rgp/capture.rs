@@ -99,8 +99,7 @@ impl Capture {
         // Read back, its chunks know where they lie.
         let (file, mut bytes) = (File { header: filled([layout::FILE, ""], header)?, chunks }, Vec::new());
         bytes.reserve_exact(file.placed().last().map_or(0, |(place, chunk)| place + chunk.range.len()));
-        file.write(&mut bytes)
-            .map_err(|error| crate::Error::new(format_args!("the format holds at most 2 GB: {error}")))?;
+        file.write(&mut bytes).map_err(|error| crate::Error::because("the format holds at most 2 GB", error))?;
         File::parse(bytes)
     }
 

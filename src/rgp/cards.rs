@@ -78,14 +78,15 @@ impl Card {
         ["2.3", "2.4", "3.2", "3.3"][self.version.0 as usize - 9]
     }
 
-    /// What the capture does not say is the usual card's, or 0 for a chip that is not known.
+    /// What the capture does not say is the usual card's, or 0 for a chip that is not known. Clocks of 0 would confuse
+    /// the viewer, so those are then the ones that Mesa puts in their place.
     pub fn chunk(&self) -> Result<Chunk> {
         let model = MODELS
             .into_iter()
             .filter(|model| model.0 == self.processor)
             .min_by_key(|model| model.3[0].abs_diff(self.units));
         let (_, name, id, [_, _, gib, bus, second_mib, last_mib, core_mhz, memory_mhz]) =
-            model.unwrap_or(("", &self.processor, 0, [0; 8]));
+            model.unwrap_or(("", &self.processor, 0, [0, 0, 0, 0, 0, 0, 1300, 687]));
         let (is_cdna, units) = (self.version.0 == 9, self.units.div_ceil(self.engines));
         let level = match self.version {
             (10, ..3) => "gfx10.1",

@@ -75,7 +75,7 @@ impl File {
                 None => Err(Error::new("its header is cut short")),
             };
             outcome.map_err(|error| {
-                Error::new(format_args!("chunk {} ({}) at offset {next}: {error}", file.chunks.len(), chunk.kind()))
+                Error::because(format_args!("chunk {} ({}) at offset {next}", file.chunks.len(), chunk.kind()), error)
             })?;
             next = chunk.range.end;
             file.chunks.push(chunk);

@@ -196,6 +196,38 @@ fn tree(device: &Device) -> Result<()> {
     )
 }
 
+/// Each thread must read again what another has written between two barriers.
+fn barrier_orders_memory(device: &Device) -> Result<()> {
+    let text = "kernel fn f(x: i32[1], out: i32[64]) {
+        let before = x[0];
+        barrier();
+        if local_id(0) == 0 { x[0] = 7; }
+        barrier();
+        out[local_id(0)] = x[0] - before;
+    }";
+    let mut out = [0i32; 64];
+    Kernel::parse(text)?.forall(device, 64).run((&mut [2i32][..], &mut out[..]))?;
+    same(&out, [5; 64])
+}
+
+/// All threads reach the barriers, in a loop whose counter differs among them and under a condition on local memory.
+fn strided_barriers(device: &Device) -> Result<()> {
+    let text = "kernel fn f(x: i32[n], out: i32[n]) {
+        let tile = local(i32, [8]);
+        for i in local_id(0)..n step 8 {
+            tile[local_id(0)] = x[i];
+            barrier();
+            out[i] = tile[7 - local_id(0)];
+            if tile[0] > 0 { barrier(); out[i] += 100; }
+            barrier();
+        }
+    }";
+    let x: Vec<i32> = (0..24).collect();
+    let mut out = [0i32; 24];
+    Kernel::parse(text)?.forall(device, 8).run((&x[..], &mut out[..]))?;
+    same(&out, (0..24).map(|at| (at ^ 7) + if at < 8 { 0 } else { 100 }))
+}
+
 fn atomics(device: &Device) -> Result<()> {
     let text = "kernel fn f(s: i32[5], u: u32[4], x: f32[3], tickets: i32[n]) {
         let i = i32(global_id(0));
@@ -258,6 +290,8 @@ pub fn cases() -> Vec<Case> {
         views,
         control,
         tree,
+        barrier_orders_memory,
+        strided_barriers,
         atomics,
         long_atomics,
         queues,

@@ -4,6 +4,7 @@ use super::Case;
 use super::inputs::{from_bits, interpret, to_bits};
 use crate::{Compiler, DType, Math, Number, Program, Result};
 use upat_engine::{DTypes, bail, eval};
+use upat_rules::Leeway;
 
 /// How many arguments each function gets beyond the edges.
 const SAMPLES: usize = 1 << 13;
@@ -67,6 +68,24 @@ fn distance(dtype: DType, a: u64, b: u64) -> u64 {
     }
 }
 
+/// How many more ulps a device's standard allows a term, given `a`, `b` and the right value; none if it promises nothing.
+fn allowance(leeway: Leeway, term: &str, values: [(DType, u64); 3]) -> Option<u64> {
+    let size = |(dtype, bits): (DType, u64)| if dtype.is_float() { eval::to_f64(dtype, bits).abs() } else { 1.0 };
+    let [a, b, wanted] = values.map(size);
+    let least = f64::from(f32::MIN_POSITIVE);
+    let is_subnormal = |size: f64| 0.0 < size && size < least;
+    let operands = if term.contains(" b") { &[a, b][..] } else { &[a] };
+    let divides = ["/", "sqrt", "tan", "asin", "acos", "log1p", "pow"].iter().any(|op| term.contains(op));
+    match values[0].0 {
+        DType::F64 => Some(0),
+        _ if leeway.flushes_subnormals && operands.iter().chain([&wanted]).copied().any(is_subnormal) => None,
+        _ if !divides || leeway.division_ulps == 0 => Some(0),
+        // A quotient may be a product with a reciprocal, which would be subnormal.
+        _ if operands.iter().any(|size| size.is_finite() && is_subnormal(1.0 / size)) => None,
+        _ => Some(leeway.division_ulps * if term.contains("rsqrt") { 2 } else { 1 }),
+    }
+}
+
 /// Runs `terms` on each pair, `count` at a time, and allows floats to be `ulps` off.
 fn compare(
     compiler: &Compiler,
@@ -82,13 +101,16 @@ fn compare(
     for (a, b) in a.chunks(count).zip(b.chunks(count)) {
         let inputs = [a, b].map(|bits| from_bits(dtype, &[count], bits.iter().copied()));
         for ((result, reference), term) in compiled.run(&inputs)?.iter().zip(interpret(&program, &inputs)?).zip(terms) {
-            let (to, pairs) = (result.dtype(), to_bits(result)?.into_iter().zip(to_bits(&reference)?).enumerate());
-            let mut failures =
-                pairs.filter(
-                    |(_, (found, wanted))| {
-                        if to.is_float() { distance(to, *found, *wanted) > ulps } else { found != wanted }
-                    },
-                );
+            let to = result.dtype();
+            let pairs = to_bits(result)?.into_iter().zip(to_bits(&reference)?).enumerate();
+            let mut failures = pairs.filter(|&(at, (found, wanted))| {
+                let values = [(dtype, a[at]), (dtype, b[at]), (to, wanted)];
+                match allowance(compiler.backend.target().leeway, term, values) {
+                    Some(more) if to.is_float() => distance(to, found, wanted) > ulps + more,
+                    Some(_) => found != wanted,
+                    None => false,
+                }
+            });
             wrong.extend(failures.next().map(|(at, (found, wanted))| {
                 let [a, b, x, y] = [(dtype, a[at]), (dtype, b[at]), (to, found), (to, wanted)]
                     .map(|(dtype, bits)| Number::from_bits(dtype, bits).text(dtype));

@@ -27,10 +27,13 @@ template <class A, class B, class C> C mma(A a, B b, C c, int terms, float (*wid
     return grid::share(Both{a, b}, 32, [&](Both *warp, unsigned lane) {
         for (int i = 0; i < 4; i++) {
             int row = lane / 4 + (i >= 2 ? 8 : 0), column = lane % 4 * 2 + i % 2;
+            double sum = c.at[i];
             for (int k = 0; k < terms; k++) {
                 float left = widen(warp[row % 8 * 4 + k % 8 / 2].a.at[k % 2 + (row >= 8 ? 2 : 0) + (k >= 8 ? 4 : 0)]);
-                c.at[i] += left * widen(warp[column * 4 + k % 8 / 2].b.at[k % 2 + (k >= 8 ? 2 : 0)]);
+                sum += (double)left * widen(warp[column * 4 + k % 8 / 2].b.at[k % 2 + (k >= 8 ? 2 : 0)]);
             }
+            // Tensor cores cut a sum off, and do not round it.
+            c.at[i] = __builtin_fabs((float)sum) > __builtin_fabs(sum) ? __builtin_nextafterf(sum, 0) : sum;
         }
         return c;
     });

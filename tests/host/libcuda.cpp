@@ -22,7 +22,11 @@ static void drain(Handle stream) {
 }
 
 extern "C" {
-int cuInit(unsigned flags) { DEMAND(flags == 0); started = true; START; return 0; }
+int cuDriverGetVersion(int *version) { return *version = atoi(getenv("DOUBLE_VERSION") ?: "13000"), 0; }
+int cuGetErrorName(int status, const char **name) { return status == 700 ? (*name = "CUDA_ERROR_ILLEGAL_ADDRESS", 0) : 1; }
+// NVRTC starts the driver again, and asks it for a table of private functions.
+int cuInit(unsigned flags) { DEMAND(flags == 0); if (started) return 0; started = true; START; return 0; }
+int cuGetExportTable(const void **table, const void *) { return *table = nullptr, 801; }
 int cuDeviceGetCount(int *count) { START; *count = 2; return 0; }
 int cuDeviceGet(int *device, int ordinal) { START; DEMAND(ordinal < 2); *device = ordinal; return 0; }
 int cuDeviceGetName(char *name, int size, int device) { START; snprintf(name, size, "Double %d", device); return 0; }

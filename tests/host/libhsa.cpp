@@ -1,7 +1,7 @@
 // A test double of AMD's runtime, with a CPU, a gfx1100 and a gfx942. It is built against the real header.
 // A queue has four places, and runs its packets only when it is full or is waited for.
 #include "double.h"
-#include <hsa/hsa.h>
+#include <hsa/hsa_ext_amd.h>
 
 enum { CPU = 10, GROUP_REGION = 1, KERNARG_REGION = 2, DEVICE_REGION = 3, GROUP_BYTES = 1234, PRIVATE_BYTES = 56, KERNARG_BYTES = 400 };
 static int users;
@@ -39,10 +39,10 @@ static void run_packets(Queue *queue) {
         auto *symbol = (Symbol *)packet.kernel_object;
         DEMAND(is(symbol->executable, "executable", 0) && ((Executable *)symbol->executable)->agent == queue->agent);
         uintptr_t arguments = (uintptr_t)packet.kernarg_address, block = (--things.upper_bound(arguments))->first;
-        DEMAND(arguments % 16 == 0 && is(block, "kernarg", 0, arguments - block + KERNARG_BYTES) && is(packet.completion_signal.handle, "signal", 0));
+        DEMAND(arguments % 16 == 0 && is(block, "kernarg", 0, arguments - block + KERNARG_BYTES) && (!packet.completion_signal.handle || is(packet.completion_signal.handle, "signal", 0)));
         if ((queue->stopped = fails("dispatch"))) return queue->alarm(HSA_STATUS_ERROR_INVALID_PACKET_FORMAT, &queue->shown, queue->data);
         symbol->run(nullptr, (const char *)arguments, sizes);
-        --*(int64_t *)packet.completion_signal.handle;
+        if (packet.completion_signal.handle) --*(int64_t *)packet.completion_signal.handle;
         packet.header = HSA_PACKET_TYPE_INVALID;
     }
 }
@@ -70,7 +70,9 @@ hsa_status_t hsa_agent_get_info(hsa_agent_t agent, hsa_agent_info_t what, void *
 
 hsa_status_t hsa_agent_iterate_regions(hsa_agent_t agent, hsa_status_t (*visit)(hsa_region_t, void *), void *data) {
     ENTER; DEMAND(agent.handle != CPU);
-    for (uint64_t region : {GROUP_REGION, KERNARG_REGION, DEVICE_REGION}) visit({region}, data);
+    // Only the first card's own memory is listed as a region.
+    for (uint64_t region : {GROUP_REGION, KERNARG_REGION, DEVICE_REGION})
+        if (region != DEVICE_REGION || agent.handle == CPU + 1) visit({region}, data);
     return OK;
 }
 
@@ -84,12 +86,31 @@ hsa_status_t hsa_region_get_info(hsa_region_t region, hsa_region_info_t what, vo
 }
 
 hsa_status_t hsa_memory_allocate(hsa_region_t region, size_t size, void **out) {
-    ENTER; DEMAND(size > 0 && region.handle != GROUP_REGION);
-    return give(out, make(region.handle == KERNARG_REGION ? "kernarg" : "buffer", 0, size));
+    ENTER;
+    DEMAND(size > 0 && region.handle == KERNARG_REGION);
+    return give(out, make("kernarg", 0, size));
 }
-
-hsa_status_t hsa_memory_free(void *memory) { END((uintptr_t)memory, is((uintptr_t)memory, "kernarg", 0) ? "kernarg" : "buffer"); }
-
+hsa_status_t hsa_memory_free(void *memory) { END((uintptr_t)memory, "kernarg"); }
+// A card has a pool of local memory, and then one of its own memory.
+hsa_status_t hsa_amd_agent_iterate_memory_pools(hsa_agent_t agent, hsa_status_t (*visit)(hsa_amd_memory_pool_t, void *), void *data) {
+    ENTER;
+    DEMAND(agent.handle != CPU);
+    for (uint64_t pool : {GROUP_REGION, DEVICE_REGION}) visit({pool}, data);
+    return OK;
+}
+hsa_status_t hsa_amd_memory_pool_get_info(hsa_amd_memory_pool_t pool, hsa_amd_memory_pool_info_t what, void *out) {
+    ENTER;
+    if (what == HSA_AMD_MEMORY_POOL_INFO_SEGMENT) return give(out, pool.handle == GROUP_REGION ? HSA_AMD_SEGMENT_GROUP : HSA_AMD_SEGMENT_GLOBAL);
+    if (what == HSA_AMD_MEMORY_POOL_INFO_RUNTIME_ALLOC_ALLOWED) return give(out, pool.handle != GROUP_REGION);
+    DEMAND(what == HSA_AMD_MEMORY_POOL_INFO_GLOBAL_FLAGS && pool.handle == DEVICE_REGION);
+    return give(out, unsigned(HSA_AMD_MEMORY_POOL_GLOBAL_FLAG_COARSE_GRAINED));
+}
+hsa_status_t hsa_amd_memory_pool_allocate(hsa_amd_memory_pool_t pool, size_t size, uint32_t flags, void **out) {
+    ENTER;
+    DEMAND(size > 0 && pool.handle == DEVICE_REGION && flags == 0);
+    return give(out, make("buffer", 0, size));
+}
+hsa_status_t hsa_amd_memory_pool_free(void *memory) { END((uintptr_t)memory, "buffer"); }
 hsa_status_t hsa_memory_copy(void *to, const void *from, size_t size) {
     ENTER; DEMAND(holds((uintptr_t)to, 0, size) || holds((uintptr_t)from, 0, size));
     return memcpy(to, from, size), OK;
@@ -99,6 +120,8 @@ hsa_status_t hsa_code_object_reader_create_from_memory(const void *code, size_t 
     ENTER;
     // An ELF file for AMD's machine.
     DEMAND(size > 64 && !memcmp(code, "\177ELF", 4) && ((unsigned char *)code)[18] == 224);
+    // Its ABI version 3 is code object 5, the newest that ROCm 6.0 loads.
+    DEMAND(((unsigned char *)code)[8] == 3);
     return give(out, make("reader", 0));
 }
 
@@ -169,8 +192,6 @@ hsa_status_t hsa_signal_create(hsa_signal_value_t first, uint32_t, const hsa_age
 }
 
 hsa_status_t hsa_signal_destroy(hsa_signal_t signal) { END(signal.handle, "signal"); }
-void hsa_signal_add_screlease(hsa_signal_t signal, hsa_signal_value_t more) { DEMAND(is(signal.handle, "signal", 0)); *(int64_t *)signal.handle += more; }
-
 void hsa_signal_store_screlease(hsa_signal_t doorbell, hsa_signal_value_t index) {
     Queue *queue = (Queue *)doorbell.handle;
     DEMAND(is(doorbell.handle, "queue", 0) && (uint64_t)index == queue->rung++ && queue->rung - queue->read <= queue->shown.size);

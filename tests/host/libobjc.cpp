@@ -45,6 +45,7 @@ void *objc_msgSend(Object *self, const char *selector, ...) {
     ON("setFastMathEnabled:", "options") return self->text = (char)next() ? "fast" : "exact", nullptr;
     ON("setLanguageVersion:", "options") return nullptr;
     ON("device", "queue") return (void *)"device";
+    ON("supportsFamily:", "device") return (void *)(next() <= 1007);
     ON("newBufferWithLength:options:", "device") { Object *buffer = fresh("buffer"); return buffer->bytes.resize(next(), 0xcd), buffer; }
     ON("length", "buffer") return (void *)self->bytes.size();
     ON("contents", "buffer") return self->bytes.data();

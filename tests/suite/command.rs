@@ -30,7 +30,23 @@ impl Folder {
         if output.status.success() { Ok(out) } else { Err(error) }
     }
 
-    fn npy(&self, name: &str, descr: &str, fortran: &str, shape: &str, data: &[u8]) {
+    /// Writes a shell script. Another thread's child would hold a file that this process writes, which then cannot be run.
+    pub fn script(&self, name: &str, text: &str) {
+        let write = "printf '#!/bin/sh\\n%s\\n' \"$1\" >\"$0\" && chmod +x \"$0\"";
+        assert!(
+            Command::new("sh").current_dir(self.path()).args(["-c", write, name, text]).status().unwrap().success()
+        );
+    }
+
+    /// What a shell prints for a line in which `upat` is the command.
+    pub fn shell(&self, line: &str) -> String {
+        let mut command = Command::new("bash");
+        command.current_dir(self.path()).env("UPAT_CACHE", concat!(env!("CARGO_TARGET_TMPDIR"), "/cache"));
+        let line = format!("exec 2>&1; upat() {{ \"$0\" \"$@\"; }}; {line}");
+        String::from_utf8(command.args(["-c", &line, env!("CARGO_BIN_EXE_upat")]).output().unwrap().stdout).unwrap()
+    }
+
+    pub fn npy(&self, name: &str, descr: &str, fortran: &str, shape: &str, data: &[u8]) {
         let header = format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': {shape}, }}\n");
         std::fs::write(
             self.path().join(name),

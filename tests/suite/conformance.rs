@@ -68,7 +68,32 @@ fn on_webgpu() {
     devices::gpu("webgpu").into_iter().for_each(|device| check(&device, &[""], &["kernels/long_atomics"]));
 }
 
+#[test]
+fn on_webgpu_as_a_browser_has_it() {
+    let parts: &[&str] =
+        if is_thorough() { &[""] } else { &["hazards", "ops/i64", "ops/u64", "ops/f32", "ops/f64", "kernels"] };
+    devices::gpu("webgpu:portable").into_iter().for_each(|device| check(&device, parts, &["kernels/long_atomics"]));
+}
+
+#[test]
+fn a_device_may_use_the_leeway_of_its_standard() {
+    let Some(_) = devices::gpu("webgpu") else { return };
+    let passes = |flushes_subnormals, division_ulps| {
+        let mut backend = upat_backends::gpu_backend("webgpu", &Default::default(), true).unwrap();
+        backend.target.lower = loose() + backend.target.lower;
+        backend.target.leeway.flushes_subnormals = flushes_subnormals;
+        backend.target.leeway.division_ulps = division_ulps;
+        Conformance::of_some(&Device::of_backend("loose", std::sync::Arc::new(backend)), "ops/f32", |_| ()).is_ok()
+    };
+    assert_eq!([passes(true, 3), passes(false, 3), passes(true, 0)], [true, false, false]);
+}
+
 upat::upat! {
+    lower loose {
+        flushes: (a: f32) - b => select((abs(a + -b) < 1.1754944e-38) & (a + -b != 0.0), 0.0, a + -b);
+        by_reciprocal: (a: f32) / b => a * (1.0 / b) if rust { graph.number(a).is_none() };
+    }
+
     lower spoilt {
         forgets_the_sign: abs(x: f32) => x;
     }

@@ -123,7 +123,13 @@ impl Double {
 
 #[test]
 fn cuda() {
-    let Some(double) = Double::new("libcuda.cpp", "libcuda.so", "cuda:sm_90") else { return };
+    let Some(double) = Double::new("libcuda.cpp", "libcuda.so.1", "cuda:sm_90") else { return };
+    // A toolkit's stub has this name.
+    shared_library(Path::new("/dev/null"), &double.0.path().join("libcuda.so"), &[]).unwrap();
+    assert!(double.run("cuda", &[("DOUBLE_VERSION", "11080")]).0.contains("needs version 525"));
+    let home = double.0.path().to_str().unwrap();
+    let outcome = double.run("cuda", &[("DOUBLE_VERSION", "12040"), ("UPAT_CUDA", home)]).0;
+    assert!(outcome.contains("pip install nvidia-cuda-nvrtc-cu12"), "{outcome}");
     double.check("cuda", "cuModuleLoadData");
     assert_eq!(["cuda:1", "cuda:sm_86"].map(|name| double.run(name, &[]).0), ["Ok(())"; 2]);
     assert!(double.run("cuda:2", &[]).0.contains("cuda:0 is sm_90, cuda:1 is sm_86"));
@@ -147,6 +153,7 @@ fn cuda() {
 fn hsa() {
     let Some(double) = Double::new("libhsa.cpp", "libhsa-runtime64.so.1", "amd:gfx1100") else { return };
     double.check("amd", "hsa_executable_freeze");
+    assert_eq!(double.run("amd:1", &[]).0, "Ok(())");
     assert!(double.run("amd:gfx1200", &[]).0.contains("amd:0 is gfx1100, amd:1 is gfx942"));
     let checks =
         upat_backends::PACKET_LAYOUT.map(|(expression, value)| format!("static_assert({expression} == {value});\n"));
@@ -251,6 +258,7 @@ fn options_reach_the_compilers() {
     let (limited, debugged, flagged) = (product(), product(), product());
     limited.max_registers(40).and(debugged.debug()).and(flagged.flag("--no-such-flag")).unwrap();
     assert!(registers(limited.log(capability).unwrap()) <= 40 && registers(product().log(capability).unwrap()) > 64);
+    assert_eq!(registers(product().log(capability).unwrap()), registers(product().log(capability).unwrap()));
     assert!(debugged.ptx(capability).unwrap().contains("debug") && debugged.cubin(capability).is_ok());
     assert!(flagged.ptx(capability).unwrap_err().message().contains("no-such-flag"));
 }

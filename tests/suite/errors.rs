@@ -82,3 +82,20 @@ fn damaged_text_never_panics() {
     }
     assert!(refused > 2000);
 }
+
+#[test]
+fn an_error_has_a_kind_a_file_and_a_source() {
+    use std::error::Error as _;
+    use upat::{Compiler, Device, Error, ErrorKind, Program, Source};
+    let wrong = Source::new("fn f(x: f32) { y }").file("f.uop").parse().unwrap_err();
+    assert_eq!((wrong.kind(), wrong.file()), (ErrorKind::Program, Some("f.uop".as_ref())));
+    let program = Program::parse("fn f(x: f64) { x + x }").unwrap();
+    let with = |compiler: &str| Compiler::new(&crate::devices::open("cpu", compiler)?).compile(&program)?.run([1u8]);
+    assert_eq!(["cc", "false"].map(|name| with(name).unwrap_err().kind()), [ErrorKind::Argument, ErrorKind::Toolchain]);
+    assert_eq!(Device::open("cuda:99").unwrap_err().kind(), ErrorKind::Device);
+    let missing = upat::cuda::Library::load("no.upatlib").unwrap_err();
+    assert_eq!((missing.kind(), missing.file()), (ErrorKind::Io, Some("no.upatlib".as_ref())));
+    assert!(std::iter::successors(missing.source(), |&error| error.source()).any(|error| error.is::<std::io::Error>()));
+    let refusal = Compiler::for_target("metal").unwrap().emit(&program, upat::Stage::Source).unwrap_err();
+    assert!(Error::because("command 0", refusal).is_refusal());
+}

@@ -144,6 +144,9 @@ fn for_metal_with_a_step_on_the_cpu() {
             .unwrap()
             .contains("newLibraryWithSource:options:error: 2\n")
     );
+    assert!(
+        run(&[("DOUBLE_FAILS", "supportsFamily::1")]).starts_with("status 3 the kernels need one of Apple's own GPUs")
+    );
     for selector in ["newLibraryWithSource:options:error:", "newFunctionWithName:", "commandBuffer"] {
         let log = run(&[("DOUBLE_FAILS", &format!("{selector}:2"))]);
         assert!(log.starts_with("status 3 Metal failed") && log.ends_with(&STATUSES[10..]), "{selector}: {log}");

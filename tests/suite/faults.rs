@@ -16,11 +16,14 @@ fn entries(folder: &Folder) -> Vec<PathBuf> {
     std::fs::read_dir(folder.path().join("cache/v1")).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
+/// The entries that hold machine code. The others hold lowered programs.
+fn libraries(folder: &Folder) -> Vec<PathBuf> {
+    entries(folder).into_iter().filter(|path| std::fs::read(path).unwrap().starts_with(b"\x7fELF")).collect()
+}
+
 /// A compiler that runs this script first.
 fn compiler(folder: &Folder, script: &str) {
-    // Another thread's child would hold a file that this process writes, which then cannot be run.
-    let write = "printf '#!/bin/sh\\n%s\\nexec cc \"$@\"\\n' \"$0\" >mine && chmod +x mine";
-    assert!(Command::new("sh").current_dir(folder.path()).args(["-c", write, script]).status().unwrap().success());
+    folder.script("mine", &format!("{script}\nexec cc \"$@\""));
 }
 
 #[test]
@@ -35,12 +38,16 @@ fn a_damaged_entry_is_built_again() {
             .1
     };
     assert_eq!([builds(), builds()], [1, 1]);
-    let (path, whole) = entries(&folder).pop().map(|path| (path.clone(), std::fs::read(path).unwrap())).unwrap();
+    let (path, whole) = libraries(&folder).pop().map(|path| (path.clone(), std::fs::read(path).unwrap())).unwrap();
     let flipped = [&whole[..5000], &[!whole[5000]], &whole[5001..]].concat();
     for (damaged, count) in [&whole[..0], &whole[..whole.len() / 2], &flipped].into_iter().zip(2..) {
         std::fs::write(&path, damaged).unwrap();
         assert_eq!([builds(), builds()], [count; 2]);
     }
+    let lowered = entries(&folder).into_iter().find(|entry| *entry != path).unwrap();
+    let program = std::fs::read(&lowered).unwrap();
+    std::fs::write(&lowered, &program[..program.len() / 2]).unwrap();
+    assert!(builds() == 4 && std::fs::read(&lowered).unwrap() == program);
     assert_eq!(path.parent().unwrap().metadata().unwrap().permissions().mode() & 0o777, 0o700);
     std::fs::set_permissions(path.parent().unwrap(), PermissionsExt::from_mode(0o777)).unwrap();
     assert!([builds(), builds()] == [5, 6] && folder.run("UPAT_CACHE=cache cache").unwrap().contains("it is not used"));
@@ -58,13 +65,13 @@ fn eight_processes_share_a_cold_cache_and_one_dies() {
         .output()
         .unwrap()
         .status;
-    assert!(!status.success() && entries(&folder).len() == 1);
+    assert!(!status.success() && libraries(&folder).len() == 1);
     std::thread::scope(|scope| {
         (0..8).for_each(|_| {
             drop(scope.spawn(|| assert_eq!(folder.run(&format!("CC=./mine {RUN}")).unwrap(), "i32 = 42\n")))
         })
     });
-    assert_eq!(entries(&folder).len(), 2);
+    assert_eq!(libraries(&folder).len(), 2);
 }
 
 #[test]
@@ -83,7 +90,8 @@ fn the_cache_is_bounded_and_can_be_cleared() {
     [&old, &mine].iter().for_each(|path| std::fs::write(path, vec![0; 990_000]).unwrap());
     std::fs::File::open(&old).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     folder.run(&format!("UPAT_CACHE_MB=1 {RUN} --device cpu:portable")).unwrap();
-    assert!(!old.exists() && folder.run("UPAT_CACHE=cache cache").unwrap().contains("v1: 2 entries"));
+    // Each device has a lowered program and a library.
+    assert!(!old.exists() && folder.run("UPAT_CACHE=cache cache").unwrap().contains("v1: 4 entries"));
     assert!(
         folder.run("UPAT_CACHE=cache cache --clear").unwrap().contains("v1: 0 entries") && entries(&folder) == [mine]
     );
@@ -96,9 +104,14 @@ fn a_compiler_that_hangs_is_stopped_with_its_children() {
     assert!(
         folder.run(&format!("UPAT_COMPILE_SECONDS=2 CC=./mine {RUN}")).unwrap_err().contains("did not finish in 2 s")
     );
-    let status = format!("/proc/{}/status", std::fs::read_to_string(folder.path().join("child")).unwrap().trim());
+    assert!(ends(&folder, "child"));
+}
+
+/// Whether the process whose number is in this file wakes from its sleep.
+fn ends(folder: &Folder, file: &str) -> bool {
+    let status = format!("/proc/{}/status", std::fs::read_to_string(folder.path().join(file)).unwrap().trim());
     let is_asleep = || std::fs::read_to_string(&status).is_ok_and(|status| status.contains("sleeping"));
-    assert!((0..1000).any(|_| !is_asleep() || (std::thread::sleep(std::time::Duration::from_millis(10)), false).1));
+    (0..1000).any(|_| !is_asleep() || (std::thread::sleep(std::time::Duration::from_millis(10)), false).1)
 }
 
 #[test]
@@ -142,4 +155,43 @@ fn each_limit_is_refused_by_name() {
         assert!(outcome.as_ref().is_err_and(|error| error.contains(cause)), "{cause}: {outcome:?}");
     }
     assert!(folder().run("emit /dev/zero").unwrap_err().contains("longer than 64 MiB"));
+}
+
+#[test]
+fn an_interrupt_stops_the_compiler_and_leaves_nothing() {
+    let folder = folder();
+    compiler(&folder, "sleep 1000 & echo $! >child; kill -INT $PPID; wait");
+    // A shell ignores that signal in a job that it runs in the background, as these tests may be.
+    let run = RUN.replace("run", "env --default-signal=INT \"$0\" run");
+    let printed = folder.shell(&format!("mkdir tmp; TMPDIR=tmp CC=./mine {run}; echo $?; ls -A tmp"));
+    assert_eq!(printed, "130\n");
+    assert!(ends(&folder, "child"));
+    // It waits for a reader of the pipe, with its other output written.
+    let line =
+        "mkfifo pipe; \"$0\" run a.uop -o y.npy --profile pipe & until ls .upat* >/dev/null 2>&1; do sleep 0.05; done";
+    assert_eq!(folder.shell(&format!("{line}; kill $!; wait; ls -A | grep -c 'upat\\|npy'")).lines().last(), Some("0"));
+}
+
+#[test]
+fn the_cache_serves_where_the_temporary_folder_does_not() {
+    assert_eq!(folder().run(&format!("TMPDIR=/nowhere {RUN}")).unwrap(), "i32 = 42\n");
+}
+
+#[test]
+fn a_child_of_fork_has_threads_of_its_own() {
+    let device = upat::Device::options().threads(2).open("cpu").unwrap();
+    let program = upat::Program::parse("fn f() { f32(iota(4000000)) }").unwrap();
+    let compiled = upat::Compiler::new(&device).compile(&program).unwrap();
+    compiled.call().results().unwrap();
+    let mut status = 0;
+    // SAFETY: the child takes no lock that another test could hold, and ends without running any handler.
+    unsafe {
+        match libc::fork() {
+            0 => libc::_exit(
+                compiled.call().results().map_or(0, |_| std::fs::read_dir("/proc/self/task").unwrap().count() as i32),
+            ),
+            child => libc::waitpid(child, &mut status, 0),
+        }
+    };
+    assert_eq!(libc::WEXITSTATUS(status), 2);
 }

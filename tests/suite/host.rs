@@ -49,7 +49,9 @@ pub fn build_for_host(target: &str, source: &str, library: &Path) -> Result<()> 
         ),
     )
     .unwrap();
-    shared_library(&file, library, &[])
+    // Metal's compiler uses fast math unless it is told not to.
+    let is_fast = family == "metal" && !source.contains("#pragma METAL fp math_mode(safe)");
+    shared_library(&file, library, if is_fast { &["-ffast-math"] } else { &[] })
 }
 
 /// Whether a target's own compiler is installed. A test goes on without it, except in CI.

@@ -222,3 +222,17 @@ fn a_built_kernel_leaves_loops_and_is_emitted() {
     let waits = Kernel::parse("kernel fn f(x: i32[n]) { x[0] = 1; barrier(); x[1] = 2; }").unwrap();
     assert!(emit(&waits.rules(upat::Stage::Source, marked())).unwrap().contains("/* here */"));
 }
+
+#[test]
+fn a_barrier_that_only_some_threads_reach_is_named() {
+    let leaves = "if i >= n { return; } s[i] = x[i];\n barrier(); y[i] = s[0] + x[i];";
+    let turns = "for j in i..n step 64 { s[i] = x[j];\n barrier(); }";
+    for body in [leaves, turns] {
+        let text =
+            format!("kernel fn k(x: f32[n], y: f32[n]) {{ let s = local(f32, [64]); let i = global_id(0); {body} }}");
+        let launcher = upat::Kernel::parse(&text).unwrap().groups(&crate::devices::cpu(), [1], [64]);
+        let error = launcher.run((&[1.0f32; 40][..], &mut [0.0f32; 40][..])).unwrap_err();
+        assert!(error.message().contains("reach this barrier") && error.line_and_column() == Some((2, 2)), "{error}");
+        launcher.run((&[1.0f32; 64][..], &mut [0.0f32; 64][..])).unwrap();
+    }
+}

@@ -1,5 +1,6 @@
 //! The test suite. It is one binary, so that it links once.
 
+mod browser;
 mod command;
 mod conformance;
 mod constants;
@@ -8,6 +9,7 @@ mod doubles;
 mod errors;
 mod export;
 mod faults;
+mod files;
 mod formats;
 mod gpus;
 mod host;
@@ -28,3 +30,4 @@ mod simplifier;
 mod sizes;
 mod snapshots;
 mod vendors;
+mod verdicts;

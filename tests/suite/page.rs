@@ -2,9 +2,6 @@
 #![cfg(feature = "cli")]
 
 use crate::command::Folder;
-use crate::devices::tool;
-use std::os::unix::fs::MetadataExt;
-use std::process::Command;
 
 /// Runs `script` in the page, and gives what it leaves in the title.
 fn browse(folder: &Folder, place: &str, script: &str) -> Option<String> {
@@ -14,18 +11,8 @@ fn browse(folder: &Folder, place: &str, script: &str) -> Option<String> {
     let press = "const press = (key) => dispatchEvent(new KeyboardEvent('keydown', { key })), count = (query) => document.querySelectorAll(query).length;";
     std::fs::write(&path, format!("{page}<script>{press} document.title = (() => {{ {script} }})();</script>"))
         .unwrap();
-    let mut browser = Command::new(tool(&["chromium", "chromium-browser", "google-chrome"])?);
-    browser.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]);
-    browser
-        .args(["--disable-component-update", "--disable-sync", "--dump-dom"])
-        .arg(format!("--user-data-dir={}/profile", folder.path().display()));
-    browser.args((path.metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+    let mut browser = crate::browser::chromium(folder.path())?;
+    browser.args(["--disable-gpu", "--dump-dom"]);
     let dom =
         String::from_utf8(browser.arg(format!("file://{}#{place}", path.display())).output().unwrap().stdout).unwrap();
     Some(dom.split_once("<title>").unwrap().1.split_once("</title>").unwrap().0.into())

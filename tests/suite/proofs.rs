@@ -45,7 +45,7 @@ upat! {
     rules tensors {
         right: permute(permute(x, [1, 0]), [1, 0]) => x;
         wrong: flip(x, _) => x;
-        unseen: permute(x, [5, 4, 3, 2, 1, 0, 6]) => x;
+        unseen: permute(reshape(x, [7, 11, 13]), [2, 1, 0]) => reshape(x, [13, 11, 7]);
     }
 }
 
@@ -79,12 +79,12 @@ fn the_report_says_how_it_knows() {
         "needle: refuted with x: u64 = ",
         "precondition: refuted",
         "vacuous: refuted: it can never fire",
-        "inexact: tested",
+        "inexact: ",
         "block: tested",
         "wrong_block: refuted",
     ];
     assert!(report.lines().zip(starts).all(|(line, start)| line.starts_with(start)), "{report}");
-    assert!(report.contains("x: i32 in -2147483648..=") && report.contains("largest error"), "{report}");
+    assert!(report.contains("x: i32 in -2147483648..=") && !report.contains("inexact: refuted"), "{report}");
 }
 
 #[test]

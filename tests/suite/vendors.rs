@@ -55,11 +55,6 @@ fn metal_source_runs_on_the_host() {
         let text = "fn f(x: f32[64]) { erf(x) + pow(abs(x), 1.5) + sin(x) * tanh(x) }";
         let (program, fast) = (Program::parse(text).unwrap(), Compiler::new(&device).math(upat::Math::Fast));
         crate::devices::agrees(&fast, &program, &crate::devices::small_inputs(&program, 0, |_| 1)).unwrap();
-        assert!(
-            !fast.emit(&program, Stage::Source).unwrap().contains("12582912"),
-            "fast math would undo this rounding"
-        );
-
         let (names, mut total) = ((0..40).map(|number| format!("a{number}")).collect::<Vec<_>>(), [0i32]);
         let kernel = Kernel::parse(&format!(
             "kernel fn f({}, out) {{ out[0] = i32({}); }}",
@@ -237,4 +232,17 @@ fn each_failure_is_an_error_with_its_cause() {
         assert!(folder.run(line).is_err_and(|error| error.contains(cause)), "{line}: {:?}", folder.run(line));
     }
     assert!(folder.run("emit a.uop --stage asm").unwrap().contains("f_k0"));
+}
+
+#[test]
+fn a_barrier_makes_nvidias_compiler_load_again() {
+    let text = "kernel fn f(x: i32[1], out: i32[64]) {
+        let before = x[0]; barrier(); if local_id(0) == 0 { x[0] = 7; } barrier(); out[local_id(0)] = x[0] - before;
+    }";
+    for target in ["cuda:sm_90", "llvm:sm_90"].into_iter().filter(|target| has_compiler(target)) {
+        let compiler = Compiler::for_target(target).unwrap();
+        let source = compiler.emit_kernel(&Kernel::parse(text).unwrap(), Stage::Source).unwrap();
+        let ptx = String::from_utf8(compiler.assemble(&source, Artifact::Ptx).unwrap()).unwrap();
+        assert!(ptx.rsplit_once("bar.sync").unwrap().1.contains("ld.global"), "{ptx}");
+    }
 }

@@ -34,12 +34,17 @@ struct Module {
     _code: Vec<u8>,
 }
 
+/// Some packets that may not be done.
+struct Submission {
+    /// The last of them takes it from 1 to 0. The host only reads it, since its own change could race with the card's.
+    signal: Owned,
+    arguments: Owned,
+}
+
 struct Queue {
     ring: Owned,
-    /// It counts the packets that are not done.
-    signal: Owned,
-    /// The arguments of those. Whoever has the lock may write packets.
-    arguments: Mutex<Vec<Owned>>,
+    /// Whoever has the lock may write packets.
+    pending: Mutex<Vec<Submission>>,
     /// The status with which the runtime has stopped it.
     failure: Box<AtomicU32>,
 }
@@ -47,7 +52,7 @@ struct Queue {
 struct Agent {
     runtime: Arc<Runtime>,
     object: Object,
-    /// The regions for buffers and for arguments.
+    /// The pool for buffers, and the region for arguments.
     memory: Object,
     kernarg: Object,
 }
@@ -87,6 +92,18 @@ fn info(get: impl FnOnce(*mut c_void) -> Result<()>) -> Result<[u64; 8]> {
     get(words.as_mut_ptr().cast()).map(|()| words)
 }
 
+/// Those of some regions or pools that have global memory to allocate, each with its flags.
+fn flags_of(all: Vec<Object>, get: impl Fn(Object, u32, *mut c_void) -> Result<()>) -> Result<Vec<(Object, u32)>> {
+    let mut found = Vec::new();
+    for object in all {
+        let ask = |what: u32| info(|out| get(object, what, out)).map(|words| words[0] as u32);
+        if ask(hsa::REGION_SEGMENT)? == hsa::SEGMENT_GLOBAL && ask(hsa::REGION_ALLOWS_ALLOCATION)? != 0 {
+            found.push((object, ask(hsa::REGION_FLAGS)?));
+        }
+    }
+    Ok(found)
+}
+
 fn own(
     runtime: &Arc<Runtime>,
     free: unsafe extern "C" fn(Object) -> u32,
@@ -119,18 +136,14 @@ pub fn open(ordinal: Option<usize>, wanted: Option<&str>) -> Result<Opened> {
         );
     };
     gpu::opened(("amd", number), || {
-        let mut regions = Vec::new();
-        for region in listed(|all| hsa!(runtime, hsa_agent_iterate_regions(*object, collect, all)?))? {
-            let ask = |what: u32| {
-                info(|out| hsa!(runtime, hsa_region_get_info(region, what, out)?)).map(|words| words[0] as u32)
-            };
-            if ask(hsa::REGION_SEGMENT)? == hsa::SEGMENT_GLOBAL && ask(hsa::REGION_ALLOWS_ALLOCATION)? != 0 {
-                regions.push((region, ask(hsa::REGION_FLAGS)?));
-            }
-        }
-        let with = |flag: u32| regions.iter().find(|region| region.1 & flag != 0).map(|region| region.0);
-        let Some((memory, kernarg)) = with(hsa::FLAG_COARSE).or(with(hsa::FLAG_FINE)).zip(with(hsa::FLAG_KERNARG))
-        else {
+        // The runtime lists a card's own memory as a region only for the first card, but as a pool for each.
+        let pools = listed(|all| hsa!(runtime, hsa_amd_agent_iterate_memory_pools(*object, collect, all)?))?;
+        let pools = flags_of(pools, |pool, what, out| hsa!(runtime, hsa_amd_memory_pool_get_info(pool, what, out)?))?;
+        let regions = listed(|all| hsa!(runtime, hsa_agent_iterate_regions(*object, collect, all)?))?;
+        let regions = flags_of(regions, |region, what, out| hsa!(runtime, hsa_region_get_info(region, what, out)?))?;
+        let with = |all: &[(Object, u32)], flag: u32| all.iter().find(|own| own.1 & flag != 0).map(|own| own.0);
+        let memory = with(&pools, hsa::FLAG_COARSE).or(with(&pools, hsa::FLAG_FINE));
+        let Some((memory, kernarg)) = memory.zip(with(&regions, hsa::FLAG_KERNARG)) else {
             bail!("{name} has no memory for buffers or for arguments")
         };
         let (agent, units) = (
@@ -149,17 +162,21 @@ impl Agent {
         info(|out| hsa!(self.runtime, hsa_agent_get_info(self.object, what, out)?)).map(|words| words[0] as u32)
     }
 
-    fn allocate(&self, region: Object, bytes: usize) -> Result<Owned> {
-        own(&self.runtime, self.runtime.0.hsa_memory_free, |out| {
-            hsa!(self.runtime, hsa_memory_allocate(region, bytes, out)?)
-        })
+    fn submission(&self, arguments: &[u8]) -> Result<Submission> {
+        let runtime = &self.runtime;
+        let signal =
+            own(runtime, runtime.0.hsa_signal_destroy, |out| hsa!(runtime, hsa_signal_create(1, 0, null(), out)?))?;
+        let memory = own(runtime, runtime.0.hsa_memory_free, |out| {
+            hsa!(runtime, hsa_memory_allocate(self.kernarg, arguments.len(), out)?)
+        })?;
+        // SAFETY: the host can write this region, and the memory has room.
+        unsafe { (memory.object as *mut u8).copy_from(arguments.as_ptr(), arguments.len()) };
+        Ok(Submission { signal, arguments: memory })
     }
 
     fn queue(&self) -> Result<Queue> {
         let (runtime, failure, size) =
             (&self.runtime, Box::new(AtomicU32::new(0)), self.ask(hsa::AGENT_QUEUE_MAX_SIZE)?.min(MOST_PACKETS));
-        let signal =
-            own(runtime, runtime.0.hsa_signal_destroy, |out| hsa!(runtime, hsa_signal_create(0, 0, null(), out)?))?;
         let data = (&raw const *failure).cast();
         let ring = own(runtime, runtime.0.hsa_queue_destroy, |out| {
             hsa!(
@@ -167,7 +184,7 @@ impl Agent {
                 hsa_queue_create(self.object, size, hsa::QUEUE_SINGLE, note_failure, data, u32::MAX, u32::MAX, out)?
             )
         })?;
-        Ok(Queue { ring, signal, arguments: Mutex::default(), failure })
+        Ok(Queue { ring, pending: Mutex::default(), failure })
     }
 }
 
@@ -176,7 +193,7 @@ impl Queue {
         self.ring.runtime.check("queue", self.failure.load(Ordering::SeqCst))
     }
 
-    /// The caller has the lock on `arguments`.
+    /// The caller has the lock on `pending`.
     fn send(&self, packet: Packet) -> Result<()> {
         let (runtime, address) = (&self.ring.runtime, self.ring.object);
         // SAFETY: the ring lives as long as this queue, and these fields never change.
@@ -185,7 +202,6 @@ impl Queue {
         while index - hsa!(runtime, hsa_queue_load_read_index_scacquire(address)) >= size.into() {
             self.check().map(|()| std::thread::yield_now())?;
         }
-        hsa!(runtime, hsa_signal_add_screlease(packet.signal, 1));
         // SAFETY: the card is done with this place, and does not read the rest of a packet until its header is valid.
         unsafe {
             let place = packets.add((index % u64::from(size)) as usize).cast::<u32>();
@@ -207,7 +223,9 @@ impl Driver for Hsa {
     }
 
     fn allocate(&self, bytes: usize) -> Result<Handle> {
-        self.agent.allocate(self.agent.memory, bytes).map(Handle::new)
+        let Agent { runtime, memory, .. } = &self.agent;
+        let allocate = |out| hsa!(runtime, hsa_amd_memory_pool_allocate(*memory, bytes, 0, out)?);
+        own(runtime, runtime.0.hsa_amd_memory_pool_free, allocate).map(Handle::new)
     }
 
     fn write(&self, memory: &Handle, bytes: &[u8]) -> Result<()> {
@@ -271,45 +289,46 @@ impl Driver for Hsa {
                 0,
             );
         }
-        let (memory, mut arguments) =
-            (self.agent.allocate(self.agent.kernarg, block.len().max(64))?, lock(&queue.arguments));
-        let first = memory.object;
-        // SAFETY: the host can write this region, and the memory has room for the block.
-        unsafe { (first as *mut u8).copy_from(block.as_ptr(), block.len()) };
-        arguments.push(memory);
-        dispatches.iter().zip(starts).try_for_each(|(Dispatch { kernel, groups, threads, .. }, start)| {
-            let (Kernel { object, bytes: [_, group_bytes, private_bytes] }, signal) =
-                (kernels[*kernel], queue.signal.object);
-            let (group, grid) =
-                (threads.map(|count| count as u16), [0, 1, 2].map(|axis| (groups[axis] * threads[axis]) as u32));
-            let (header, arguments) = (hsa::DISPATCH_HEADER, first + start as u64);
-            queue.check().and_then(|()| {
-                queue.send(Packet {
-                    header,
-                    group,
-                    grid,
-                    private_bytes,
-                    group_bytes,
-                    kernel: object,
-                    arguments,
-                    signal,
-                    ..Packet::default()
-                })
-            })
-        })
+        if dispatches.is_empty() {
+            return Ok(());
+        }
+        let submission = self.agent.submission(&block)?;
+        let first = submission.arguments.object;
+        let signal = submission.signal.object;
+        let mut pending = lock(&queue.pending);
+        pending.push(submission);
+        for (number, Dispatch { kernel, groups, threads, .. }) in dispatches.iter().enumerate() {
+            let Kernel { object, bytes: [_, group_bytes, private_bytes] } = kernels[*kernel];
+            queue.check()?;
+            queue.send(Packet {
+                header: hsa::DISPATCH_HEADER,
+                group: threads.map(|count| count as u16),
+                grid: [0, 1, 2].map(|axis| (groups[axis] * threads[axis]) as u32),
+                private_bytes,
+                group_bytes,
+                kernel: object,
+                arguments: first + starts[number] as u64,
+                signal: if number + 1 == dispatches.len() { signal } else { 0 },
+                ..Packet::default()
+            })?;
+        }
+        Ok(())
     }
 
     fn finish(&self, queue: Option<&Handle>) -> Result<()> {
         let queue = queue.map_or(&self.queue, Handle::get);
-        let mut arguments = lock(&queue.arguments);
-        while hsa!(
-            self.agent.runtime,
-            hsa_signal_wait_scacquire(queue.signal.object, hsa::CONDITION_EQUAL, 0, PATIENCE, hsa::WAIT_BLOCKED)
-        ) != 0
-        {
-            queue.check()?;
+        let mut pending = lock(&queue.pending);
+        // Each packet waits for those before it.
+        if let Some(signal) = pending.last().map(|last| last.signal.object) {
+            while hsa!(
+                self.agent.runtime,
+                hsa_signal_wait_scacquire(signal, hsa::CONDITION_EQUAL, 0, PATIENCE, hsa::WAIT_BLOCKED)
+            ) != 0
+            {
+                queue.check()?;
+            }
         }
-        arguments.clear();
+        pending.clear();
         queue.check()
     }
 }

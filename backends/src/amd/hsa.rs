@@ -6,7 +6,7 @@ use std::mem::offset_of;
 use std::path::Path;
 use upat_engine::{Result, bail};
 
-/// An agent, a region, a signal, an executable, a reader or a symbol.
+/// An agent, a region, a pool, a signal, an executable, a reader or a symbol.
 pub type Object = u64;
 pub type Visitor = extern "C" fn(Object, *mut c_void) -> u32;
 pub type Alarm = extern "C" fn(u32, *mut Ring, *mut c_void);
@@ -17,6 +17,7 @@ pub const AGENT_QUEUE_MAX_SIZE: u32 = 14;
 pub const AGENT_DEVICE: u32 = 17;
 pub const AGENT_COMPUTE_UNITS: u32 = 0xa002;
 pub const DEVICE_GPU: u32 = 1;
+/// These and the flags have the same numbers for a pool.
 pub const REGION_SEGMENT: u32 = 0;
 pub const REGION_FLAGS: u32 = 1;
 pub const REGION_ALLOWS_ALLOCATION: u32 = 5;
@@ -85,6 +86,10 @@ foreign!(Functions {
     hsa_region_get_info(Object, u32, *mut c_void);
     hsa_memory_allocate(Object, usize, *mut u64);
     hsa_memory_free(u64);
+    hsa_amd_agent_iterate_memory_pools(Object, Visitor, *mut c_void);
+    hsa_amd_memory_pool_get_info(Object, u32, *mut c_void);
+    hsa_amd_memory_pool_allocate(Object, usize, u32, *mut u64);
+    hsa_amd_memory_pool_free(u64);
     hsa_memory_copy(u64, u64, usize);
     hsa_code_object_reader_create_from_memory(*const u8, usize, *mut Object);
     hsa_code_object_reader_destroy(Object);
@@ -100,7 +105,6 @@ foreign!(Functions {
     hsa_queue_add_write_index_screlease(u64, u64) -> u64;
     hsa_signal_create(i64, u32, *const Object, *mut Object);
     hsa_signal_destroy(Object);
-    hsa_signal_add_screlease(Object, i64) -> ();
     hsa_signal_store_screlease(Object, i64) -> ();
     hsa_signal_wait_scacquire(Object, u32, i64, u64, u32) -> i64;
 });
@@ -124,11 +128,13 @@ impl Runtime {
         // It may have threads of its own, so it is never unloaded.
         static FUNCTIONS: std::sync::OnceLock<Result<Functions>> = std::sync::OnceLock::new();
         let load = || {
-            Functions::load(Path::new("libhsa-runtime64.so.1"))
-                .or_else(|_| Functions::load(Path::new("/opt/rocm/lib/libhsa-runtime64.so.1")))
+            Functions::load(Path::new("libhsa-runtime64.so.1"), str::to_owned)
+                .or_else(|_| Functions::load(Path::new("/opt/rocm/lib/libhsa-runtime64.so.1"), str::to_owned))
         };
         let Ok(functions) = FUNCTIONS.get_or_init(load) else {
-            bail!("AMD's runtime (libhsa-runtime64.so.1) was not found; install ROCm's, or Debian's libhsa-runtime64-1")
+            bail!(
+                "AMD's runtime (libhsa-runtime64.so.1) was not found; install that of ROCm 6 or later, which for gfx12 is 6.4"
+            )
         };
         let runtime = std::mem::ManuallyDrop::new(Runtime(functions));
         hsa!(runtime, hsa_init()?)

@@ -32,6 +32,9 @@ const DIALECT: Dialect = Dialect {
     ..Dialect::new(HEAD, |renderer, signature| KEYWORDS.kernel(renderer, signature))
 };
 
+/// Clang 21 would write version 6, which ROCm before 6.3 does not load.
+pub const CODE_OBJECT: &str = "-mcode-object-version=5";
+
 /// What is assumed where there is no card to ask.
 const USUAL: &str = "gfx1100";
 const USUAL_UNITS: usize = 96;
@@ -79,7 +82,8 @@ pub fn open(variant: Option<&str>, settings: &Settings, runs: bool) -> Result<Gp
     let flags =
         "-x hip --cuda-device-only --no-gpu-bundle-output -nogpulib -nogpuinc -fuse-cuid=none -O3 -ffp-contract=off -w"
             .split(' ');
-    let flags = flags.map(Into::into).chain([target.name.replace("amd:", "--offload-arch=")]).collect();
-    let toolchain = Arc::new(Clang { chosen: settings.clang.clone(), file: "kernels.hip", flags });
+    let flags =
+        flags.map(Into::into).chain([CODE_OBJECT.into(), target.name.replace("amd:", "--offload-arch=")]).collect();
+    let toolchain = Arc::new(Clang { settings: settings.clone(), file: "kernels.hip", flags });
     Ok(GpuBackend { target, dialect: DIALECT, toolchain: Some(toolchain), driver, settings: settings.clone() })
 }

@@ -72,6 +72,7 @@ impl Keywords {
                 }
                 (Arg::Own(_), Some(length)) => lines.push(format!("{ty} {name}[{length}];")),
                 (Arg::Scalar | Arg::FirstGroup(_), _) => params.push(format!("{ty} {name}")),
+                _ if param.is_shared => params.push(format!("{}{ty} *{name}", self.global)),
                 _ => params.push(format!("{}{constness}{ty} *{} {name}", self.global, self.restrict)),
             }
         }

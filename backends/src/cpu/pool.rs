@@ -23,13 +23,34 @@ struct Job<'a> {
     next: AtomicUsize,
 }
 
-/// The open job, or null. It lies on its caller's stack.
-static JOB: AtomicPtr<Job<'static>> = AtomicPtr::new(std::ptr::null_mut());
-/// How many jobs have been opened.
-static OPENED: AtomicUsize = AtomicUsize::new(0);
-/// How many workers may be looking at the job.
-static VISITORS: AtomicUsize = AtomicUsize::new(0);
-static WORKERS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
+#[derive(Default)]
+struct Pool {
+    /// The open job, or null. It lies on its caller's stack.
+    job: AtomicPtr<Job<'static>>,
+    /// How many jobs have been opened.
+    opened: AtomicUsize,
+    /// How many workers may be looking at the job.
+    visitors: AtomicUsize,
+    workers: Mutex<Vec<Thread>>,
+}
+
+/// Null until the first job. A pool is never freed.
+static POOL: AtomicPtr<Pool> = AtomicPtr::new(std::ptr::null_mut());
+
+/// A child of `fork` has none of the workers, and they may have been in the middle of a job.
+extern "C" fn forget_pool() {
+    POOL.store(std::ptr::null_mut(), SeqCst);
+}
+
+fn pool() -> &'static Pool {
+    if POOL.load(SeqCst).is_null() {
+        // SAFETY: the handler only stores a pointer, which a child may do.
+        unsafe { libc::pthread_atfork(None, None, Some(forget_pool)) };
+        _ = POOL.compare_exchange(std::ptr::null_mut(), Box::leak(Box::default()), SeqCst, SeqCst);
+    }
+    // SAFETY: only a new process, whose one thread is in `fork`, makes it null again.
+    unsafe { &*POOL.load(SeqCst) }
+}
 
 /// The number of cores that this process may use.
 pub fn cores() -> usize {
@@ -48,41 +69,45 @@ impl Job<'_> {
     }
 }
 
-fn serve(number: usize) {
+fn serve(pool: &Pool, number: usize) {
     let mut seen = 0;
     loop {
         let idle = Instant::now();
-        while OPENED.load(SeqCst) == seen {
+        while pool.opened.load(SeqCst) == seen {
             if idle.elapsed() < WATCH { std::hint::spin_loop() } else { thread::park() }
         }
-        seen = OPENED.load(SeqCst);
-        VISITORS.fetch_add(1, SeqCst);
+        seen = pool.opened.load(SeqCst);
+        pool.visitors.fetch_add(1, SeqCst);
         // SAFETY: a caller that has closed its job waits for the visitors to leave before the job ends.
-        if let Some(job) = unsafe { JOB.load(SeqCst).as_ref() }.filter(|job| number < job.threads) {
+        if let Some(job) = unsafe { pool.job.load(SeqCst).as_ref() }.filter(|job| number < job.threads) {
             job.work_as(number);
         }
-        VISITORS.fetch_sub(1, SeqCst);
+        pool.visitors.fetch_sub(1, SeqCst);
     }
 }
 
 /// Runs each of `tasks` once, on at most `threads` threads, which `work` sees numbered from 0.
 pub fn run(tasks: usize, threads: usize, work: Work) {
     let threads = threads.min(tasks);
-    let Some(mut workers) = (threads > 1).then(|| WORKERS.try_lock().ok()).flatten() else { return work(0, 0..tasks) };
+    let pool = pool();
+    let Some(mut workers) = (threads > 1).then(|| pool.workers.try_lock().ok()).flatten() else {
+        return work(0, 0..tasks);
+    };
     for number in workers.len() + 1..threads {
-        let Ok(worker) = thread::Builder::new().name(format!("upat-{number}")).spawn(move || serve(number)) else {
+        let Ok(worker) = thread::Builder::new().name(format!("upat-{number}")).spawn(move || serve(pool, number))
+        else {
             break;
         };
         workers.push(worker.thread().clone());
     }
     let job = Job { work, tasks, threads, next: AtomicUsize::new(0) };
-    JOB.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
-    OPENED.fetch_add(1, SeqCst);
+    pool.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
+    pool.opened.fetch_add(1, SeqCst);
     workers.iter().take(threads - 1).for_each(Thread::unpark);
     job.work_as(0);
-    JOB.store(std::ptr::null_mut(), SeqCst);
+    pool.job.store(std::ptr::null_mut(), SeqCst);
     let waiting = Instant::now();
-    while VISITORS.load(SeqCst) > 0 {
+    while pool.visitors.load(SeqCst) > 0 {
         if waiting.elapsed() < WATCH { std::hint::spin_loop() } else { thread::yield_now() }
     }
 }

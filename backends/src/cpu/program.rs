@@ -43,7 +43,7 @@ impl Loaded {
             .iter()
             .map(entry)
             .collect::<Result<_, _>>()
-            .map_err(|error| Error::new(format_args!("cannot find a kernel: {error}")))?;
+            .map_err(|error| Error::because("cannot find a kernel", error))?;
         Ok(Loaded { graph, rendered, entries, threads, spare: Mutex::default(), _libraries: libraries })
     }
 

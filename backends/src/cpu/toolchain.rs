@@ -1,13 +1,12 @@
 //! Builds C or LLVM IR into a shared library with the system's compiler, and loads it.
 
 use super::level::Level;
-use crate::runtime::{Artifact, Cache, Clang, Settings, convert, locate, stamp};
+use crate::runtime::{Artifact, Cache, Clang, Settings, Workshop, locate, stamp};
 use libloading::Library;
 use std::fmt;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use upat_engine::{Error, Result, bail};
+use upat_engine::{Error, ErrorKind, Result, bail};
 
 /// Only our rules fuse a product into a sum, so the compiler may not.
 pub const C_FLAGS: [&str; 6] = ["-std=gnu11", "-O2", "-ffp-contract=off", "-fno-math-errno", "-w", "-Wno-psabi"];
@@ -18,12 +17,19 @@ pub struct Toolchain {
     flags: Vec<String>,
     /// The name of a source file, which says its language.
     file: &'static str,
+    /// Its folder serves where the temporary one does not.
+    cache: Option<Cache>,
 }
 
 impl Toolchain {
     pub fn for_llvm(settings: &Settings, level: Level) -> Result<Toolchain> {
         let flags = C_FLAGS[1..].iter().chain(&LIBRARY).chain(level.flags()).map(|flag| flag.to_string()).collect();
-        Ok(Toolchain { compiler: Clang::find(settings.clang.as_deref())?, flags, file: "kernels.ll" })
+        Ok(Toolchain {
+            compiler: Clang::find(settings.clang.as_deref())?,
+            flags,
+            file: "kernels.ll",
+            cache: settings.cache(),
+        })
     }
 
     pub fn find(settings: &Settings, level: Level) -> Result<Toolchain> {
@@ -49,14 +55,19 @@ impl Toolchain {
             .chain(level.flags())
             .map(|flag| flag.to_string())
             .collect();
-        Ok(Toolchain { compiler: compiler.map_err(Error::new)?, flags, file: "kernels.c" })
+        Ok(Toolchain {
+            compiler: compiler.map_err(|cause| Error::new(cause).with_kind(ErrorKind::Toolchain))?,
+            flags,
+            file: "kernels.c",
+            cache: settings.cache(),
+        })
     }
 
     pub fn build(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {
         if !matches!(artifact, Artifact::Asm | Artifact::Object) {
             bail!("only NVIDIA's targets have `{}`; choose asm or object", artifact.name());
         }
-        let bytes = convert(self.file, source.as_bytes(), |input, output| {
+        let bytes = Workshop::new(self.cache.as_ref())?.convert(self.file, source.as_bytes(), |input, output| {
             let mut command = Command::new(&self.compiler);
             command.args(&self.flags).arg(input).arg("-o").arg(output).arg(if artifact == Artifact::Asm {
                 "-S"
@@ -73,30 +84,20 @@ impl Toolchain {
             source.as_bytes(),
             format!("{} {:?} {}", stamp(&self.compiler), self.flags, std::env::consts::ARCH).as_bytes(),
         ]);
-        if let Some(Ok(library)) = cache.as_ref().and_then(|cache| cache.find(&key)).map(|entry| open(&entry.0)) {
-            return Ok(library);
+        let find = || cache.as_ref()?.find(&key);
+        let (path, bytes) = match find() {
+            Some((path, bytes)) => (Some(path), bytes),
+            None => {
+                let bytes = self.build(source, Artifact::Object)?;
+                cache.iter().for_each(|cache| _ = cache.insert(&key, &bytes));
+                (find().map(|entry| entry.0), bytes)
+            }
+        };
+        // Either the cache's folder or the temporary one may forbid running code.
+        match path.map(|path| open(&path)) {
+            Some(Ok(library)) => Ok(library),
+            _ => open(&Workshop::new(self.cache.as_ref())?.file("kernels.so", &bytes)?),
         }
-        let bytes = self.build(source, Artifact::Object)?;
-        // The temporary folder may forbid running code, where the cache's does not.
-        let cached = cache.and_then(|cache| cache.insert(&key, &bytes).ok().and_then(|()| cache.find(&key)));
-        cached.and_then(|entry| open(&entry.0).ok()).map_or_else(
-            || {
-                let write = || {
-                    tempfile::Builder::new()
-                        .prefix("upat")
-                        .tempfile()
-                        .and_then(|mut file| file.write_all(&bytes).map(|()| file))
-                };
-                open(
-                    write()
-                        .map_err(|error| {
-                            Error::new(format_args!("cannot write to {}: {error}", std::env::temp_dir().display()))
-                        })?
-                        .path(),
-                )
-            },
-            Ok,
-        )
     }
 }
 

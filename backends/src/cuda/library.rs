@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use upat_engine::kernel::Kernel;
-use upat_engine::{Graph, Program, Result, bail};
+use upat_engine::{Error, Graph, Program, Result, bail};
 use upat_rules::Options;
 
 #[derive(Clone)]
@@ -107,7 +107,7 @@ impl Library {
         let Some((_, kind)) = KINDS.iter().find(|kind| path.extension().is_some_and(|own| own == kind.0)) else {
             bail!("cannot link {}: its extension is none of {}", path.display(), KINDS.map(|kind| kind.0).join(", "));
         };
-        let bytes = std::fs::read(path).or_else(|error| bail!("cannot read {}: {error}", path.display()))?;
+        let bytes = std::fs::read(path).map_err(|error| Error::in_file("read", path, error))?;
         self.change(|state| state.files.push((path.to_string_lossy().into(), *kind, bytes)))
     }
 

@@ -2,6 +2,8 @@
 
 #[cfg(feature = "cuda")]
 mod device;
+#[cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports, reason = "only its version is asked then"))]
+mod driver;
 mod library;
 mod rules;
 mod saved;
@@ -114,6 +116,13 @@ pub fn open(variant: Option<&str>, settings: &Settings, runs: bool) -> Result<Gp
         Some(capability) => (target(capability, USUAL_UNITS), None),
         None => (card().map_or_else(|_| target(Capability::USUAL, USUAL_UNITS), |card| card.0), None),
     };
-    let toolchain = Arc::new(Nvidia::new(settings, capability_of(&target)?));
-    Ok(GpuBackend { target, dialect: DIALECT, toolchain: Some(toolchain), driver, settings: settings.clone() })
+    let mut toolchain = Nvidia::new(settings, capability_of(&target)?);
+    toolchain.is_for_this_driver = runs;
+    Ok(GpuBackend {
+        target,
+        dialect: DIALECT,
+        toolchain: Some(Arc::new(toolchain)),
+        driver,
+        settings: settings.clone(),
+    })
 }

@@ -131,7 +131,7 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
     );
     let (nothing, params) = (graph.make(Op::Seq, &[]), all(&saved.params)?);
     let mut rendered = Rendered {
-        source: Source { is_fast: false, head: String::new(), kernels: Vec::new() },
+        source: Source { head: String::new(), kernels: Vec::new() },
         commands: Commands { functions: Vec::new(), kernels: Vec::new(), slots: Vec::new() },
         kernels: Vec::new(),
     };

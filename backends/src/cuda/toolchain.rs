@@ -1,7 +1,7 @@
 //! NVIDIA's compilers: NVRTC makes PTX, nvJitLink a cubin of that, and nvdisasm its text. None needs a GPU.
 
 use super::Capability;
-use crate::runtime::{Artifact, Settings, Toolchain, convert, foreign, locate, stamp};
+use crate::runtime::{Artifact, Settings, Toolchain, Workshop, foreign, locate, stamp};
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
@@ -38,12 +38,15 @@ foreign!(Linker {
 /// The extensions of the files that can be linked, and nvJitLink's number for each. CUDA C is compiled to PTX first.
 pub const KINDS: [(&str, u32); 6] = [("cu", PTX), ("ptx", PTX), ("cubin", 1), ("fatbin", 4), ("o", 5), ("a", 6)];
 pub const PTX: u32 = 2;
+const UNRECOGNISED_OPTION: u32 = 1;
 
 /// NVIDIA's compilers, for one capability.
 #[derive(Clone)]
 pub struct Nvidia {
     home: Option<PathBuf>,
     capability: Capability,
+    /// Whether its code is to run here, and so must not be newer than the driver.
+    pub is_for_this_driver: bool,
     pub compile_flags: Vec<String>,
     pub link_flags: Vec<String>,
 }
@@ -81,7 +84,13 @@ fn text(bytes: &[u8]) -> String {
 
 impl Nvidia {
     pub fn new(settings: &Settings, capability: Capability) -> Nvidia {
-        Nvidia { home: settings.cuda_home.clone(), capability, compile_flags: Vec::new(), link_flags: Vec::new() }
+        Nvidia {
+            home: settings.cuda_home.clone(),
+            capability,
+            is_for_this_driver: false,
+            compile_flags: Vec::new(),
+            link_flags: Vec::new(),
+        }
     }
 
     /// The folders that may hold NVIDIA's files: those of toolkits, and of pip's wheels in each Python on the `PATH`.
@@ -110,25 +119,33 @@ impl Nvidia {
         homes.iter().flat_map(|home| ["", "lib64", "lib", "bin", &system].map(|folder| home.join(folder))).collect()
     }
 
-    fn find(&self, names: &[&str], package: &str) -> Result<PathBuf> {
-        let found = self
-            .folders()
-            .into_iter()
-            .flat_map(|folder| names.iter().map(move |name| folder.join(name)))
-            .find(|path| path.is_file());
+    fn find(&self, name: &str, package: &str) -> Result<PathBuf> {
+        let found = self.folders().into_iter().map(|folder| folder.join(name)).find(|path| path.is_file());
         let place = self.home.as_ref().map_or(String::new(), |home| format!(" in {} (UPAT_CUDA)", home.display()));
         found.map_or_else(
-            || bail!("{} was not found{place}; install the CUDA toolkit, or `pip install {package}`", names[0]),
+            || bail!(Toolchain: "{name} was not found{place}; install the CUDA toolkit, or `pip install {package}`"),
             Ok,
         )
     }
 
+    /// NVRTC and nvJitLink of one major version, if possible from one folder and no newer than the driver.
     fn paths(&self) -> Result<[PathBuf; 2]> {
-        let packages = "'nvidia-cuda-nvrtc==13.0.*' 'nvidia-nvjitlink==13.0.*'";
-        Ok([
-            self.find(&["libnvrtc.so.13", "libnvrtc.so.12"], packages)?,
-            self.find(&["libnvJitLink.so.13", "libnvJitLink.so.12"], packages)?,
-        ])
+        let pair = |major: u32| {
+            let packages = match major {
+                12 => "nvidia-cuda-nvrtc-cu12 nvidia-nvjitlink-cu12",
+                _ => "'nvidia-cuda-nvrtc==13.0.*' 'nvidia-nvjitlink==13.0.*'",
+            };
+            let compiler = self.find(&format!("libnvrtc.so.{major}"), packages)?;
+            let name = format!("libnvJitLink.so.{major}");
+            let beside = Some(compiler.with_file_name(&name)).filter(|path| path.is_file());
+            Ok([compiler, beside.map_or_else(|| self.find(&name, packages), Ok)?])
+        };
+        match super::driver::version() {
+            Ok(12) if self.is_for_this_driver => pair(12)
+                .map_err(|error: Error| error.note("this driver loads only CUDA 12's code; CUDA 13 needs version 580")),
+            Ok(12) => pair(12).or_else(|error| pair(13).or(Err(error))),
+            _ => pair(13).or_else(|error| pair(12).or(Err(error))),
+        }
     }
 
     fn libraries(&self) -> Result<Arc<(Nvrtc, Linker)>> {
@@ -147,7 +164,10 @@ impl Nvidia {
             // SAFETY: it is NVIDIA's library, and is never closed.
             std::mem::forget(unsafe { libloading::Library::new(path) });
         }
-        let libraries = Arc::new((Nvrtc::load(&paths[0])?, Linker::load(&paths[1])?));
+        // Before 12.3 nvJitLink has its functions only under versioned names.
+        let linker = Linker::load(&paths[1], str::to_owned)
+            .or_else(|error| Linker::load(&paths[1], |name| format!("__{name}_12_0")).or(Err(error)))?;
+        let libraries = Arc::new((Nvrtc::load(&paths[0], str::to_owned)?, linker));
         loaded.push((paths, libraries.clone()));
         Ok(libraries)
     }
@@ -174,7 +194,7 @@ impl Nvidia {
             if status == 0 {
                 Ok(made)
             } else {
-                bail!("NVRTC cannot compile {name} for {} (status {status}):\n{}", self.capability, made.trim_end())
+                bail!(Toolchain: "NVRTC cannot compile {name} for {} (status {status}):\n{}", self.capability, made.trim_end())
             }
         }
     }
@@ -183,14 +203,22 @@ impl Nvidia {
     pub fn link(&self, inputs: &[(String, u32, Vec<u8>)]) -> Result<(Vec<u8>, String)> {
         let (libraries, mut link) = (self.libraries()?, null_mut());
         let flags = [format!("-arch={}", self.capability), "-verbose".into(), "-Xptxas=--fmad=false".into()];
+        // From its own cache it would give no log. Early versions have neither that cache nor the flag.
+        let no_cache = "-no-cache".to_string();
         let ((_flags, flags), (names, _), linker) = (
-            strings(flags.iter().chain(&self.link_flags))?,
+            strings(flags.iter().chain(&self.link_flags).chain([&no_cache]))?,
             strings(inputs.iter().map(|input| &input.0))?,
             &libraries.1,
         );
         // SAFETY: each input outlives the link, which is used only between its creation and its end. Text gets its zero byte.
         unsafe {
             let mut status = (linker.nvJitLinkCreate)(&mut link, flags.len() as u32, flags.as_ptr());
+            if status == UNRECOGNISED_OPTION {
+                if !link.is_null() {
+                    (linker.nvJitLinkDestroy)(&mut link);
+                }
+                status = (linker.nvJitLinkCreate)(&mut link, flags.len() as u32 - 1, flags.as_ptr());
+            }
             if link.is_null() {
                 bail!("nvJitLink cannot start for {} (status {status})", self.capability);
             }
@@ -216,16 +244,16 @@ impl Nvidia {
             };
             (linker.nvJitLinkDestroy)(&mut link);
             made.or_else(|(status, log)| {
-                bail!("nvJitLink cannot link for {} (status {status}):\n{}", self.capability, log.trim_end())
+                bail!(Toolchain: "nvJitLink cannot link for {} (status {status}):\n{}", self.capability, log.trim_end())
             })
         }
     }
 
     pub fn disassemble(&self, cubin: &[u8]) -> Result<String> {
         let tool = self
-            .find(&["nvdisasm"], "nvidia-cuda-nvdisasm")
+            .find("nvdisasm", "nvidia-cuda-nvdisasm")
             .or_else(|error| locate("nvdisasm").filter(|_| self.home.is_none()).ok_or(error))?;
-        let printed = convert("kernels.cubin", cubin, |input, _| {
+        let printed = Workshop::new(None)?.convert("kernels.cubin", cubin, |input, _| {
             let mut command = std::process::Command::new(tool);
             command.arg(input);
             command

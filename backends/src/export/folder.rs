@@ -37,9 +37,8 @@ pub fn write(folder: &Path, files: &[(String, Vec<u8>)]) -> Result<Vec<PathBuf>>
     }
     let missing: Vec<&Path> =
         folder.ancestors().take_while(|folder| !folder.as_os_str().is_empty() && !folder.exists()).collect();
-    let outcome = std::fs::create_dir_all(folder)
-        .map_err(|error| Error::new(format_args!("cannot make {}: {error}", folder.display())))
-        .and_then(|()| {
+    let outcome =
+        std::fs::create_dir_all(folder).map_err(|error| Error::in_file("make", folder, error)).and_then(|()| {
             write_all(&paths, |number, file| {
                 let (name, content) = &files[number];
                 file.write_all(content)?;

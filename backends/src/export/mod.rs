@@ -147,7 +147,7 @@ impl Export {
             );
             (format!("{arrays}\nModule {name}_code{{{name}_cubin, {name}_ptx}};\n{kernels}"), "cu")
         } else if self.calls_metal() {
-            (format!("Module {name}_code{{{lines},\n        {}}};\n{kernels}", rendered.source.is_fast), "metal")
+            (format!("Module {name}_code{{{lines}}};\n{kernels}"), "metal")
         } else {
             let handle = |kernel: &str| {
                 format!(

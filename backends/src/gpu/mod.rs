@@ -9,7 +9,7 @@ pub use driver::{Allocation, Dispatch, Driver, Handle, Queue, Value, copy_throug
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
-use upat_engine::{Graph, Id, Program, Result, Role, RuleSet, Space, bail};
+use upat_engine::{ErrorKind, Graph, Id, Program, Result, Role, RuleSet, Space, bail};
 use upat_rules::{Gpu, Lowered, Machine, Options, Target, lower};
 
 pub type Opened = (Target, Arc<dyn Driver>);
@@ -137,7 +137,8 @@ impl Backend for GpuBackend {
         let cache = self.cache().filter(|_| uses_cache);
         let object =
             self.toolchain.as_ref().map_or(Ok(Vec::new()), |own| own.object(&rendered.source.text(), cache))?;
-        let module = self.device()?.load(&rendered.source, &object)?;
+        let module =
+            self.device()?.load(&rendered.source, &object).map_err(|error| error.or_kind(ErrorKind::Device))?;
         self.loaded(graph, rendered, module, program.is_kernel()).map(|built| built.executable)
     }
 }

@@ -30,7 +30,7 @@ struct Buffers {
 
 impl Loaded {
     fn about(&self, buffer: Id) -> impl Fn(Error) -> Error {
-        move |error| Error::new(format_args!("`{}`: {error}", self.graph.variable(buffer).name))
+        move |error| Error::because(format_args!("`{}`", self.graph.variable(buffer).name), error)
     }
 
     fn is_here(&self, data: Data) -> bool {
@@ -53,7 +53,7 @@ impl Loaded {
             let bytes = bytes?;
             let allocate = || {
                 Allocation::new(&self.driver, bytes)
-                    .map_err(|error| Error::new(format_args!("a tensor between two kernels: {error}")))
+                    .map_err(|error| Error::because("a tensor between two kernels", error))
             };
             spare.next().filter(|old| old.size >= bytes).map_or_else(allocate, Ok)
         };

@@ -75,6 +75,7 @@ fn on_gpu(renderer: &mut Renderer, signature: &Signature, convention: &str, priv
             Arg::Own(_) if private == 0 => lines.push(format!("{name} = alloca {array}")),
             Arg::Own(_) => lines.push(format!("{name}.own = alloca {array}, addrspace({private})\n{name} = addrspacecast ptr addrspace({private}) {name}.own to ptr")),
             Arg::Scalar | Arg::FirstGroup(_) => params.push(format!("{} {name}", param.ty)),
+            _ if param.is_shared => params.push(format!("ptr {name}")),
             _ => params.push(format!("ptr noalias {name}")),
         }
     }
@@ -108,13 +109,15 @@ pub fn for_gpu(processor: &str, settings: &Settings, runs: bool) -> Result<GpuBa
         bail!("`llvm:{processor}` is only a target; `cuda` and `amd` run on cards");
     }
     let clang = |flags: String| Clang {
-        chosen: settings.clang.clone(),
+        settings: settings.clone(),
         file: "kernels.ll",
         flags: format!("-O2 -w -nogpulib -ffp-contract=off {flags}").split(' ').map(Into::into).collect(),
     };
     let (limits, spell, dialect, toolchain): (_, _, _, Arc<dyn Toolchain>) = if processor.starts_with("gfx") {
-        let (limits, clang) =
-            (crate::amd::limits(processor)?, clang(format!("--target=amdgcn-amd-amdhsa -mcpu={processor}")));
+        let (limits, clang) = (
+            crate::amd::limits(processor)?,
+            clang(format!("--target=amdgcn-amd-amdhsa -mcpu={processor} {}", crate::amd::CODE_OBJECT)),
+        );
         (
             limits,
             rules::amdgcn(),

@@ -47,10 +47,9 @@ pub fn open(ordinal: Option<usize>) -> Result<Opened> {
     let Some(device) = all.iter().nth(ordinal.unwrap_or(0)).map(Object) else {
         bail!("Metal has {} device(s), numbered from 0", all.len())
     };
-    Ok((
-        super::target(device.0.supportsFamily(MTLGPUFamily::Apple7)),
-        Arc::new(Metal { queue: queue(&device)?, device }),
-    ))
+    let mut target = super::target(device.0.supportsFamily(MTLGPUFamily::Apple7));
+    target.leeway = upat_rules::Leeway { flushes_subnormals: true, division_ulps: 1 };
+    Ok((target, Arc::new(Metal { queue: queue(&device)?, device })))
 }
 
 fn contents(memory: &Handle) -> *mut u8 {
@@ -100,7 +99,7 @@ impl Driver for Metal {
             let options = MTLCompileOptions::new();
             options.setLanguageVersion(MTLLanguageVersion::Version3_1);
             #[allow(deprecated, reason = "its successor needs macOS 15")]
-            options.setFastMathEnabled(source.is_fast);
+            options.setFastMathEnabled(false);
             let (device, text) = (&self.device.0, NSString::from_str(&source.text()));
             let library = device.newLibraryWithSource_options_error(&text, Some(&options)).map_err(failed)?;
             let pipeline = |kernel: &crate::runtime::Kernel| {

@@ -14,8 +14,11 @@ use upat_rules::{Gpu, Target, lower};
 /// How many arguments a kernel can have. One that would have more takes all its scalars in one struct, after its buffers.
 pub const MOST_ARGUMENTS: usize = 31;
 
+/// Metal's own fast math is never used: it would undo the exact steps of our functions, and it has no infinities. It is
+/// on unless the compiler is told otherwise, so the source does.
 const DIALECT: Dialect = Dialect::new(
-    "#include <metal_stdlib>\nusing namespace metal;\n#pragma METAL fp contract(off)\n#pragma clang fp contract(off)\n",
+    "#include <metal_stdlib>\nusing namespace metal;\n#pragma METAL fp math_mode(safe)\n#pragma METAL fp contract(off)\n\
+     #pragma clang fp contract(off)\n#pragma clang fp reassociate(off)\n",
     kernel,
 );
 
@@ -84,20 +87,12 @@ pub fn bindings(args: &[Value]) -> Vec<Binding<'_>> {
 
 /// `is_apples` says whether the GPU has Apple's groups of 32 threads, and their matrices.
 fn target(is_apples: bool) -> Target {
-    let with = |functions| {
-        let (limits, own) =
-            (Gpu { subgroup: if is_apples { 32 } else { 1 }, ..LIMITS }, rules::limits() + lower::unlinked());
-        let mut target = gpu::target("metal".into(), limits, USUAL_UNITS, own + functions, rules::metal());
-        target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16" | "widen_bf16" | "round_bf16"));
-        target
-    };
-    // Metal's `tanh` and `pow` may be more than 4 ulp off, and it has no `erf`. Its fast math would undo the exact
-    // steps of the other expansions.
-    let mut erf = lower::exponential();
-    erf.retain(|rule| rule.name == "erf_f32");
-    let matrices = is_apples.then(|| (&SIMDGROUP, lower::matrix_terms()));
-    let lacking = erf + lower::derived_functions() + lower::scaling();
-    Target { lower_fast: Some(with(lacking).lower), matrices, ..with(gpu::exponentials() + lower::circular_by_table()) }
+    let limits = Gpu { subgroup: if is_apples { 32 } else { 1 }, ..LIMITS };
+    let own = rules::limits() + lower::unlinked() + gpu::exponentials() + lower::circular_by_table();
+    let mut target = gpu::target("metal".into(), limits, USUAL_UNITS, own, rules::metal());
+    target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16" | "widen_bf16" | "round_bf16"));
+    target.matrices = is_apples.then(|| (&SIMDGROUP, lower::matrix_terms()));
+    target
 }
 
 pub fn open(variant: Option<&str>, settings: &Settings, runs: bool) -> Result<GpuBackend> {

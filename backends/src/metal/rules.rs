@@ -20,9 +20,9 @@ upat! {
         round_half: f16(x: f32) => "as_type<uint16_t>((half){x:unary})";
         round_brain: bf16(x: f32) => "as_type<uint16_t>((bfloat){x:unary})";
 
-        // Under fast math the plain ones give NaN for a large or a negative argument.
-        precise: f @ (tanh or pow)(xs..): f32 => "precise::{f:name}({xs..})";
-
+        // Which function the plain name means is up to the compiler's flags, whatever the source says.
+        precise_root: sqrt(x: f32) => "precise::sqrt({x})";
+        override float_rem: (a: f32) % b => "precise::fmod({a}, {b})";
         // Both arms must lie in one address space.
         override read_run_if: load(p: T, ramp(i, 1), splat(m), fill) => choice "{m} ? {T}(*(const {space(p)}{T} *)&{p}[{i}]) : {fill}";
         local: space(p) => "threadgroup " if rust { space(graph, p) == Space::Group };

@@ -3,7 +3,9 @@
 use crate::gpu::{Dispatch, Driver, Handle, Opened, Source, lock, pack};
 use opencl3::command_queue::CommandQueue;
 use opencl3::context::Context;
-use opencl3::device::{CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, Device};
+use opencl3::device::{
+    CL_DEVICE_TYPE_ALL, CL_DEVICE_TYPE_GPU, CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT, CL_FP_DENORM, Device,
+};
 use opencl3::error_codes::ClError;
 use opencl3::kernel::{Kernel, set_kernel_arg};
 use opencl3::memory::{Buffer, CL_MEM_READ_WRITE, ClMem};
@@ -13,7 +15,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex};
 use upat_engine::{Error, Result, bail};
-use upat_rules::Gpu;
+use upat_rules::{Gpu, Leeway};
 
 type Memory = Mutex<Buffer<u8>>;
 /// A kernel keeps its arguments, so one thread at a time may set them.
@@ -70,12 +72,26 @@ pub fn open(ordinal: Option<usize>) -> Result<Opened> {
             queue: CommandQueue::create_default(&context, 0)?,
             context,
         };
-        Ok((
-            super::target(limits, device.max_compute_units()? as usize, |name| !extensions.contains(name)),
-            Arc::new(driver),
-        ))
+        let mut target = super::target(limits, device.max_compute_units()? as usize, |name| !extensions.contains(name));
+        let flushes_subnormals = device.single_fp_config()? & CL_FP_DENORM == 0;
+        target.leeway = Leeway { flushes_subnormals, division_ulps: if rounds { 0 } else { 3 } };
+        Ok((target, Arc::new(driver)))
     };
     open().map_err(failed("open the device"))
+}
+
+impl OpenCl {
+    /// A kernel that needs many registers may allow fewer threads in a group than its device does.
+    fn admits_groups(&self, kernel: &Kernel, threads: usize) -> Result<()> {
+        let most = kernel.get_work_group_size(self.context.default_device()).map_err(failed("ask about a kernel"))?;
+        if threads > most {
+            bail!(
+                Refusal: "a kernel has groups of {threads} threads, and the device allows it {most} (CL_KERNEL_WORK_GROUP_SIZE); \
+                 give it smaller ones, in its launch or its schedule"
+            );
+        }
+        Ok(())
+    }
 }
 
 impl Driver for OpenCl {
@@ -136,6 +152,7 @@ impl Driver for OpenCl {
     fn submit(&self, queue: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()> {
         let (queue, kernels) = (queue.map_or(&self.queue, Handle::get), lock(module.get::<Kernels>()));
         for Dispatch { kernel, groups, threads, args } in dispatches {
+            self.admits_groups(&kernels[*kernel], threads.iter().product())?;
             let (bytes, places) =
                 pack(args.iter().map(|arg| arg.packed(|memory| lock(memory.get::<Memory>()).get() as u64)));
             let (kernel, global) = (kernels[*kernel].get(), [0, 1, 2].map(|axis| groups[axis] * threads[axis]));

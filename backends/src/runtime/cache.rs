@@ -3,6 +3,7 @@
 //! An entry is its content followed by the content's SHA-256, so one that is cut short or corrupt is a miss. Loaders
 //! of shared libraries ignore the extra bytes. A cache that cannot be written only makes the next start slower.
 
+use super::leftovers::Leftover;
 use sha2::{Digest, Sha256};
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
@@ -74,7 +75,8 @@ impl Cache {
 
     /// Other processes see all of the entry or none of it.
     pub fn insert(&self, key: &str, content: &[u8]) -> io::Result<()> {
-        let (mut file, room) = (self.prepare()?, self.most_bytes.checked_sub((content.len() + DIGEST_BYTES) as u64));
+        let (mut file, _noted) = Leftover::make(|| self.prepare(), |file| Leftover::Path(file.path().into()))?;
+        let room = self.most_bytes.checked_sub((content.len() + DIGEST_BYTES) as u64);
         self.shrink(room.ok_or(io::ErrorKind::StorageFull)?)?;
         file.write_all(content)?;
         file.write_all(&Sha256::digest(content))?;

@@ -10,7 +10,8 @@ macro_rules! foreign {
         }
 
         impl $name {
-            fn load(path: &std::path::Path) -> upat_engine::Result<$name> {
+            /// `symbol` gives the name under which the library has a function.
+            fn load(path: &std::path::Path, symbol: fn(&str) -> String) -> upat_engine::Result<$name> {
                 let failed = |error: libloading::Error| {
                     let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
                     upat_engine::Error::new(format_args!("cannot load {}: {cause}", path.display()))
@@ -18,7 +19,7 @@ macro_rules! foreign {
                 // SAFETY: this is the vendor's library, whose functions have these types. They live as long as it does.
                 unsafe {
                     let library = libloading::Library::new(path).map_err(failed)?;
-                    Ok($name { $($function: *library.get(stringify!($function).as_bytes()).map_err(failed)?,)* _library: library })
+                    Ok($name { $($function: *library.get(symbol(stringify!($function)).as_bytes()).map_err(failed)?,)* _library: library })
                 }
             }
         }

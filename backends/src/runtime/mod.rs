@@ -5,6 +5,7 @@ mod commands;
 mod constants;
 mod files;
 mod foreign;
+mod leftovers;
 mod memory;
 mod packets;
 mod process;
@@ -18,22 +19,23 @@ mod work;
 pub use cache::Cache;
 pub use commands::{Arg, Command, Commands};
 pub use constants::{Preparation, compile};
-pub use files::write_all;
+pub use files::{Staged, write_all};
 pub(crate) use foreign::foreign;
+pub use leftovers::remove_leftovers;
 pub use memory::Memory;
 pub use packets::{Encoder, Packet, Word};
-pub use process::run_tool;
+pub use process::Workshop;
 pub use profile::{Profile, Recorder};
-pub use source::{Dialect, Kernel, Param, Rendered, Signature, Source, legal, render};
+pub use source::{Dialect, Kernel, Param, Rendered, Signature, Source, legal, orders_all_memory, render};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 pub use storage::{Call, Data, DataMut, Storage};
-pub use toolchain::{Artifact, Clang, Toolchain, convert, locate, stamp};
+pub use toolchain::{Artifact, Clang, Toolchain, locate, stamp};
 pub use translation::Translation;
 use upat_engine::interp::Traffic;
-use upat_engine::{Bindings, Graph, Program, Result, bail};
+use upat_engine::{Bindings, ErrorKind, Graph, Program, Result, bail};
 use upat_rules::{Lowered, Options, Target};
 pub use work::Launch;
 
@@ -91,7 +93,8 @@ pub trait Backend: Send + Sync {
         let kernels = rendered.kernels.len();
         options.report(format_args!("compiling {} kernels", rendered.source.kernels.len()));
         let start = Instant::now();
-        let executable = self.load(program, graph, rendered, uses_cache)?;
+        let executable =
+            self.load(program, graph, rendered, uses_cache).map_err(|error| error.or_kind(ErrorKind::Toolchain))?;
         Ok(Built { executable, preparation, kernels, times, toolchain_time: start.elapsed() })
     }
 }

@@ -36,6 +36,8 @@ pub struct Param {
     pub name: String,
     pub ty: String,
     pub is_written: bool,
+    /// Whether other threads may change it between two of a thread's reads, as they may across a barrier.
+    pub is_shared: bool,
     /// Of a buffer, if that is fixed.
     pub length: Option<i128>,
 }
@@ -59,8 +61,6 @@ pub struct Source {
     /// What all kernels need.
     pub head: String,
     pub kernels: Vec<Kernel>,
-    /// Whether a compiler may use the algebra of real numbers.
-    pub is_fast: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -131,10 +131,17 @@ fn number_groups(graph: &mut Graph, root: Id, gpu: &Gpu) -> Id {
     })
 }
 
+/// Whether some statements have a barrier that orders global memory.
+pub fn orders_all_memory(graph: &Graph, statements: Id) -> bool {
+    graph.find(statements, Op::Barrier).into_iter().any(|barrier| graph.is_true(graph.operands(barrier)[0]))
+}
+
 pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options: &Options) -> Result<Rendered> {
     let (root, graph) = (lowered.root(), &mut lowered.graph);
     let root = target.machine.gpu.map_or(root, |gpu| number_groups(graph, root, &gpu));
     let root = order(graph, root);
+    // A dialect's own form may hide which buffer a store goes to.
+    let shared = if orders_all_memory(graph, root) { graph.written(root) } else { Default::default() };
     let root = (dialect.prepare)(graph, root);
     let (mut commands, rules) =
         (Commands::new(graph, root, &lowered.steps), options.rules_for(Some(Stage::Source), target.spell.clone())?);
@@ -162,6 +169,7 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
                 name: renderer.text(id)?,
                 ty: renderer.ty(dtype, 1)?,
                 is_written: written.contains(&id),
+                is_shared: shared.contains(&id),
                 length,
             });
         }
@@ -195,11 +203,7 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
         .partition(|need| need.starts_with('#') || need.starts_with("enable "));
     let lines = |needs: Vec<&str>| needs.into_iter().map(qualified).collect::<String>();
     Ok(Rendered {
-        source: Source {
-            head: lines(first) + dialect.head + &lines(later) + &functions,
-            kernels: texts,
-            is_fast: options.math == upat_engine::Math::Fast,
-        },
+        source: Source { head: lines(first) + dialect.head + &lines(later) + &functions, kernels: texts },
         commands,
         kernels,
     })

@@ -1,6 +1,6 @@
 //! The forms that a compiler makes of source code, and the search for one.
 
-use super::{Cache, run_tool};
+use super::{Cache, Settings, Workshop};
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -80,22 +80,9 @@ pub fn stamp(tool: &Path) -> String {
     format!("{:?} {:?}", tool.canonicalize().ok(), tool.metadata().ok().map(|data| (data.len(), data.modified().ok())))
 }
 
-/// What a tool writes to the path that `command` gives it, from a file with this name and content.
-pub fn convert(name: &str, content: &[u8], command: impl FnOnce(&Path, &Path) -> Command) -> Result<Vec<u8>> {
-    let failed = |error: std::io::Error| {
-        Error::new(format_args!("cannot compile in {}: {error}", std::env::temp_dir().display()))
-    };
-    let folder = tempfile::Builder::new().prefix("upat").tempdir().map_err(failed)?;
-    let (input, output) = (folder.path().join(name), folder.path().join("output"));
-    std::fs::write(&input, content).map_err(failed)?;
-    let printed = run_tool(&mut command(&input, &output))?;
-    Ok(std::fs::read(output).unwrap_or(printed))
-}
-
 /// clang, on one language for one target.
 pub struct Clang {
-    /// The user's choice, from `UPAT_CLANG`.
-    pub chosen: Option<PathBuf>,
+    pub settings: Settings,
     pub file: &'static str,
     pub flags: Vec<String>,
 }
@@ -115,11 +102,11 @@ impl Clang {
 impl Toolchain for Clang {
     fn build(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {
         let (clang, more): (_, &[&str]) = match artifact {
-            Artifact::Asm => (Clang::find(self.chosen.as_deref())?, &["-S"]),
-            Artifact::Object => (Clang::find(self.chosen.as_deref())?, &[]),
+            Artifact::Asm => (Clang::find(self.settings.clang.as_deref())?, &["-S"]),
+            Artifact::Object => (Clang::find(self.settings.clang.as_deref())?, &[]),
             _ => bail!("only NVIDIA's targets have `{}`; choose asm or object", artifact.name()),
         };
-        convert(self.file, source.as_bytes(), |input, output| {
+        Workshop::new(self.settings.cache().as_ref())?.convert(self.file, source.as_bytes(), |input, output| {
             let mut command = Command::new(clang);
             // From its own folder, so that no temporary path reaches the output.
             command.current_dir(input.parent().unwrap_or(input)).args(&self.flags).args(more).args([
@@ -132,6 +119,6 @@ impl Toolchain for Clang {
     }
 
     fn identity(&self) -> Result<String> {
-        Ok(format!("{} {:?}", stamp(&Clang::find(self.chosen.as_deref())?), self.flags))
+        Ok(format!("{} {:?}", stamp(&Clang::find(self.settings.clang.as_deref())?), self.flags))
     }
 }

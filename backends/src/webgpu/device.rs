@@ -1,12 +1,13 @@
-//! A WebGPU device, through wgpu's Vulkan backend.
+//! A WebGPU device, through wgpu: on Vulkan, and on macOS on Metal.
 
 use crate::gpu::{Dispatch, Driver, Handle, Opened, Source, Value, lock, pack};
 use pollster::block_on;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use upat_engine::{Error, Result, bail};
-use upat_rules::Gpu;
+use upat_rules::{Gpu, Leeway};
 use wgpu::{Buffer, BufferUsages, ComputePipeline, ErrorFilter, Features};
 
 struct WebGpu {
@@ -21,7 +22,7 @@ struct WebGpu {
 fn watched(kernel: &str, binding: usize) -> String {
     format!(
         "@group(0) @binding({binding}) var<storage, read_write> cut_t: atomic<u32>;\n{}\
-         var turn_t = 0u; loop {{ turn_t++; if (turn_t >= 8u + args.zero) {{ break; }} }}\n\
+         var turn_t = 0u; loop {{ turn_t++; if (turn_t >= 8u + zero_t) {{ break; }} }}\n\
          if (turn_t < 8u) {{ atomicStore(&cut_t, 1u); }}\n}}",
         kernel.trim_end().strip_suffix('}').expect("it ends with its function")
     )
@@ -55,7 +56,8 @@ fn find(ordinal: Option<usize>) -> Result<wgpu::Adapter> {
     }
 }
 
-pub fn open(ordinal: Option<usize>) -> Result<Opened> {
+/// One that `is_portable` runs the code that a browser would get.
+pub fn open(ordinal: Option<usize>, is_portable: bool) -> Result<Opened> {
     let adapter = find(ordinal)?;
     let (info, limits, features) = (
         adapter.get_info(),
@@ -87,7 +89,14 @@ pub fn open(ordinal: Option<usize>) -> Result<Opened> {
             - usize::from(cuts_loops),
     };
     let has_longs = features.contains(Features::SHADER_INT64);
-    let target = super::target(gpu, has_longs && features.contains(Features::SHADER_F64), has_longs);
+    let has_doubles = has_longs && features.contains(Features::SHADER_F64);
+    let gpu =
+        if is_portable { Gpu { buffers: gpu.buffers.min(super::PORTABLE.buffers), ..super::PORTABLE } } else { gpu };
+    let mut target = super::target(gpu, has_doubles, is_portable || !has_longs);
+    // A CPU's arithmetic is exact, whatever the standard allows.
+    if info.device_type != wgpu::DeviceType::Cpu {
+        target.leeway = Leeway { flushes_subnormals: true, division_ulps: 3 };
+    }
     Ok((
         target,
         Arc::new(WebGpu {
@@ -325,9 +334,10 @@ impl Driver for WebGpu {
     }
 
     fn finish(&self, _: Option<&Handle>) -> Result<()> {
-        self.device
-            .poll(wgpu::PollType::wait_indefinitely())
-            .map(drop)
-            .map_err(|error| failed("finish a kernel", error))
+        // wgpu panics if it finds that the device is lost.
+        match catch_unwind(AssertUnwindSafe(|| self.device.poll(wgpu::PollType::wait_indefinitely()))) {
+            Ok(outcome) => outcome.map(drop).map_err(|error| failed("finish a kernel", error)),
+            Err(_) => Err(failed("finish a kernel", "the device is lost")),
+        }
     }
 }

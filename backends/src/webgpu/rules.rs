@@ -13,10 +13,9 @@ upat! {
         narrow_unary: f @ (neg or not)(a: T @ i8 or u8 or i16 or u16) => T(f(i32(a)));
     }
 
-    /// The first two are switched off on a device that has the feature.
+    /// The first is switched off on a device that has the feature.
     pub check limits {
         doubles: _: f64 => deny "this WebGPU device has no f64 (SHADER_F64)";
-        longs: _: i64 or u64 => deny "this WebGPU device has no 64-bit integers (SHADER_INT64), which a symbolic size may need unless it states a range";
         long_atomics: atomic(_: i64 or u64 or f64, ..) => deny "WebGPU has no 64-bit atomics";
     }
 
@@ -26,9 +25,9 @@ upat! {
         truth: type bool => "bool";
         signed_word: type i8 or i16 => "i32";
         unsigned_word: type u8 or u16 or f16 or bf16 => "u32";
-        float_type: type f32 => "f32" needs "fn keep_f32(x: f32) -> f32 {{ return bitcast<f32>(bitcast<u32>(x) ^ args.zero); }}";
+        float_type: type f32 => "f32" needs "fn keep_f32(x: f32) -> f32 {{ return bitcast<f32>(bitcast<u32>(x) ^ zero_t); }}";
         double_type: type f64 => "f64" needs "enable wgpu_f64;"
-            needs "fn keep_f64(x: f64) -> f64 {{ return bitcast<f64>(bitcast<u64>(x) ^ u64(args.zero)); }}";
+            needs "fn keep_f64(x: f64) -> f64 {{ return bitcast<f64>(bitcast<u64>(x) ^ u64(zero_t)); }}";
         own_type: type T @ i32 or u32 or i64 or u64 => "{T:name}";
 
         yes_or_no: C: bool => "{C}";
@@ -39,8 +38,10 @@ upat! {
         unsigned_long: C: u64 => "{C}lu";
         half: C: f16 or bf16 => "{bitcast(C, u16)}";
         // No constant may be infinite or NaN, and a driver would drop a 0.
-        hidden_float: C: f32 => "bitcast<f32>({bitcast(C, u32)} ^ args.zero)" if C == 0.0 || !(abs(C) < inf);
+        hidden_float: C: f32 => "bitcast<f32>({bitcast(C, u32)} ^ zero_t)" if C == 0.0 || !(abs(C) < inf);
         hidden_double: C: f64 => "{f64}({f32(C)})" if C == 0.0 || !(abs(C) < inf);
+        // The shortest text of the greatest float is a little more than that.
+        greatest_float: C: f32 => "bitcast<f32>({bitcast(C, u32)})" if abs(C) > 3.402823e38;
         float: C: f32 => unary "{C}f";
         double: C: f64 => unary "{C}lf";
 
@@ -70,7 +71,7 @@ upat! {
                 if (left < step) {{ return x; }}
                 while (step + step <= left) {{ step += step; }}
                 for (; abs(y) <= step; step *= 0.5) {{ left -= select(0, step, step <= left); }}
-                return bitcast<{T}>(bitcast<{unsigned(T)}>(left) | (bitcast<{unsigned(T)}>(x) ^ bitcast<{unsigned(T)}>(abs(x))));
+                return bitcast<{T}>(bitcast<u{bits(T)}>(left) | (bitcast<u{bits(T)}>(x) ^ bitcast<u{bits(T)}>(abs(x))));
             }}";
 
         not_truth: !(a: bool) => unary "!{a}";

@@ -66,6 +66,8 @@ struct Inference {
     /// Computed constants, each with the class of a constant that it reads.
     computed: Vec<(usize, usize)>,
     literals: Vec<usize>,
+    /// The classes of an own op's result and of the numbers that it is given. Only the op knows their types.
+    left_to_own_ops: Vec<usize>,
     in_pattern: bool,
     /// The pattern holds ops whose type rules are not known here, so the engine checks the result as it is built.
     lenient: bool,
@@ -211,11 +213,19 @@ impl Inference {
             Kind::Call(_) => return mistake(at, "a pattern cannot compute; move this to the guard".into()),
             kind => {
                 for arg in args {
-                    self.term(arg)?;
+                    let class = self.term(arg)?;
+                    if matches!(kind, Kind::Own(_)) && (arg.is_literal() || arg.kind == Kind::Exact) {
+                        self.left_to_own_ops.push(class);
+                    }
                 }
                 match kind {
                     Kind::Again(name) => self.name(name, DTypes::ANY, at)?,
-                    Kind::Elementwise | Kind::Own(_) => self.fresh(DTypes::VALUE),
+                    Kind::Elementwise => self.fresh(DTypes::VALUE),
+                    Kind::Own(_) => {
+                        let class = self.fresh(DTypes::VALUE);
+                        self.left_to_own_ops.push(class);
+                        class
+                    }
                     _ => self.fresh(DTypes::ANY),
                 }
             }
@@ -298,6 +308,10 @@ impl Inference {
         }
     }
 
+    fn is_left_to_own_op(&self, class: usize) -> bool {
+        self.left_to_own_ops.iter().any(|own| self.find(*own) == self.find(class))
+    }
+
     /// Gives a type to each constant that nothing else decides, and narrows what functions of types tie together.
     fn settle(&mut self, at: u32) -> Result<()> {
         let is_open = |class: Class| !class.matched && class.from.is_none() && class.dtypes.only().is_none();
@@ -308,7 +322,7 @@ impl Inference {
         }
         for literal in std::mem::take(&mut self.literals) {
             let class = self.class(literal);
-            if is_open(class) {
+            if is_open(class) && !self.is_left_to_own_op(literal) {
                 let usual = [DType::Index, DType::F32].into_iter().chain(class.dtypes.iter());
                 self.limit(literal, usual.filter(|dtype| class.dtypes.has(*dtype)).take(1).collect(), at)?;
             }

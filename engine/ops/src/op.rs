@@ -150,7 +150,7 @@ ops! {
         RawMax "raw_max" FLOAT (T, T) -> T;
         /// `select(a < b, a, b)`
         RawMin "raw_min" FLOAT (T, T) -> T;
-        /// `scale(x, n)`: `x * 2^n`, where `n` is NaN or a whole number in `-250..=250`; in `f64`, `-2000..=2000`.
+        /// `scale(x, n)`: `x * 2^n`, where `n` is a whole number in `-250..=250`; in `f64`, `-2000..=2000`. Or both are NaN.
         #[doc(hidden)] Scale "scale" FLOAT (T, T) -> T;
         /// `far_sin(near, x)`: `sin(x)` where `x` is over 500,000 in size, which is rare, and else `near`.
         #[doc(hidden)] FarSin "far_sin" FLOAT (T, T) -> T;

@@ -2,6 +2,7 @@
 
 use super::matcher::{Found, Held};
 use super::{Matcher, Set};
+use crate::own::OwnOperand;
 use crate::{DType, Graph, Id, Number, Op, OwnOp, linear};
 use std::any::Any;
 
@@ -115,7 +116,9 @@ impl Apply<'_> {
     }
 
     pub fn constant(&mut self, dtype: DType, value: Number) -> Option<Id> {
-        self.graph.constant(dtype, value)
+        let constant = self.graph.constant(dtype, value);
+        self.matcher.has_met_unfit_constant |= constant.is_none() && value != Number::Undefined;
+        constant
     }
 
     pub fn constant_like(&mut self, slot: usize, value: Number) -> Option<Id> {
@@ -135,6 +138,19 @@ impl Apply<'_> {
 
     pub fn own(&mut self, op: &'static OwnOp, operands: &[Id]) -> Option<Id> {
         self.graph.own(op, operands)
+    }
+
+    /// As [`Apply::own`], where only the op knows the type of some numbers.
+    pub fn own_with_numbers(&mut self, op: &'static OwnOp, operands: &[OwnOperand]) -> Option<Id> {
+        let dtype =
+            |operand: &OwnOperand| if let OwnOperand::Value(id) = operand { Some(self.graph.dtype(*id)) } else { None };
+        let dtypes: Vec<Option<DType>> = operands.iter().map(dtype).collect();
+        let typed = |(place, operand): (usize, &OwnOperand)| match *operand {
+            OwnOperand::Value(id) => Some(id),
+            OwnOperand::Number(number) => self.constant(op.dtype_of_number(place, number, &dtypes)?, number),
+        };
+        let operands = operands.iter().enumerate().map(typed).collect::<Option<Vec<_>>>()?;
+        self.own(op, &operands)
     }
 
     pub fn again(&mut self, slot: usize, operands: &[Id]) -> Option<Id> {

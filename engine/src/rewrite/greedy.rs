@@ -129,6 +129,10 @@ impl<'a> Rewriter<'a> {
         None
     }
 
+    pub(crate) fn has_met_unfit_constant(&self) -> bool {
+        self.matcher.has_met_unfit_constant
+    }
+
     /// The first rule that changes `id` itself, and its result.
     pub fn step(&mut self, graph: &mut Graph, id: Id) -> Option<(RuleRef, Id)> {
         self.matcher.fuel = FUEL_AT_A_NODE;

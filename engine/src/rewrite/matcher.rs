@@ -67,12 +67,26 @@ pub struct Matcher {
     pub(super) rests: Vec<Term>,
     /// How many more terms may be tried. When it runs out, sums match only as they are written.
     pub(super) fuel: usize,
+    /// Whether a rule has not fired because a constant of its result did not fit.
+    pub(super) has_met_unfit_constant: bool,
 }
 
 impl Default for Matcher {
     fn default() -> Self {
         let (sums, terms, changes, marks, wanted, found, held, rests) = Default::default();
-        Matcher { registers: [0; 128], sums, terms, changes, marks, wanted, found, held, rests, fuel: usize::MAX }
+        Matcher {
+            registers: [0; 128],
+            sums,
+            terms,
+            changes,
+            marks,
+            wanted,
+            found,
+            held,
+            rests,
+            fuel: usize::MAX,
+            has_met_unfit_constant: false,
+        }
     }
 }
 

@@ -167,6 +167,17 @@ impl Script {
         self.named(format!("(ite {condition} {} {})", self.at(a, width), self.at(b, width)), width)
     }
 
+    /// The number of the first condition that holds. It is one expression, since z3 takes long to read a chain of
+    /// definitions, and does not count that as work.
+    pub fn first_of(&mut self, cases: Vec<(String, i128)>, otherwise: i128) -> Int {
+        let width =
+            cases.iter().map(|case| case.1).chain([otherwise]).map(|value| self.int(value).width).max().unwrap_or(1);
+        let text = |value: i128| self.at(&self.int(value), width);
+        let opened: String =
+            cases.iter().map(|(condition, value)| format!("(ite {condition} {} ", text(*value))).collect();
+        self.named(opened + &text(otherwise) + &")".repeat(cases.len()), width)
+    }
+
     /// [`Script::choose`], for a value that a product may hold.
     pub fn pick(&mut self, condition: &str, a: &Int, b: &Int) -> Int {
         let chosen = self.choose(condition, a, b);
@@ -195,6 +206,13 @@ impl Script {
 
     /// The quotient and the remainder, for a divisor that is not 0.
     pub fn divide(&mut self, a: &Int, b: &Int, floors: bool) -> (Int, Int) {
+        if let (Theory::Bits, Some(divisor @ 1..), true) = (self.theory, b.known, floors)
+            && divisor.count_ones() == 1
+        {
+            let width = a.width.max(b.width).max(8);
+            let quotient = self.binary("bvashr", a, &self.int(divisor.ilog2().into()), width);
+            return (quotient, self.binary("bvand", a, &self.int(divisor - 1), b.width));
+        }
         let (quotient, rest) = match self.theory {
             Theory::Bits => ["bvsdiv", "bvsrem"].map(|name| self.binary(name, a, b, a.width.max(b.width) + 1)).into(),
             // The solver does far better with a quotient that has a name than with its own `div`.
@@ -254,9 +272,10 @@ impl Script {
         }
         let power = match count.known.filter(|count| (0..=most.into()).contains(count)) {
             Some(count) => self.int(1 << count),
-            None => (1..=most).fold(self.int(1), |other, power| {
-                self.choose(&self.is(count, Op::Eq, power.into()), &self.int(1 << power), &other)
-            }),
+            None => {
+                let powers = (1..=most).map(|power| (self.is(count, Op::Eq, power.into()), 1 << power)).collect();
+                self.first_of(powers, 1)
+            }
         };
         if is_left { self.ring(Op::Mul, a, &power, None) } else { self.divide(a, &power, true).0 }
     }

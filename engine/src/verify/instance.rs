@@ -1,10 +1,16 @@
 //! One case of a rule at one choice of types, and its compiled code run on given values.
 
 use super::arithmetic::Theory;
+use super::judge::{Judgement, Leaves, judge};
 use crate::rewrite::{Rewriter, RuleRef};
-use crate::{DType, Facts, Graph, Id, Math, Number, Op, Role, RuleSet, Type, eval};
+use crate::{DType, DTypes, Facts, Graph, Id, Math, Number, Op, Role, RuleSet, Type, eval};
 use std::collections::HashMap;
 use upat_ops::rule::{Case, Func, Kind, Lanes, Term};
+
+/// How deep own ops may expand to others.
+pub const DEEPEST_EXPANSION: usize = 16;
+/// The name by which a solver's model gives the lanes.
+pub const LANES: &str = "lanes()";
 
 /// A name in a pattern.
 #[derive(Clone)]
@@ -21,14 +27,20 @@ pub struct Value {
     pub facts: Facts,
 }
 
+/// What a rule is tried on.
+#[derive(Clone)]
+pub struct Sample {
+    /// One for each [`Unknown`].
+    pub values: Vec<Value>,
+    pub lanes: u16,
+}
+
 pub enum Outcome {
-    /// The rule did not fire, or its pattern has no value here.
+    /// The rule did not match, or its guard did not hold.
     Idle,
-    Right,
-    Wrong {
-        error: f64,
-        text: String,
-    },
+    /// It would have fired, but a new constant did not fit its type.
+    Unfit,
+    Fired(Judgement),
 }
 
 pub struct Instance {
@@ -38,8 +50,64 @@ pub struct Instance {
     /// The dtype of each class.
     pub dtypes: Vec<DType>,
     pub unknowns: Vec<Unknown>,
-    lanes: u16,
+    /// Those that the pattern states.
+    pub lanes: Option<u16>,
+    /// Whether the rule is an own op's expansion, which is held to the op's `rust` block.
+    pub is_expansion: bool,
+    /// Some samples on which it has fired.
+    pub hits: Vec<Sample>,
     rules: RuleSet,
+    /// What each sample gives, if the rule can read nothing of one.
+    same_for_all: Option<Firing>,
+}
+
+/// A pattern, and what the rule has made of it.
+struct Firing {
+    graph: Graph,
+    pattern: Id,
+    /// One for each [`Unknown`].
+    leaves: Vec<Id>,
+    results: Vec<Id>,
+    has_unfit_constant: bool,
+}
+
+pub fn is_on_scalars(case: &Case) -> bool {
+    case.terms().all(is_scalar)
+}
+
+/// The set that has only this rule.
+pub fn alone(rule: RuleRef) -> RuleSet {
+    let mut rules = RuleSet::__new(rule.set);
+    rules.retain(|other| other.number == rule.number);
+    rules
+}
+
+/// The result of each match at `root`, and whether a match failed only for a constant that did not fit.
+pub fn fire(rules: &RuleSet, graph: &mut Graph, root: Id) -> (Vec<Id>, bool) {
+    let mut results = Vec::new();
+    let mut rewriter = Rewriter::new(rules, Math::Fast);
+    let keep = |_, result| {
+        results.push(result);
+        None::<()>
+    };
+    rewriter.each(graph, root, |_| true, keep);
+    (results, rewriter.has_met_unfit_constant())
+}
+
+/// A term with each own op that has no `rust` block expanded, so that what the expansion leaves open is seen.
+fn expanded(graph: &mut Graph, mut root: Id) -> Id {
+    for _ in 0..if graph.own_ops().is_empty() { 0 } else { DEEPEST_EXPANSION } {
+        let before = root;
+        root = graph.transform(root, |graph, id, operands| {
+            let op = (graph.op(id) == Op::Own).then(|| graph.own_ops()[graph.node(id).arg as usize])?;
+            let call = graph.again(id, operands).filter(|_| !op.has_evaluation())?;
+            Rewriter::new(&op.expansion(), Math::Strict).step(graph, call).map(|step| step.1)
+        });
+        if root == before {
+            break;
+        }
+    }
+    root
 }
 
 fn is_scalar(term: &Term) -> bool {
@@ -68,18 +136,33 @@ impl Instance {
     /// The case at each choice of types where it applies; none if it is not on scalars.
     pub fn all(rule: RuleRef, case: &Case) -> Vec<Instance> {
         let mut case = case.clone();
-        if !case.terms().all(is_scalar) {
+        if !is_on_scalars(&case) {
             return Vec::new();
         }
         name_all(&mut case.pattern, &mut 0);
+        // Each call of an own op, with the classes of its operands and then of its result.
+        let mut calls = Vec::new();
+        for root in case.terms() {
+            root.walk(&mut |term| {
+                if let Kind::Own(number) = term.kind {
+                    let classes: Vec<usize> = term.args.iter().chain([term]).map(|term| term.class).collect();
+                    calls.push(((rule.set.own_ops)()[number], classes));
+                }
+            });
+        }
+        let suits_calls = |dtypes: &Vec<DType>| {
+            calls.iter().all(|(op, classes)| {
+                let chosen: Option<Vec<DType>> = classes.iter().map(|class| dtypes.get(*class).copied()).collect();
+                chosen.is_none_or(|mut chosen| chosen.pop() == op.result(chosen.into_iter()))
+            })
+        };
         let mut choices = vec![Vec::new()];
-        for class in &case.classes {
-            let is_free = class.matched || class.from.is_some();
-            let own = (class.dtypes & crate::DTypes::VALUE).iter().take(if is_free { usize::MAX } else { 1 });
-            choices = choices
-                .iter()
-                .flat_map(|chosen| own.clone().map(move |dtype| [&chosen[..], &[dtype]].concat()))
-                .collect();
+        for (number, class) in case.classes.iter().enumerate() {
+            let is_free = class.matched || class.from.is_some() || calls.iter().any(|call| call.1.contains(&number));
+            let own = (class.dtypes & DTypes::VALUE).iter().take(if is_free { usize::MAX } else { 1 });
+            let longer =
+                choices.iter().flat_map(|chosen| own.clone().map(move |dtype| [&chosen[..], &[dtype]].concat()));
+            choices = longer.filter(suits_calls).collect();
         }
         let follows = |dtypes: &Vec<DType>| {
             case.classes.iter().zip(dtypes).all(|(class, dtype)| {
@@ -90,7 +173,8 @@ impl Instance {
     }
 
     fn new(rule: RuleRef, case: Case, dtypes: Vec<DType>) -> Option<Instance> {
-        let (mut unknowns, mut lanes) = (Vec::<Unknown>::new(), 1);
+        let mut unknowns = Vec::<Unknown>::new();
+        let mut lanes = None;
         case.pattern.walk(&mut |term| match &term.kind {
             Kind::Name(name) | Kind::Constant(name) if unknowns.iter().all(|known| known.name != *name) => {
                 unknowns.push(Unknown {
@@ -100,136 +184,180 @@ impl Instance {
                 });
             }
             Kind::Limit(limit) => {
-                lanes = limit
-                    .lanes
-                    .as_ref()
-                    .map_or(lanes, |lanes| if let Lanes::Exactly(count) = lanes { *count } else { 4 })
+                if let Some(Lanes::Exactly(count)) = limit.lanes {
+                    lanes = Some(count);
+                }
             }
             _ => {}
         });
-        if case.guard.as_ref().is_some_and(|guard| guard.any(&|term| term.kind == Kind::Call(Func::Lanes))) {
-            lanes = 4;
-        }
-        let mut rules = RuleSet::__new(rule.set);
-        rules.retain(|other| other.number == rule.number);
-        let instance = Instance { rule, case, dtypes, unknowns, lanes, rules };
-        let zeros = vec![Value { bits: 0, facts: Facts::between(0, 0) }; instance.unknowns.len()];
-        instance.build(&mut Graph::default(), &zeros).map(|_| instance)
+        let values = unknowns.iter().map(|unknown| Value { bits: 0, facts: Facts::stored(unknown.dtype) }).collect();
+        let reads_samples = |term: &Term| match term.kind {
+            Kind::Call(function) => function.reads_value(),
+            ref kind => matches!(kind, Kind::Constant(_) | Kind::Rust(_)),
+        };
+        let is_blind = !case.terms().any(|root| root.any(&reads_samples));
+        let mut instance = Instance {
+            rule,
+            case,
+            dtypes,
+            unknowns,
+            lanes,
+            is_expansion: false,
+            hits: Vec::new(),
+            rules: alone(rule),
+            same_for_all: None,
+        };
+        let firing = instance.fire(&Sample { values, lanes: lanes.unwrap_or(1) }, is_blind)?;
+        instance.same_for_all = is_blind.then_some(firing);
+        Some(instance)
+    }
+
+    /// Builds the pattern, and if it `fires` runs the rule on it.
+    fn fire(&self, sample: &Sample, fires: bool) -> Option<Firing> {
+        let mut graph = Graph::default();
+        let (pattern, leaves) = self.build(&mut graph, sample)?;
+        let (results, has_unfit_constant) =
+            if fires { fire(&self.rules, &mut graph, pattern) } else { (Vec::new(), false) };
+        let results = results.into_iter().map(|result| expanded(&mut graph, result)).collect();
+        let pattern = expanded(&mut graph, pattern);
+        Some(Firing { graph, pattern, leaves, results, has_unfit_constant })
+    }
+
+    fn calls(&self, functions: &[Func]) -> bool {
+        self.case.terms().any(|root| root.any(&|term| matches!(term.kind, Kind::Call(own) if functions.contains(&own))))
+    }
+
+    /// The names that the pattern gives its number of lanes.
+    pub fn names_of_lanes(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        self.case.pattern.walk(&mut |term| {
+            if let Kind::Limit(limit) = &term.kind
+                && let Some(Lanes::Named(name)) = &limit.lanes
+            {
+                names.push(name.clone());
+            }
+        });
+        names
+    }
+
+    pub fn reads_lanes(&self) -> bool {
+        self.calls(&[Func::Lanes]) || !self.names_of_lanes().is_empty()
+    }
+
+    /// Its dtypes, for a message.
+    pub fn types(&self) -> String {
+        self.dtypes.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ")
     }
 
     /// The pattern on these values; none if it is not well typed, or holds a cast that does nothing and so never occurs.
-    fn build(&self, graph: &mut Graph, values: &[Value]) -> Option<(Id, Vec<Id>)> {
-        let leaf = |(unknown, value): (&Unknown, &Value)| match (Type { lanes: self.lanes, ..unknown.dtype.into() }) {
+    fn build(&self, graph: &mut Graph, sample: &Sample) -> Option<(Id, Vec<Id>)> {
+        let lanes = sample.lanes;
+        let leaf = |(unknown, value): (&Unknown, &Value)| match (Type { lanes, ..unknown.dtype.into() }) {
             ty if unknown.is_constant => graph.bits(ty, value.bits),
             ty => graph.declare(&unknown.name, ty, Role::Local, value.facts),
         };
-        let leaves: Vec<Id> = self.unknowns.iter().zip(values).map(leaf).collect();
-        Some((self.term(graph, &self.case.pattern, &leaves)?, leaves))
+        let leaves: Vec<Id> = self.unknowns.iter().zip(&sample.values).map(leaf).collect();
+        Some((self.term(graph, &self.case.pattern, &leaves, lanes)?, leaves))
     }
 
-    fn term(&self, graph: &mut Graph, term: &Term, leaves: &[Id]) -> Option<Id> {
-        let (term, dtype) = (term.core(), self.dtypes[term.class]);
-        let operands = term.args.iter().map(|arg| self.term(graph, arg, leaves)).collect::<Option<Vec<_>>>()?;
+    fn term(&self, graph: &mut Graph, term: &Term, leaves: &[Id], lanes: u16) -> Option<Id> {
+        let dtype = self.dtypes[term.class];
+        let term = term.core();
+        let operands = term.args.iter().map(|arg| self.term(graph, arg, leaves, lanes)).collect::<Option<Vec<_>>>()?;
         let id = match &term.kind {
             Kind::Name(name) | Kind::Constant(name) => {
                 return Some(leaves[self.unknowns.iter().position(|unknown| unknown.name == *name)?]);
             }
             Kind::Op(op) => graph.build(*op, &operands, Some(dtype), 0, 1)?,
             Kind::Own(number) => graph.own((self.rule.set.own_ops)()[*number], &operands)?,
-            _ => graph.bits(Type { lanes: self.lanes, ..dtype.into() }, literal(term)?.to_bits(dtype)?),
+            _ => graph.bits(Type { lanes, ..dtype.into() }, literal(term)?.to_bits(dtype)?),
         };
         (graph.dtype(id) == dtype && !operands.contains(&id)).then_some(id)
     }
 
-    /// Fires the rule on these values, in each way that it matches, and evaluates both sides.
-    pub fn run(&self, values: &[Value]) -> Outcome {
-        let mut graph = Graph::default();
-        let Some((root, leaves)) = self.build(&mut graph, values) else { return Outcome::Idle };
-        let mut results = Vec::new();
-        Rewriter::new(&self.rules, Math::Fast).each(
-            &mut graph,
-            root,
-            |_| true,
-            |_, new| {
-                results.push(new);
-                None::<()>
-            },
-        );
-        let leaf = |id: Id| leaves.iter().position(|leaf| *leaf == id).map(|place| values[place].bits);
-        let Some(Ok(wanted)) = results.first().map(|_| evaluate(&graph, root, &leaf)) else { return Outcome::Idle };
-        let wanted = Number::from_bits(graph.dtype(root), wanted);
-        for result in results {
-            let (error, found) = match evaluate(&graph, result, &leaf) {
-                Ok(bits) => {
-                    let found = Number::from_bits(graph.dtype(result), bits);
-                    (
-                        distance(graph.dtype(root), wanted, found, graph.op(root)),
-                        format!("gives {}", found.text(graph.dtype(result))),
-                    )
-                }
-                Err(Some(op)) => (f64::INFINITY, format!("breaks the precondition of `{}`", op.name())),
-                Err(None) => return Outcome::Idle,
-            };
-            if error > 0.0 {
-                return Outcome::Wrong {
-                    error,
-                    text: format!("the pattern gives {}, but the result {found}", wanted.text(graph.dtype(root))),
-                };
+    /// Fires the rule on a sample, in each way that it matches, and evaluates both sides.
+    pub fn run(&self, sample: &Sample) -> Outcome {
+        let own = self.same_for_all.is_none().then(|| self.fire(sample, true)).flatten();
+        let Some(firing) = self.same_for_all.as_ref().or(own.as_ref()) else { return Outcome::Idle };
+        let leaves: Leaves = firing.leaves.iter().copied().zip(sample.values.iter().map(|value| value.bits)).collect();
+        let mut outcome = if firing.has_unfit_constant { Outcome::Unfit } else { Outcome::Idle };
+        for &result in &firing.results {
+            outcome = Outcome::Fired(match self.is_expansion {
+                true => judge_expansion(&firing.graph, firing.pattern, result, &leaves),
+                false => judge(&firing.graph, firing.pattern, result, &leaves, self.rule.math),
+            });
+            if matches!(outcome, Outcome::Fired(Judgement::Wrong(_))) {
+                break;
             }
         }
-        Outcome::Right
+        outcome
     }
 
     /// Moves the values of a counterexample towards 0 while it stays one, and describes it.
-    pub fn smallest(&self, values: &mut [Value]) -> String {
+    pub fn smallest(&self, mut sample: Sample, mut sides: [String; 2]) -> String {
         let mut shrank = true;
         while std::mem::take(&mut shrank) {
             for (place, unknown) in self.unknowns.iter().enumerate().filter(|unknown| unknown.1.dtype.is_int()) {
-                let (before, value) = (values[place], eval::to_int(unknown.dtype, values[place].bits));
+                let Value { bits, facts } = sample.values[place];
+                let value = eval::to_int(unknown.dtype, bits);
                 let nearer = [0, 1, -1, 2, value / 2, value - value / 16, value - value.signum()]
                     .into_iter()
                     .filter(|near| near.abs() < value.abs() && *near >= unknown.dtype.limits().0);
-                let mut try_at = |near: i128| {
-                    values[place] = Value {
-                        bits: near as u64,
-                        facts: Facts::between(before.facts.lo.min(near), before.facts.hi.max(near)),
-                    };
-                    matches!(self.run(values), Outcome::Wrong { .. })
-                };
-                if nearer.take(if value.abs() < 300 { 7 } else { 5 }).any(&mut try_at) {
-                    shrank = true
-                } else {
-                    values[place] = before
+                for near in nearer.take(if value.abs() < 300 { 7 } else { 5 }) {
+                    let mut smaller = sample.clone();
+                    let facts = Facts { depth: facts.depth, ..Facts::between(facts.lo.min(near), facts.hi.max(near)) };
+                    smaller.values[place] = Value { bits: near as u64, facts };
+                    if let Outcome::Fired(Judgement::Wrong(texts)) = self.run(&smaller) {
+                        (sample, sides, shrank) = (smaller, texts, true);
+                        break;
+                    }
                 }
             }
         }
-        let reads_facts =
-            self.case.terms().any(|term| term.any(&|term| matches!(term.kind, Kind::Call(Func::Lo | Func::Hi))));
-        let describe = |(Unknown { name, dtype, is_constant }, value): (&Unknown, &Value)| {
-            let bounds = if reads_facts && dtype.is_int() && !is_constant {
-                format!(" in {}..={}", value.facts.lo, value.facts.hi)
-            } else {
-                String::new()
-            };
-            format!("{name}: {dtype}{bounds} = {}", Number::from_bits(*dtype, value.bits).text(*dtype))
-        };
-        let Outcome::Wrong { text, .. } = self.run(values) else { unreachable!("it stayed a counterexample") };
-        format!("with {}, {text}", self.unknowns.iter().zip(&*values).map(describe).collect::<Vec<_>>().join(", "))
+        let [wanted, found] = sides;
+        match self.is_expansion {
+            true => format!("with {}, its `rust` block {wanted}, but its expansion {found}", self.describe(&sample)),
+            false => format!("with {}, the pattern {wanted}, but the result {found}", self.describe(&sample)),
+        }
     }
 
-    /// The values that a solver's model gives.
-    pub fn values(&self, model: &HashMap<String, i128>) -> Vec<Value> {
-        let value = |Unknown { name, dtype, .. }: &Unknown| {
-            let value = model.get(name).map_or(0, |value| if dtype.is_int() { dtype.wrap(*value) } else { *value });
-            let bound = |side: &str| model.get(&format!("{side}({name})")).map(|bound| dtype.wrap(*bound));
-            let facts =
-                Facts::between(bound("lo").unwrap_or(value).min(value), bound("hi").unwrap_or(value).max(value));
-            Value {
-                bits: value as u64 & if dtype.is_float() { u64::MAX >> (64 - dtype.bits()) } else { u64::MAX },
-                facts: if dtype.is_float() { Facts::NONE } else { facts },
+    /// A sample, with the facts that the rule reads.
+    fn describe(&self, sample: &Sample) -> String {
+        let mut parts = Vec::new();
+        for (Unknown { name, dtype, is_constant }, Value { bits, facts }) in self.unknowns.iter().zip(&sample.values) {
+            let mut known = String::new();
+            if self.calls(&[Func::Lo, Func::Hi]) && dtype.is_int() && !is_constant {
+                known += &format!(" in {}..={}", facts.lo, facts.hi);
             }
-        };
-        self.unknowns.iter().map(value).collect()
+            if self.calls(&[Func::Depth]) && !is_constant {
+                known += &format!(" at depth {}", facts.depth);
+            }
+            let lanes = if sample.lanes > 1 { format!("<{}>", sample.lanes) } else { String::new() };
+            parts.push(format!("{name}: {dtype}{lanes}{known} = {}", Number::from_bits(*dtype, *bits).text(*dtype)));
+        }
+        parts.join(", ")
+    }
+
+    /// The sample that a solver's model gives: with its bounds, and with all known of each value.
+    pub fn samples(&self, model: &HashMap<String, i128>) -> [Sample; 2] {
+        let lanes = self.lanes.unwrap_or(model.get(LANES).map_or(1, |lanes| *lanes as u16));
+        // A part of the pattern is as deep as its deepest name.
+        let deepest = model.iter().filter(|fact| fact.0.starts_with("depth(")).map(|fact| *fact.1).max();
+        [true, false].map(|has_bounds| {
+            let value = |Unknown { name, dtype, .. }: &Unknown| {
+                let fact = |function: &str| model.get(&format!("{function}({name})")).copied();
+                let depth = fact("depth").or(deepest.filter(|_| has_bounds)).unwrap_or(0) as u8;
+                let value = model.get(name).copied().unwrap_or(0);
+                if dtype.is_float() {
+                    return Value { bits: value as u64, facts: Facts { depth, ..Facts::NONE } };
+                }
+                let value = dtype.wrap(value);
+                let bound = |side: &str| fact(side).filter(|_| has_bounds).map_or(value, |bound| dtype.wrap(bound));
+                let facts = Facts::between(bound("lo").min(value), bound("hi").max(value));
+                Value { bits: value as u64, facts: Facts { depth, ..facts } }
+            };
+            Sample { values: self.unknowns.iter().map(value).collect(), lanes }
+        })
     }
 
     /// The theories to try, the likelier first.
@@ -282,42 +410,12 @@ pub fn literal(term: &Term) -> Option<Number> {
     }
 }
 
-/// The value of a term; or the op whose precondition fails, or none if an index outgrows 64 bits.
-fn evaluate(graph: &Graph, root: Id, leaf: &impl Fn(Id) -> Option<u64>) -> Result<u64, Option<Op>> {
-    let mut values = rustc_hash::FxHashMap::default();
-    for id in graph.postorder(&[root]) {
-        let node = graph.node(id);
-        let operands: Vec<u64> = node.srcs.iter().map(|src| values[src]).collect();
-        let has_precondition = (Op::Within..=Op::Scale).contains(&node.op);
-        let value = match node.op {
-            Op::Const => Some(node.arg),
-            Op::Within => {
-                Some(operands[0]).filter(|value| (operands[1] as i64..=operands[2] as i64).contains(&(*value as i64)))
-            }
-            op if op.is_elementwise() => graph.evaluate(node, &operands),
-            _ => leaf(id),
-        };
-        values.insert(id, value.ok_or(has_precondition.then_some(node.op))?);
-    }
-    Ok(values[&root])
-}
-
-/// How many units of the last place `found` is off.
-fn distance(dtype: DType, wanted: Number, found: Number, op: Op) -> f64 {
-    match (wanted, found) {
-        // Which zero `max` and `min` give is open.
-        (Number::Float(a), Number::Float(b))
-            if a.to_bits() == b.to_bits() || a.is_nan() && b.is_nan() || a == b && matches!(op, Op::Max | Op::Min) =>
-        {
-            0.0
-        }
-        (Number::Float(a), Number::Float(b)) if a.is_finite() && b.is_finite() => {
-            let size = eval::from_f64(dtype, a.abs()).max(1);
-            ((a - b).abs() / (eval::to_f64(dtype, size) - eval::to_f64(dtype, size - 1)))
-                .clamp(f64::MIN_POSITIVE, f64::MAX)
-        }
-        (Number::Float(_), _) => f64::INFINITY,
-        _ if wanted == found => 0.0,
-        _ => f64::INFINITY,
+/// An expansion must give what its op's `rust` block does. Floats may round and overflow differently on the way.
+fn judge_expansion(graph: &Graph, call: Id, expansion: Id, leaves: &Leaves) -> Judgement {
+    let is_finite = |(id, bits): (&Id, &u64)| Number::from_bits(graph.dtype(*id), *bits).as_f64().is_finite();
+    let math = if leaves.iter().all(is_finite) { Math::Fast } else { Math::Default };
+    match judge(graph, expansion, call, leaves, math) {
+        Judgement::Wrong([expanded, evaluated]) => Judgement::Wrong([evaluated, expanded]),
+        _ => judge(graph, call, expansion, leaves, math),
     }
 }

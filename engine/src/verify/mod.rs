@@ -1,21 +1,29 @@
-//! Checks rules on scalars against the notation's meaning: by samples, and then by a solver.
+//! Checks rules against the notation's meaning: by samples, and then by a solver.
 
 mod arithmetic;
 mod encode;
+mod evidence;
 mod instance;
+mod intervals;
+mod judge;
 mod products;
+mod proof;
+mod reals;
 mod sample;
 mod solver;
+mod tensors;
 
 use crate::rewrite::{Kind, RuleRef};
-use crate::{DType, Math, RuleSet};
-use encode::Query;
-use instance::{Instance, Outcome};
-use sample::Sampler;
-use solver::{Answer, Solver};
+use crate::{DType, OwnOp, RuleSet};
+use evidence::{Counterexample, Evidence};
+use instance::{Instance, is_on_scalars};
+use proof::Proof;
+use solver::Solver;
 use std::path::Path;
-use upat_ops::rule::Case;
+use upat_ops::rule::{self, Case};
 
+/// It is part of the key of each stored answer. Raise it when an answer to the same query would mean something else.
+const VERSION: u32 = 1;
 /// How many samples a rule gets at each type before the solver is asked, and in place of a proof.
 const FIRST_SAMPLES: usize = 400;
 const MORE_SAMPLES: usize = 6_000;
@@ -24,7 +32,7 @@ const MORE_SAMPLES: usize = 6_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// A solver showed that it is right at every type and value.
+    /// A solver showed that it is right at every type and value, by what its math mode promises.
     Proved,
     /// It gave the right value each time that it was tried.
     Tested,
@@ -40,166 +48,127 @@ pub struct Finding {
     pub detail: String,
     /// Whether its compiled code was seen to fire.
     pub has_fired: bool,
+    /// Whether each of its alternatives is on scalars.
+    pub is_on_scalars: bool,
     /// The dtypes of a rule on scalar values, as its patterns have them; empty for any other rule.
     pub dtypes: Vec<DType>,
 }
 
-pub fn has_solver(solver: &Path) -> bool {
-    Solver::new(solver).works()
+/// Keeps a solver's answers from run to run.
+pub trait Store: Sync {
+    fn read(&self, key: &str) -> Option<Vec<u8>>;
+    fn write(&self, key: &str, answers: &[u8]);
 }
 
-/// A finding for each rule that rewrites. Those that are not on scalars are left untested.
-pub fn verify(rules: &RuleSet, solver: Option<&Path>) -> Vec<Finding> {
+/// None if it does not work.
+pub fn solver_version(solver: &Path) -> Option<String> {
+    Solver::new(solver, &[]).version()
+}
+
+/// A finding for each rule that rewrites, and one for each own op of theirs that disagrees with itself. Rules on
+/// vectors and memory are left untested.
+pub fn verify(rules: &RuleSet, solver: Option<&Path>, store: Option<&dyn Store>) -> Vec<Finding> {
     let mut work = Vec::new();
     for part in rules.parts.iter().filter(|part| !matches!(part.set.kind, Kind::Spell | Kind::Check)) {
         let all =
             part.set.decode().into_iter().enumerate().map(|(number, cases)| (RuleRef { set: part.set, number }, cases));
         work.extend(all.filter(|(rule, _)| part.is_on[rule.number]));
     }
-    crate::parallel::map(work, || solver.map(Solver::new), |solver, (rule, cases)| check(rule, &cases, solver.as_mut()))
-}
-
-/// What the samples of one rule have shown.
-#[derive(Default)]
-struct Evidence {
-    firings: usize,
-    /// Of an inexact rule, in units of the last place.
-    error: f64,
-    /// Whether it has changed whether a value is finite.
-    changes_kind: bool,
-    is_exhaustive: bool,
-}
-
-impl Evidence {
-    fn add(&mut self, instance: &mut Instance, mut values: Vec<instance::Value>) -> Result<(), String> {
-        match instance.run(&values) {
-            Outcome::Idle => return Ok(()),
-            Outcome::Right => {}
-            Outcome::Wrong { error: f64::INFINITY, .. } if instance.rule.math > Math::Strict => {
-                self.changes_kind = true
-            }
-            Outcome::Wrong { error, .. } if instance.rule.math > Math::Strict => self.error = self.error.max(error),
-            Outcome::Wrong { .. } => return Err(instance.smallest(&mut values)),
+    let mut own_ops = Vec::new();
+    work.iter().for_each(|(rule, cases)| gather_own_ops(*rule, cases, &mut own_ops));
+    let check_one = |(): &mut (), (rule, cases): (RuleRef, Vec<Case>)| {
+        let key = format!("verifier {VERSION}\n{}::{}", rule.set.name, rule.text);
+        let earlier = store.and_then(|store| store.read(&key)).unwrap_or_default();
+        // A process for each rule, so that no answer depends on which thread had which rule.
+        let mut solver = solver.map(|program| Solver::new(program, &earlier));
+        let finding = check(rule, &cases, solver.as_mut());
+        if let Some((store, answers)) = store.zip(solver.and_then(|solver| solver.news())) {
+            store.write(&key, &answers);
         }
-        self.firings += 1;
-        Ok(())
-    }
+        finding
+    };
+    let mut findings = crate::parallel::map(work, || (), check_one);
+    findings.extend(own_ops.into_iter().filter_map(check_own_op));
+    findings
+}
 
-    fn sample(&mut self, instance: &mut Instance, count: usize, enumerates: bool) -> Result<(), String> {
-        let mut sampler = Sampler::new(instance, self.firings as u64);
-        let all = sampler.all_bytes().filter(|_| enumerates);
-        self.is_exhaustive |= all.is_some();
-        all.into_iter().flatten().try_for_each(|values| self.add(instance, values))?;
-        (0..count).try_for_each(|_| self.add(instance, sampler.next()))
+/// Adds the own ops that a rule names, and those that they expand to.
+fn gather_own_ops(rule: RuleRef, cases: &[Case], found: &mut Vec<&'static OwnOp>) {
+    for root in cases.iter().flat_map(Case::terms) {
+        root.walk(&mut |term| {
+            let rule::Kind::Own(number) = term.kind else { return };
+            let op = (rule.set.own_ops)()[number];
+            if !found.iter().any(|known| std::ptr::eq(*known, op)) {
+                found.push(op);
+                gather_own_ops(op.rule(), &op.cases(), found);
+            }
+        });
     }
+}
+
+/// A finding if an op's expansion disagrees with its `rust` block.
+fn check_own_op(op: &OwnOp) -> Option<Finding> {
+    let rule = op.has_evaluation().then(|| op.rule())?;
+    let sample = |mut instance: Instance| {
+        instance.is_expansion = true;
+        Evidence::default().sample(&mut instance, MORE_SAMPLES, true).err()
+    };
+    let detail = instances(rule, &op.cases()).into_iter().find_map(sample)?;
+    Some(Finding { rule, verdict: Verdict::Refuted, detail, has_fired: true, is_on_scalars: true, dtypes: Vec::new() })
+}
+
+/// The narrowest types come first, where a counterexample is a small one.
+fn instances(rule: RuleRef, cases: &[Case]) -> Vec<Instance> {
+    let mut instances: Vec<Instance> = cases.iter().flat_map(|case| Instance::all(rule, case)).collect();
+    instances.sort_by_key(|instance| instance.dtypes.iter().map(|dtype| dtype.bits()).sum::<u32>());
+    instances
 }
 
 fn check(rule: RuleRef, cases: &[Case], solver: Option<&mut Solver>) -> Finding {
-    let mut instances: Vec<Instance> = cases.iter().flat_map(|case| Instance::all(rule, case)).collect();
-    // A counterexample at a narrow type is a small one.
-    instances.sort_by_key(|instance| instance.dtypes.iter().map(|dtype| dtype.bits()).sum::<u32>());
+    let mut instances = instances(rule, cases);
     let mut dtypes: Vec<DType> = instances.iter().flat_map(|instance| instance.dtypes.iter().copied()).collect();
     dtypes.sort();
     dtypes.dedup();
     let mut evidence = Evidence::default();
-    let (verdict, detail) = match decide(&mut instances, &mut evidence, solver) {
+    let types = format!("at {} type{}", instances.len(), if instances.len() == 1 { "" } else { "s" });
+    let (verdict, detail) = match decide(rule, cases, &mut instances, &mut evidence, solver) {
         Err(counterexample) => (Verdict::Refuted, counterexample),
-        Ok(None) => {
-            (Verdict::Proved, format!("at {} type{}", instances.len(), if instances.len() == 1 { "" } else { "s" }))
-        }
-        Ok(Some(why)) if evidence.firings == 0 => (Verdict::Untested, format!("{why}, and no sample made it fire")),
-        Ok(Some(why)) => {
-            let how =
-                if evidence.is_exhaustive { "all 8-bit values and edge values" } else { "edge and random values" };
-            let error = match evidence.error {
-                _ if rule.math == Math::Strict => String::new(),
-                error if error < 1e6 => format!("; largest error {error:.1} ulp"),
-                error => format!("; largest error {error:.1e} ulp"),
-            };
-            let error = error + if evidence.changes_kind { ", and a NaN or an infinity can differ" } else { "" };
-            (Verdict::Tested, format!("on {how}, {} firings{error} ({why})", evidence.firings))
-        }
+        Ok(Proof::OverReals) => (Verdict::Proved, format!("{types}, over the reals{}", evidence.misfits())),
+        Ok(Proof::Whole) => (Verdict::Proved, types + &evidence.misfits()),
+        Ok(Proof::Missing(why)) => match evidence.lack() {
+            Some(lack) => (Verdict::Untested, format!("{why}, and {lack}")),
+            None => (Verdict::Tested, format!("{} ({why}){}", evidence.summary(rule.math), evidence.misfits())),
+        },
     };
-    Finding { rule, verdict, detail, has_fired: evidence.firings > 0, dtypes }
+    let is_on_scalars = cases.iter().all(is_on_scalars);
+    Finding { rule, verdict, detail, has_fired: evidence.has_fired(), is_on_scalars, dtypes }
 }
 
-/// Why the rule is not proved, if it is not; or a counterexample.
 fn decide(
+    rule: RuleRef,
+    cases: &[Case],
     instances: &mut [Instance],
     evidence: &mut Evidence,
     mut solver: Option<&mut Solver>,
-) -> Result<Option<String>, String> {
-    let Some(rule) = instances.first().map(|instance| instance.rule) else {
-        return Ok(Some("it is not on scalars".into()));
-    };
+) -> Result<Proof, Counterexample> {
     instances.iter_mut().try_for_each(|instance| evidence.sample(instance, FIRST_SAMPLES, false))?;
-    let mut why = match &solver {
-        _ if rule.math > Math::Strict => Some("it is inexact".to_string()),
-        _ if rule.has_rust => Some("it has a Rust block".into()),
-        None => Some("there is no solver".into()),
-        Some(_) => None,
+    for case in cases.iter().filter(|case| !is_on_scalars(case)) {
+        evidence.firings += tensors::sample(rule, case)?;
+    }
+    let proof = match solver.as_deref_mut() {
+        _ if instances.is_empty() || !cases.iter().all(is_on_scalars) => Proof::Missing("it is not on scalars".into()),
+        _ if rule.has_rust => Proof::Missing("it has a Rust block".into()),
+        None => Proof::Missing("there is no solver".into()),
+        Some(solver) => proof::prove(instances, evidence, solver)?,
     };
-    if let Some(solver) = solver.as_mut().filter(|_| why.is_none()) {
-        if evidence.firings == 0 && !can_fire(instances, evidence, solver)? {
-            return Err("it can never fire: its guard can never hold, or its result never fits".into());
-        }
-        for instance in instances.iter_mut() {
-            why = why.map_or_else(|| prove(instance, evidence, solver), |why| Ok(Some(why)))?;
-        }
-    }
-    if why.is_some() {
+    if let Proof::Missing(_) = proof {
         let count = MORE_SAMPLES * if instances.len() < 3 { 10 } else { 1 };
-        instances.iter_mut().try_for_each(|instance| evidence.sample(instance, count, true))?;
-    }
-    Ok(why)
-}
-
-/// False only if the solver shows that no values meet the rule's conditions.
-fn can_fire(instances: &mut [Instance], evidence: &mut Evidence, solver: &mut Solver) -> Result<bool, String> {
-    let mut can_fire = false;
-    for instance in instances {
-        let mut answer = Answer::Unknown;
-        for theory in instance.theories() {
-            if let (Answer::Unknown, Ok(query)) = (&answer, Query::new(instance, theory, &[])) {
-                answer = solver.ask(&(query.conditions + &query.products), &query.symbols);
+        for instance in instances {
+            if let Some(solver) = solver.as_deref_mut() {
+                proof::meet_guard(instance, evidence, solver)?;
             }
-        }
-        can_fire |= answer != Answer::Never;
-        if let Answer::Model(model) = answer {
-            let values = instance.values(&model);
-            evidence.add(instance, values)?;
+            evidence.sample(instance, count, true)?;
         }
     }
-    Ok(can_fire)
-}
-
-fn prove(instance: &mut Instance, evidence: &mut Evidence, solver: &mut Solver) -> Result<Option<String>, String> {
-    let types = instance.dtypes.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
-    'splits: for fixed in instance.splits() {
-        let mut why = None;
-        for theory in instance.theories() {
-            let query = match Query::new(instance, theory, &fixed) {
-                Ok(query) => query,
-                Err(unknown) => {
-                    why = why.or(Some(format!("the solver is not told the meaning of {unknown}")));
-                    continue;
-                }
-            };
-            let exact =
-                query.goals.last().filter(|_| !query.products.is_empty()).map(|goal| (goal, &query.products[..]));
-            for (goal, products) in query.goals.iter().map(|goal| (goal, "")).chain(exact) {
-                match solver.ask(&format!("{}{products}(assert (not {goal}))\n", query.conditions), &query.symbols) {
-                    Answer::Never => continue 'splits,
-                    Answer::Model(model) => {
-                        let values = instance.values(&model);
-                        evidence.add(instance, values)?;
-                        why = Some(format!("the solver has a doubt at {types} that the interpreter does not share"));
-                    }
-                    Answer::Unknown => why = Some(format!("the solver ran out of time at {types}")),
-                }
-            }
-        }
-        return Ok(why.or(Some("there was no query".into())));
-    }
-    Ok(None)
+    Ok(proof)
 }

@@ -1,56 +1,87 @@
 //! Values to try a rule on: small ones, the edges of each type, and those that its own numbers suggest.
 
-use super::instance::{Instance, Unknown, Value, literal};
+use super::instance::{Instance, Sample, Unknown, Value, literal};
 use crate::{DType, Facts, Number, eval};
 use fastrand::Rng;
+use upat_ops::rule::Case;
 
 pub struct Sampler {
     rng: Rng,
     unknowns: Vec<Unknown>,
     literals: Vec<Number>,
+    /// The numbers of lanes to choose among.
+    lanes: Vec<u16>,
 }
 
 impl Sampler {
     pub fn new(instance: &Instance, seed: u64) -> Self {
+        let lanes = match instance.lanes {
+            Some(lanes) => vec![lanes],
+            None if instance.reads_lanes() || instance.rule.has_rust => vec![1, 1, 2, 4, 8, 16, 64],
+            None => vec![1],
+        };
+        Sampler { unknowns: instance.unknowns.clone(), lanes, ..Sampler::of_numbers(&instance.case, seed) }
+    }
+
+    /// One that gives only single numbers.
+    pub fn of_numbers(case: &Case, seed: u64) -> Self {
         let mut literals = vec![Number::Int(0)];
-        instance.case.terms().for_each(|root| root.walk(&mut |term| literals.extend(literal(term))));
-        Sampler { rng: Rng::with_seed(seed), unknowns: instance.unknowns.clone(), literals }
+        case.terms().for_each(|root| root.walk(&mut |term| literals.extend(literal(term))));
+        Sampler { rng: Rng::with_seed(seed), unknowns: Vec::new(), literals, lanes: vec![1] }
     }
 
     /// Every choice of values, if the unknowns are no more than two bytes.
-    pub fn all_bytes(&self) -> Option<impl Iterator<Item = Vec<Value>> + use<>> {
+    pub fn all_bytes(&self) -> Option<impl Iterator<Item = Sample> + use<>> {
         let dtypes: Vec<DType> = self.unknowns.iter().map(|unknown| unknown.dtype).collect();
         let is_small = dtypes.len() <= 2 && dtypes.iter().all(|dtype| dtype.is_int() && dtype.bits() == 8);
+        let lanes = self.lanes[0];
         let point = |dtype: DType, bits: i128| Value {
             bits: dtype.wrap(bits) as u64,
             facts: Facts::between(dtype.wrap(bits), dtype.wrap(bits)),
         };
         is_small.then(|| {
-            (0..1 << (8 * dtypes.len()))
-                .map(move |bits| dtypes.iter().enumerate().map(|(at, dtype)| point(*dtype, bits >> (8 * at))).collect())
+            (0..1 << (8 * dtypes.len())).map(move |bits| {
+                let values = dtypes.iter().enumerate().map(|(at, dtype)| point(*dtype, bits >> (8 * at)));
+                Sample { values: values.collect(), lanes }
+            })
         })
     }
 
-    pub fn next(&mut self) -> Vec<Value> {
-        let (is_small, mut earlier) = (self.rng.u8(..3) > 0, vec![1]);
+    /// A new sample. Half of them keep a part of one of the `hits`, so that a guard that seldom holds is met often.
+    pub fn next(&mut self, hits: &[Sample]) -> Sample {
+        let hit = self.rng.choice(hits).filter(|_| self.rng.bool());
+        let is_small = self.rng.u8(..3) > u8::from(hit.is_some());
+        let mut integers = vec![1];
+        let mut floats = vec![1.0];
         let mut values = Vec::new();
-        for Unknown { dtype, is_constant, .. } in self.unknowns.clone() {
-            if dtype.is_float() {
-                values.push(Value { bits: self.float(dtype), facts: Facts::NONE });
-                continue;
+        for (place, Unknown { dtype, is_constant, .. }) in self.unknowns.clone().into_iter().enumerate() {
+            let depth = self.pick(&[0, 0, 1, 2, 5]);
+            let value = match hit.filter(|_| self.rng.u8(..4) < if is_constant { 3 } else { 1 }) {
+                Some(hit) => hit.values[place],
+                None if dtype.is_float() => {
+                    Value { bits: self.float(dtype, &floats), facts: Facts { depth, ..Facts::NONE } }
+                }
+                None => {
+                    let value = self.integer(dtype, is_small, is_constant, &integers);
+                    Value { bits: value as u64, facts: Facts { depth, ..self.facts(dtype, value) } }
+                }
+            };
+            match Number::from_bits(dtype, value.bits) {
+                Number::Float(float) => floats.push(float),
+                Number::Int(integer) if is_constant => integers.push(integer),
+                _ => {}
             }
-            let value = self.integer(dtype, is_small, is_constant, &earlier);
-            earlier.extend(is_constant.then_some(value));
-            values.push(Value { bits: value as u64, facts: self.facts(dtype, value) });
+            values.push(value);
         }
-        values
+        let lanes = self.pick(&self.lanes.clone());
+        Sample { values, lanes: hit.map_or(lanes, |hit| hit.lanes) }
     }
 
     fn pick<T: Copy>(&mut self, items: &[T]) -> T {
         items[self.rng.usize(..items.len())]
     }
 
-    fn integer(&mut self, dtype: DType, is_small: bool, is_constant: bool, earlier: &[i128]) -> i128 {
+    pub fn integer(&mut self, dtype: DType, is_small: bool, is_constant: bool, earlier: &[i128]) -> i128 {
         let ((lo, hi), near) = (dtype.limits(), self.rng.i128(-1..=1));
         let value = match self.rng.u8(..if is_small { 5 } else { 10 }) {
             _ if dtype == DType::Bool => return self.rng.i128(0..=1),
@@ -80,9 +111,10 @@ impl Sampler {
         Facts::counter(&Facts::between(start, start), &Facts::between(end, end), step, 0)
     }
 
-    fn float(&mut self, dtype: DType) -> u64 {
+    pub fn float(&mut self, dtype: DType, earlier: &[f64]) -> u64 {
         let (sign, all) = (self.pick(&[1.0, -1.0]), u64::MAX >> (64 - dtype.bits()));
-        match self.rng.u8(..8) {
+        let infinity = eval::from_f64(dtype, f64::INFINITY);
+        match self.rng.u8(..12) {
             0 | 1 => eval::from_f64(dtype, sign * self.pick(&[0.0, 0.0, 1.0, 2.0, 0.5, f64::INFINITY, f64::NAN])),
             2 => {
                 eval::from_f64(dtype, self.pick(&self.literals.clone()).as_f64())
@@ -98,6 +130,16 @@ impl Sampler {
             ),
             4 => eval::from_f64(dtype, self.rng.i32(-300..300).into()),
             5 => eval::from_f64(dtype, sign * self.rng.f64() * self.pick(&[1.0, 10.0, 100.0])),
+            // The greatest float, the least normal one and the least of all; and any power of two.
+            6 => {
+                let bits = self.pick(&[infinity - 1, infinity & infinity.wrapping_neg(), 1]);
+                eval::from_f64(dtype, sign * eval::to_f64(dtype, bits))
+            }
+            7 => eval::from_f64(dtype, sign * eval::to_f64(dtype, self.rng.u64(..) & infinity)),
+            8 | 9 => {
+                let [a, b] = [self.pick(earlier), earlier[earlier.len() - 1]];
+                eval::from_f64(dtype, self.pick(&[1.0 / b, 1.0 / b, -b, a, -a * b, a * b, 1.0 - b]))
+            }
             _ => self.rng.u64(..) & all,
         }
     }

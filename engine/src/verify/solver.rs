@@ -1,55 +1,71 @@
-//! A conversation with z3.
+//! A conversation with z3, and the answers that it has given before.
 
-use std::collections::HashMap;
+use sha2::{Digest, Sha256};
+use std::collections::{BTreeMap, HashMap};
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
-/// How long one query may take. z3 is asked to stop by then, and is stopped soon after.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How much work one query may take, by z3's own count, which is the same on each machine. It is some seconds.
+const WORK: u32 = 5_000_000;
+/// A solver that is silent for so long has hung.
+const PATIENCE: Duration = Duration::from_secs(120);
 const END: &str = "upat:end";
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Answer {
     Never,
     Model(HashMap<String, i128>),
+    /// It has used up its work.
     Unknown,
+    /// It has hung, died or not understood.
+    Failed,
 }
+
+/// Each answer, by the hash of its query.
+type Answers = BTreeMap<[u8; 32], Answer>;
 
 pub struct Solver {
     program: PathBuf,
     process: Option<(Child, Receiver<String>)>,
+    earlier: Answers,
+    answers: Answers,
 }
 
 impl Solver {
-    pub fn new(program: &Path) -> Solver {
-        Solver { program: program.into(), process: None }
+    /// `earlier` is what [`Solver::news`] gave for the same program.
+    pub fn new(program: &Path, earlier: &[u8]) -> Solver {
+        let earlier = postcard::from_bytes(earlier).unwrap_or_default();
+        Solver { program: program.into(), process: None, earlier, answers: Answers::new() }
     }
 
-    pub fn works(&mut self) -> bool {
-        self.ask("(assert false)", &[]) == Answer::Never
+    /// Its answers, unless it had them all before.
+    pub fn news(&self) -> Option<Vec<u8>> {
+        postcard::to_allocvec(&self.answers).ok().filter(|_| self.process.is_some())
+    }
+
+    /// What it says that its version is, if it works.
+    pub fn version(&mut self) -> Option<String> {
+        let works = self.ask("(assert false)", &[]) == Answer::Never;
+        self.tell("(get-info :version)").filter(|_| works).map(|lines| lines.concat())
     }
 
     /// The lines that `script` prints; none if the solver fails or hangs.
     fn tell(&mut self, script: &str) -> Option<Vec<String>> {
         if self.process.is_none() {
             let mut command = Command::new(&self.program);
-            let mut child = command
-                .args(["-in", "-smt2"])
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .stderr(Stdio::null())
-                .spawn()
-                .ok()?;
-            let ((sender, receiver), output) = (channel(), BufReader::new(child.stdout.take()?));
+            command.args(["-in", "-smt2"]).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+            let mut child = command.spawn().ok()?;
+            let output = BufReader::new(child.stdout.take()?);
+            let (sender, receiver) = channel();
             std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
             self.process = Some((child, receiver));
         }
         let (child, receiver) = self.process.as_mut()?;
         let is_sent = writeln!(child.stdin.as_mut()?, "{script}\n(echo \"{END}\")").is_ok();
-        let lines = std::iter::repeat_with(|| receiver.recv_timeout(PATIENCE * 3 / 2).ok().filter(|_| is_sent));
+        let lines = std::iter::repeat_with(|| receiver.recv_timeout(PATIENCE).ok().filter(|_| is_sent));
         let lines: Option<Vec<String>> =
             lines.take_while(|line| line.as_ref().is_none_or(|line| !line.contains(END))).collect();
         lines.or_else(|| {
@@ -66,10 +82,19 @@ impl Solver {
 
     /// Whether the assertions can hold together. `symbols` has the name of each value that a model is to give.
     pub fn ask(&mut self, assertions: &str, symbols: &[(String, String)]) -> Answer {
-        let lines =
-            self.tell(&format!("(reset)\n(set-option :timeout {})\n{assertions}\n(check-sat)", PATIENCE.as_millis()));
+        let script = format!("(reset)\n(set-option :rlimit {WORK})\n{assertions}\n(check-sat)");
+        let hash: [u8; 32] = Sha256::digest(format!("{script}{symbols:?}")).into();
+        let known = self.answers.get(&hash).or(self.earlier.get(&hash)).cloned();
+        let answer = known.unwrap_or_else(|| self.solve(&script, symbols));
+        if answer != Answer::Failed {
+            self.answers.insert(hash, answer.clone());
+        }
+        answer
+    }
+
+    fn solve(&mut self, script: &str, symbols: &[(String, String)]) -> Answer {
         // An answer that follows an error is to another question.
-        match lines.as_deref() {
+        match self.tell(script).as_deref() {
             Some([only]) if only == "unsat" => Answer::Never,
             Some([only]) if only == "sat" => {
                 let mut value =
@@ -78,7 +103,8 @@ impl Solver {
                     symbols.iter().filter_map(|(name, symbol)| Some((name.clone(), value(symbol)?))).collect(),
                 )
             }
-            _ => Answer::Unknown,
+            Some([only]) if only == "unknown" || only.contains("resource limit") => Answer::Unknown,
+            _ => Answer::Failed,
         }
     }
 }

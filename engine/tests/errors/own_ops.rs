@@ -14,3 +14,11 @@ upat_engine::upat! {
 fn main() {
     mistakes();
 }
+
+upat_engine::upat! {
+    op row_sum(x: f32) -> f32 { reduce_add(x, [1]) }
+
+    rules wrapping {
+        not_constant: (x: u8) + y => x + wrap(y, u8);
+    }
+}

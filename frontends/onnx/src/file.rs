@@ -62,7 +62,7 @@ pub struct ModelFile {
 
 impl ModelFile {
     pub fn open(path: &Path) -> Result<ModelFile> {
-        let whole = Mapped::open(path).map_err(|error| Error::new(format_args!("cannot read it: {error}")))?;
+        let whole = Mapped::open(path).map_err(|error| Error::because("cannot read it", error))?;
         match whole.bytes() {
             bytes if bytes.len() > MOST_BYTES => bail!("it is longer than 2 GiB, which no ONNX file may be"),
             bytes if bytes.starts_with(b"version https://git-lfs") => {
@@ -115,7 +115,7 @@ impl ModelFile {
             return Err(outside());
         }
         let path = self.path.with_file_name(location);
-        let unreadable = |error| Error::new(format_args!("cannot read its data file {}: {error}", path.display()));
+        let unreadable = |error| Error::in_file("read its data file", &path, error);
         let real = path.canonicalize().map_err(unreadable)?;
         let folder = self.path.with_file_name(".").canonicalize().map_err(unreadable)?;
         let real_folder = self.path.canonicalize().map_err(unreadable)?.with_file_name("");

@@ -91,7 +91,7 @@ impl<'m> Importer<'m> {
         let results = importer.graph(graph, scope)?;
         importer.fix_dims_that_broadcast()?;
         for (output, result) in graph.outputs.iter().zip(&results) {
-            let in_context = |error| Error::new(format_args!("the output `{}`: {error}", output.name));
+            let in_context = |error| Error::because(format_args!("the output `{}`", output.name), error);
             if output.ty.as_ref().is_some_and(|ty| ty.tensor.as_ref().is_none_or(|tensor| tensor.data_type != 0)) {
                 signature::tensor_type(output).map_err(in_context)?;
             }
@@ -202,7 +202,7 @@ impl<'m> Importer<'m> {
             let name = &*stored.name;
             if !scope.values.contains_key(name) {
                 let is_shared = uses.get(name).is_some_and(|uses| *uses > 1);
-                let in_context = |error| Error::new(format_args!("the initializer `{name}`: {error}"));
+                let in_context = |error| Error::because(format_args!("the initializer `{name}`"), error);
                 scope.values.insert(name, self.stored(name, stored, is_shared).map_err(in_context)?);
             }
         }
@@ -230,14 +230,15 @@ impl<'m> Importer<'m> {
                 bail!("the model is too large or too deep once its functions are inlined");
             }
             let name = format!("{}{}", scope.path, node.label());
-            let context = format!("the node `{name}` ({}): ", node.op_type);
+            let context = format!("the node `{name}` ({})", node.op_type);
             self.typer.graph.begin_origin(&name);
-            let outputs =
-                self.node(node, &name, scope).map_err(|error| Error::new(context.clone() + error.message()))?;
+            let outputs = self.node(node, &name, scope).map_err(|error| Error::because(&context, error))?;
             self.typer.graph.end_origin();
-            self.typer.describe_requirements(&self.model.place, &context);
+            self.typer.describe_requirements(&self.model.place, &format!("{context}: "));
             for (place, output) in node.outputs.iter().enumerate().filter(|output| !output.1.is_empty()) {
-                let Some(value) = outputs.get(place) else { bail!("{context}its output `{output}` is not supported") };
+                let Some(value) = outputs.get(place) else {
+                    bail!("{context}: its output `{output}` is not supported")
+                };
                 scope.values.insert(output, self.folder.simplest(&mut self.typer, *value)?);
             }
         }

@@ -61,6 +61,14 @@ impl Model {
         &self.inputs
     }
 
+    pub fn data_files(&self) -> Vec<std::path::PathBuf> {
+        let graph = self.file.graph();
+        let attributes = graph.nodes.iter().flat_map(|node| &node.attributes);
+        let tensors = graph.initializers.iter().chain(attributes.filter_map(|attribute| attribute.tensor.as_deref()));
+        let locations = tensors.flat_map(|tensor| &tensor.external_data).filter(|pair| pair.key == "location");
+        locations.map(|pair| Path::new(&*self.place.file).with_file_name(&pair.value)).collect()
+    }
+
     /// Says what shape an input will have, and perhaps what value.
     pub fn offer(&mut self, name: &str, shape: &[usize], value: Option<Tensor>) -> Result<()> {
         let Some(input) = self.inputs.iter().find(|input| input.name == name) else {

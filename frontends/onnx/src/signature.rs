@@ -27,7 +27,7 @@ pub fn inputs(graph: &proto::Graph) -> Result<Vec<Input>> {
         let has_default = stored.contains(&*info.name);
         let ty = match tensor_type(info) {
             Err(_) if has_default => continue,
-            ty => ty.map_err(|error| Error::new(format_args!("the input `{}`: {error}", info.name)))?,
+            ty => ty.map_err(|error| Error::because(format_args!("the input `{}`", info.name), error))?,
         };
         let length = |(axis, dim): (usize, &proto::Dim)| match (dim.value.map(usize::try_from), &*dim.name) {
             (Some(Ok(size)), _) => Length::Fixed(size),

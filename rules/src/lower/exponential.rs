@@ -251,7 +251,7 @@ upat! {
 
     /// `2^n (e + 1) - 1`. The power is halved so that it cannot overflow, which a tiny `x` would not survive.
     fn scaled_less_one(x, e, n) {
-        let half = scale(0.5, n);
+        let half = scale(select(x == x, 0.5, x), n);
         select(abs(x) < 1e-17, x, fma(e, half, half - 0.5) * 2.0)
     }
 

@@ -20,19 +20,26 @@ pub enum Past {
     Lowest,
 }
 
+/// Whether a value is only read, and perhaps widened. Any arithmetic could make an infinity or a NaN of finite inputs.
+fn is_read(graph: &Graph, id: Id) -> bool {
+    match (graph.op(id), graph.operands(id)) {
+        (Op::Cast, &[from]) => graph.dtype(from).bits() < graph.dtype(id).bits() && is_read(graph, from),
+        (op, _) => matches!(op, Op::At | Op::Load),
+    }
+}
+
 /// What `root` is past the mask, given that of some tensors. `column` is the masked axis.
 fn past(graph: &Graph, root: Id, column: Id, tensors: &FxHashMap<Id, Past>, is_term: bool) -> Option<Past> {
     let (axes, mut known) = ([column], FxHashMap::default());
     let dependence = Dependence::new(graph, &axes, &[root]);
     for id in parts(graph, root) {
         let operands = graph.operands(id);
-        // The other factor of a sum's term may be anything: such a term may be skipped.
+        // A sum's term may be skipped whatever its other factor holds in memory.
+        let is_skipped = |other: Id| is_term && id == root && graph.op(id) == Op::Mul && is_read(graph, other);
         let side = |place: usize| {
-            operands
-                .get(place)
-                .and_then(|src| known.get(src))
-                .copied()
-                .filter(|_| operands.len() == 1 || is_term && id == root || !dependence.on(operands[1 - place], 0))
+            operands.get(place).and_then(|src| known.get(src)).copied().filter(|_| {
+                operands.len() == 1 || is_skipped(operands[1 - place]) || !dependence.on(operands[1 - place], 0)
+            })
         };
         let value = match graph.op(id) {
             Op::At if graph.operands(operands[1]).last() == Some(&column) => tensors.get(&operands[0]).copied(),

@@ -79,7 +79,7 @@ impl Scheduler<'_> {
             _ => Err(upat_engine::Error::new("this line is not there; the schedule is of another program")),
         };
         let in_context =
-            |error| upat_engine::Error::new(format_args!("line {} of the schedule, `{label}`: {error}", number + 2));
+            |error| upat_engine::Error::because(format_args!("line {} of the schedule, `{label}`", number + 2), error);
         parsed.map_err(|error| _ = self.error.get_or_insert(in_context(error))).ok()
     }
 

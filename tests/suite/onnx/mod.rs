@@ -244,7 +244,7 @@ fn each_command_takes_a_model() {
         ("schedule", "upat schedule"),
         ("trace", "at_"),
         ("traffic", "sectors"),
-        ("export -o out", "m.weights"),
+        ("export -o out", "m_upat.weights"),
         ("run --profile t.json", "/sums/MatMul"),
     ] {
         assert!(run(line).unwrap().contains(sign), "{line}");

@@ -16,7 +16,7 @@ void succeed(bool holds, void *error) {
     if (!holds) need(false, error ? send<const char *>(send(error, "localizedDescription"), "UTF8String") : "Metal failed");
 }
 
-struct Module { const char *source; bool is_fast; PerDevice loaded{}; };
+struct Module { const char *source; PerDevice loaded{}; };
 struct Function { Module &module; const char *name; PerDevice loaded{}; };
 struct Place { void *buffer; size_t offset; };
 struct Device { Place address; };
@@ -71,8 +71,10 @@ struct Call : Arguments {
     template <class T> void set(size_t index, T value) { send<void>(encoding(), "setBytes:length:atIndex:", &value, sizeof value, index); }
 
     void *compile(Module &code) {
+        const long APPLE_7 = 1007;
+        need(send<bool>(device, "supportsFamily:", APPLE_7), "the kernels need one of Apple's own GPUs, from the M1 and the A14 on");
         void *error = nullptr, *options = send(send(objc_getClass("MTLCompileOptions"), "new"), "autorelease");
-        send<void>(options, "setFastMathEnabled:", code.is_fast), send<void>(options, "setLanguageVersion:", size_t{3 << 16 | 1});
+        send<void>(options, "setFastMathEnabled:", false), send<void>(options, "setLanguageVersion:", size_t{3 << 16 | 1});
         void *library = send(device, "newLibraryWithSource:options:error:", string(code.source), options, &error);
         return succeed(library, error), library;
     }

@@ -2,6 +2,11 @@
 #include <exception>
 #include <torch/csrc/inductor/aoti_torch/c/shim_mps.h>
 
+// The shim cannot ask the GPU whether it has groups of 32 threads and their matrices, as each one of Apple's own does.
+#if defined(__APPLE__) && !defined(__aarch64__)
+#error "the kernels need one of Apple's own GPUs"
+#endif
+
 namespace {
 
 struct Shaders {

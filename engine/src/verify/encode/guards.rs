@@ -1,7 +1,7 @@
 //! Translates the guards' language: exact arithmetic on constants, and facts.
 
 use super::super::arithmetic::{Int, Theory};
-use super::super::instance::literal;
+use super::super::instance::{LANES, literal};
 use super::{Encoder, Exact, Result, Value, all, on_truths, truth};
 use crate::{DType, Number, Op};
 use upat_ops::rule::{Func, Kind, Term};
@@ -134,9 +134,8 @@ impl Encoder<'_> {
                 all(defined),
             )),
             Func::Ilog2 => {
-                let log = (1..127).fold(script.int(0), |lower, power| {
-                    script.choose(&script.is(&a, Op::Lt, 1 << power), &lower, &script.int(power))
-                });
+                let logs = (1..127).map(|power| (script.is(&a, Op::Lt, 1 << power), power - 1)).collect();
+                let log = script.first_of(logs, 126);
                 Ok(Exact(Value::Int(log), format!("(and {} (not {}))", all(defined), script.is(&a, Op::Le, 0))))
             }
             // Any common divisor stands for the greatest.
@@ -165,8 +164,12 @@ impl Encoder<'_> {
         if function == Func::Splits {
             return Ok(Exact(Value::Truth(self.script.declare(&format!("{key} {term:?}"), "Bool").0), always));
         }
-        if matches!(function, Func::Lanes | Func::Depth) {
-            return Ok(Exact(self.unknown(&key, DType::U16)?, always));
+        if function == Func::Lanes {
+            // All parts of a pattern have the same lanes.
+            return Ok(Exact(self.unknown(if self.lets.contains(name) { &key } else { LANES }, DType::U16)?, always));
+        }
+        if function == Func::Depth {
+            return Ok(Exact(self.unknown(&key, DType::U8)?, always));
         }
         let dtype = self.dtypes[subject.class];
         let value = self.unknown(name, dtype).and_then(|value| self.int(&value))?;

@@ -1,12 +1,16 @@
 //! Translates a rule to SMT-LIB. This is a second statement of each op's meaning, which a test holds to the first.
 
 use super::arithmetic::{Int, Script, Theory, Unsupported};
-use super::instance::Instance;
-use crate::{DType, Number, Op};
+use super::instance::{Instance, LANES};
+use super::judge::MOST_ULPS;
+use crate::{DType, Math, Number, Op, OwnOp};
+use choices::Choices;
 use std::collections::HashMap;
 use upat_ops::rule::{Func, Kind, Term};
 
+mod choices;
 mod guards;
+mod own;
 
 type Result<T> = std::result::Result<T, Unsupported>;
 
@@ -43,6 +47,10 @@ struct Encoder<'a> {
     symbols: Vec<(String, String)>,
     /// The preconditions of the machine ops so far.
     preconditions: Vec<String>,
+    /// The names that a result binds.
+    lets: Vec<String>,
+    own_ops: Vec<&'static OwnOp>,
+    choices: Choices,
 }
 
 fn format(dtype: DType) -> &'static str {
@@ -52,6 +60,14 @@ fn format(dtype: DType) -> &'static str {
         .map_or("11 53", |row| row.1)
 }
 
+/// A whole number beside a float. z3 cannot round a `bf16` itself.
+fn rounded(mode: &str, text: &str, dtype: DType) -> String {
+    match dtype {
+        DType::BF16 => format!("((_ to_fp 8 8) RNE (fp.roundToIntegral {mode} ((_ to_fp 8 24) RNE {text})))"),
+        _ => format!("(fp.roundToIntegral {mode} {text})"),
+    }
+}
+
 fn all(conditions: &[String]) -> String {
     format!("(and true {})", conditions.join(" "))
 }
@@ -59,11 +75,8 @@ fn all(conditions: &[String]) -> String {
 impl Query {
     /// The query for one instance, with a constant at the one value in `fixed`, or at none of several.
     pub fn new(instance: &Instance, theory: Theory, fixed: &[(String, i128)]) -> Result<Query> {
-        let (case, mut encoder) =
-            (&instance.case, Encoder::new(theory, &instance.dtypes, if fixed.len() == 1 { fixed } else { &[] }));
-        if let Some(guard) = &case.guard {
-            encoder.assume(guard)?;
-        }
+        let case = &instance.case;
+        let mut encoder = Encoder::guarded(instance, theory, if fixed.len() == 1 { fixed } else { &[] })?;
         let before = encoder.term(&case.pattern)?;
         let given = all(&std::mem::take(&mut encoder.preconditions));
         encoder.script.assert(&given);
@@ -84,23 +97,30 @@ impl Query {
         {
             goals.push(encoder.script.compare(Op::Eq, a, b));
         }
-        goals.push(match (encoder.read(before), encoder.read(after)) {
-            // Which zero `max` and `min` give is open.
-            (Value::Float(a, _), Value::Float(b, _))
-                if matches!(case.pattern.core().kind, Kind::Op(Op::Max | Op::Min)) =>
-            {
-                format!("(or (= {a} {b}) (fp.eq {a} {b}))")
-            }
-            (a, b) => encoder.same(&a, &b)?,
-        });
+        let before = encoder.read(before);
+        let after = encoder.read(after);
+        let mut allowed = vec![encoder.near(&before, &after, instance.rule.math)?];
+        if instance.dtypes.iter().any(|dtype| dtype.is_float()) {
+            allowed.extend(encoder.other_meanings(&case.pattern, &after, instance.rule.math)?);
+        }
+        goals.push(format!("(or false {})", allowed.join(" ")));
         let goals = goals.into_iter().map(|goal| format!("(and {goal} {})", all(&encoder.preconditions))).collect();
         encoder.script.bound_products(&differences);
-        Ok(Query {
-            products: encoder.script.exact_products(),
-            conditions: encoder.script.text,
-            goals,
-            symbols: encoder.symbols,
-        })
+        Ok(encoder.query(goals))
+    }
+
+    /// Only the guard. Its goals are wishes for a model: none, and then each constant negative.
+    pub fn of_guard(instance: &Instance, theory: Theory) -> Result<Query> {
+        let mut encoder = Encoder::guarded(instance, theory, &[])?;
+        let mut wishes = vec!["true".to_string()];
+        for unknown in instance.unknowns.iter().filter(|unknown| unknown.is_constant) {
+            match encoder.unknown(&unknown.name, unknown.dtype)? {
+                Value::Int(int) if unknown.dtype.is_signed() => wishes.push(encoder.script.is(&int, Op::Lt, 0)),
+                Value::Float(text, _) => wishes.push(format!("(and (fp.isNegative {text}) (fp.isNormal {text}))")),
+                _ => {}
+            }
+        }
+        Ok(encoder.query(wishes))
     }
 }
 
@@ -110,8 +130,37 @@ fn truth(value: &Value) -> Result<String> {
 
 impl<'a> Encoder<'a> {
     fn new(theory: Theory, dtypes: &'a [DType], fixed: &'a [(String, i128)]) -> Self {
-        let (names, ops, symbols, preconditions) = Default::default();
-        Encoder { script: Script::new(theory), dtypes, fixed, names, ops, symbols, preconditions }
+        Encoder {
+            script: Script::new(theory),
+            dtypes,
+            fixed,
+            names: HashMap::new(),
+            ops: HashMap::new(),
+            symbols: Vec::new(),
+            preconditions: Vec::new(),
+            lets: Vec::new(),
+            own_ops: Vec::new(),
+            choices: Choices::default(),
+        }
+    }
+
+    /// One that knows an instance's lanes and its guard.
+    fn guarded(instance: &'a Instance, theory: Theory, fixed: &'a [(String, i128)]) -> Result<Self> {
+        let mut encoder = Encoder::new(theory, &instance.dtypes, fixed);
+        encoder.own_ops = (instance.rule.set.own_ops)();
+        if instance.reads_lanes() {
+            let lanes = encoder.unknown(LANES, DType::U16)?;
+            let count = encoder.int(&lanes)?;
+            let (least, most) = instance.lanes.map_or((1, u16::MAX), |stated| (stated, stated));
+            encoder.script.assert(&encoder.script.between(&count, least.into(), most.into()));
+            encoder.names.extend(instance.names_of_lanes().into_iter().map(|name| (name, lanes.clone())));
+        }
+        instance.case.guard.iter().try_for_each(|guard| encoder.assume(guard))?;
+        Ok(encoder)
+    }
+
+    fn query(mut self, goals: Vec<String>) -> Query {
+        Query { products: self.script.exact_products(), conditions: self.script.text, goals, symbols: self.symbols }
     }
 
     fn assume(&mut self, guard: &Term) -> Result<()> {
@@ -147,6 +196,17 @@ impl<'a> Encoder<'a> {
             (Value::Float(a, from), Value::Float(b, to)) if from == to => Ok(format!("(= {a} {b})")),
             _ => Err("a change from one kind of type to another".into()),
         }
+    }
+
+    /// That `b` is as near to `a` as the mode demands.
+    fn near(&self, a: &Value, b: &Value, math: Math) -> Result<String> {
+        let same = self.same(a, b)?;
+        let (Value::Float(a, dtype), Value::Float(b, _), true) = (a, b, math > Math::Strict) else { return Ok(same) };
+        let special = format!("(fp.isNaN {a}) (fp.isNaN {b}) (fp.isInfinite {a}) (fp.isInfinite {b})");
+        let signs_differ = format!("(xor (fp.isNegative {a}) (fp.isNegative {b}))");
+        let [ulps, span] = [MOST_ULPS, 2 * MOST_ULPS].map(|count| format!("(_ bv{count} {})", dtype.bits()));
+        let is_close = format!("(bvule (bvadd (bvsub (fp.to_ieee_bv {a}) (fp.to_ieee_bv {b})) {ulps}) {span})");
+        Ok(format!("(or {same} (and (not (or {special} {signs_differ})) {is_close}))"))
     }
 
     fn float(&mut self, expression: String, dtype: DType) -> Result<Value> {
@@ -200,12 +260,17 @@ impl<'a> Encoder<'a> {
                     let (earlier, value) = (self.read(earlier), self.read(value.clone()));
                     self.preconditions.push(self.same(&earlier, &value)?);
                 }
+                self.lets.extend(term.args.get(1).map(|_| name.clone()));
                 self.ops.extend(if let Kind::Op(op) = term.core().kind { Some((name.clone(), op)) } else { None });
                 return term.args.get(1).map_or(Ok(value), |body| self.term(body));
             }
             Kind::Op(op) => *op,
             Kind::Again(name) => *self.ops.get(name).ok_or("a bound op")?,
-            Kind::Own(_) => return Err("an own op".into()),
+            Kind::Own(number) => {
+                let operands = term.args.iter().map(|arg| Ok((self.term(arg)?, self.dtypes[arg.class])));
+                let operands = operands.collect::<Result<Vec<_>>>()?;
+                return self.own(self.own_ops[*number], operands, 0);
+            }
             _ => return self.exact(term).and_then(|exact| self.typed(exact, dtype)),
         };
         let operands = term.args.iter().map(|arg| self.term(arg)).collect::<Result<Vec<_>>>()?;
@@ -225,7 +290,7 @@ impl<'a> Encoder<'a> {
             }
             (Op::RawCast, ..) => self.cast(to, from, first),
             (Op::Bitcast, ..) => self.bitcast(to, first),
-            (_, Value::Float(..), _) => self.on_floats(op, from, operands),
+            (_, Value::Float(..), _) => self.open_float_op(op, from, operands),
             (_, Value::Truth(a), Value::Truth(b)) => Ok(Value::Truth(self.script.define(on_truths(op, a, b)?, "Bool"))),
             _ => self.on_integers(op, Some(from), operands),
         }
@@ -246,7 +311,7 @@ impl<'a> Encoder<'a> {
 
     /// Whether the integer part of a float is a value of `to`.
     fn float_fits(&mut self, text: &str, from: DType, to: DType) -> Result<String> {
-        let whole = format!("((_ to_fp 11 53) RNE (fp.roundToIntegral RTZ ((_ to_fp {}) RNE {text})))", format(from));
+        let whole = format!("((_ to_fp 11 53) RNE {})", rounded("RTZ", text, from));
         let [lo, past] = [to.limits().0, to.limits().1 + 1]
             .map(|limit| format!("((_ to_fp 11 53) (_ bv{} 64))", (limit as f64).to_bits()));
         Ok(self.script.define(format!("(and (fp.leq {lo} {whole}) (fp.lt {whole} {past}))"), "Bool"))
@@ -288,7 +353,7 @@ impl<'a> Encoder<'a> {
 
     fn bitcast(&mut self, to: DType, value: &Value) -> Result<Value> {
         let bits = match value {
-            Value::Float(text, _) => self.script.named(format!("(fp.to_ieee_bv {text})"), to.bits()),
+            Value::Float(text, from) => self.float_bits(text, *from),
             _ => self.int(value)?,
         };
         if to.is_float() {
@@ -315,10 +380,10 @@ impl<'a> Encoder<'a> {
             Op::Ne => return Ok(Value::Truth(format!("(not (fp.eq {all}))"))),
             Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Sqrt | Op::Fma => format!("(fp.{} RNE {all})", op.name()),
             Op::Neg | Op::Abs => format!("(fp.{} {a})", op.name()),
-            Op::Floor => format!("(fp.roundToIntegral RTN {a})"),
-            Op::Ceil => format!("(fp.roundToIntegral RTP {a})"),
-            Op::Round => format!("(fp.roundToIntegral RNE {a})"),
-            Op::Trunc => format!("(fp.roundToIntegral RTZ {a})"),
+            Op::Floor => rounded("RTN", a, dtype),
+            Op::Ceil => rounded("RTP", a, dtype),
+            Op::Round => rounded("RNE", a, dtype),
+            Op::Trunc => rounded("RTZ", a, dtype),
             Op::Max => format!("(ite (or (fp.isNaN {a}) (fp.gt {all})) {a} {b})"),
             Op::Min => format!("(ite (or (fp.isNaN {a}) (fp.lt {all})) {a} {b})"),
             Op::RawMax => format!("(ite (fp.gt {all}) {a} {b})"),

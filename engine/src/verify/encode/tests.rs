@@ -17,6 +17,7 @@ fn edges(dtype: DType) -> Vec<u64> {
 /// A script that says that some case differs; none if the theory cannot state the op.
 fn differences(theory: Theory, op: Op, to: DType, from: DType) -> Option<String> {
     let (mut encoder, mut claims, mut cases) = (Encoder::new(theory, &[], &[]), Vec::new(), vec![Vec::new()]);
+    encoder.choices.mask = Some(0);
     let dtypes: Vec<DType> =
         op.info().operands.iter().map(|slot| if *slot == Slot::Bool { DType::Bool } else { from }).collect();
     for dtype in &dtypes {
@@ -49,8 +50,8 @@ fn differences(theory: Theory, op: Op, to: DType, from: DType) -> Option<String>
 
 #[test]
 fn each_op_means_what_the_interpreter_does() {
-    let (mut solver, mut count) = (Solver::new("z3".as_ref()), 0);
-    if !solver.works() {
+    let (mut solver, mut count) = (Solver::new("z3".as_ref(), &[]), 0);
+    if solver.version().is_none() {
         assert!(std::env::var_os("CI").is_none(), "z3 is not installed");
         return eprintln!("skipped: z3 is not installed");
     }

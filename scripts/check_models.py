@@ -35,8 +35,9 @@ def model(name: str) -> Path:
 def run(path: Path, inputs: Path, device: str, scratch: Path) -> str:
     """Checks one run, and says what it took."""
     command = [sys.argv[1], "run", str(path), f"--inputs={inputs}", f"--device={device}", f"--output={scratch}/all.npz"]
+    environment = os.environ | {"UPAT_CACHE": f"{scratch}/cache"}
     start = time.perf_counter()
-    done = subprocess.run(TIME + command, env=os.environ | {"UPAT_CACHE": f"{scratch}/cache"}, stderr=subprocess.PIPE, text=True)
+    done = subprocess.run(TIME + command, check=False, env=environment, stderr=subprocess.PIPE, text=True)
     seconds = time.perf_counter() - start
     assert done.returncode == 0, done.stderr
     session = onnxruntime.InferenceSession(path)

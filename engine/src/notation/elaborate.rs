@@ -65,7 +65,7 @@ impl<'a> Module<'a> {
 
     fn program(&self, function: &Function<'a>) -> Result<Program> {
         if function.kind != Kind::Plain {
-            let message = format_args!(
+            let message = format!(
                 "`{}` is no tensor program; a kernel is launched from Rust, with `upat::Kernel`",
                 function.name
             );

@@ -61,9 +61,15 @@ upat! {
         };
     }
 
+    /// A sine or a cosine is least accurate near 1. There it is corrected by the other, since their squares sum to 1.
+    fn corrected(own, other) {
+        let excess = fma(other, other, fma(own, own, -1.0));
+        select(abs(own) > 0.8, fma(own, -0.5 * excess, own), own)
+    }
+
     pub lower tangent {
         #[math(default)]
-        tan_as_quotient: tan(x: f32 or f64) => sin(x) / cos(x);
+        tan_as_quotient: tan(x: f32 or f64) => corrected(sin(x), cos(x)) / corrected(cos(x), sin(x));
     }
 
     fn pick(j, first, a, b, c, d, rest) {

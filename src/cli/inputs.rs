@@ -9,7 +9,7 @@ use upat_engine::{bail, eval};
 
 #[derive(clap::Args)]
 pub struct Inputs {
-    /// A parameter's .npy, .npz or safetensors file (FILE:ARRAY names one array), or a scalar's value. Others are random
+    /// A parameter's .npy, .npz or safetensors file (FILE:ARRAY names one array), or the value of each element. Others are random
     #[arg(long, value_name = "NAME=x.npy", value_parser = pair)]
     input: Vec<String>,
     /// An .npz or safetensors file that has each other parameter by its name; give it again for more files
@@ -99,6 +99,11 @@ impl Inputs {
     /// The value that a flag gives a parameter, on the host.
     pub fn read(&self, param: &Param, given: &mut Given) -> Result<Option<Buffer>> {
         if let Some(text) = given.texts.get(&param.name) {
+            // One number fills a tensor, once its sizes are known.
+            let is_number = text.parse::<f64>().is_ok() && !Path::new(text).exists();
+            if is_number && !param.dims.is_empty() {
+                return Ok(None);
+            }
             let in_context = |error| Error::because(format_args!("--input {}={text}", param.name), error);
             return load(&given.host, param, text).map(Some).map_err(in_context);
         }
@@ -127,12 +132,24 @@ impl Inputs {
         Ok(fastrand::Rng::with_seed(self.seed.wrapping_mul(1 << 20).wrapping_add(number as u64)))
     }
 
+    /// A tensor that no file gives: full of the flag's number, or else random.
+    fn made(&self, device: &Device, param: &Param, shape: Vec<usize>, number: usize, given: &Given) -> Result<Buffer> {
+        let Some(text) = given.texts.get(&param.name) else {
+            return random(device, param, shape, self.random_for(param, number, given)?);
+        };
+        let in_context = |error| Error::because(format_args!("--input {}={text}", param.name), error);
+        let mut bytes = Vec::new();
+        scalar(param.dtype, text).map_err(in_context)?.write_bytes(&mut bytes).map_err(Error::new)?;
+        let element = Number::from_bits(param.dtype, eval::read(param.dtype, &bytes, 0));
+        device.read_bytes(param.dtype, shape, &mut Numbers(param.dtype, || element)).map_err(in_context)
+    }
+
     /// The program with random values for the constants that have none.
     pub fn completed(&self, mut program: Program, given: &Given) -> Result<Program> {
         let first = program.params().len();
         for (number, constant) in program.constants().iter().enumerate() {
             let shape = constant.dims.iter().map(|dim| if let Dim::Fixed(size) = dim { *size } else { 0 }).collect();
-            let buffer = random(&given.host, constant, shape, self.random_for(constant, first + number, given)?)?;
+            let buffer = self.made(&given.host, constant, shape, first + number, given)?;
             program = program.with_constant(&constant.name, &buffer)?;
         }
         Ok(program)
@@ -168,10 +185,7 @@ impl Inputs {
             };
             match buffer {
                 Some(buffer) => Ok(buffer),
-                None => {
-                    let rng = self.random_for(param, number, &given)?;
-                    random(device, param, program.param_shape(number, size)?, rng)
-                }
+                None => self.made(device, param, program.param_shape(number, size)?, number, &given),
             }
         };
         params.iter().zip(buffers).enumerate().map(complete).collect()

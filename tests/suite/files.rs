@@ -79,6 +79,13 @@ fn arrays_come_through_pipes_and_with_older_headers() {
 }
 
 #[test]
+fn one_number_fills_a_tensor() {
+    let folder = Folder::with("fn main(x: i8[n]) { x * 2 }");
+    assert_eq!(folder.run("run a.uop --device interp --dim n=3 --input x=-4").unwrap(), "i8[3] = [-8, -8, -8]\n");
+    assert!(folder.run("run a.uop --device interp --dim n=3 --input x=0.5").unwrap_err().contains("but i8 is needed"));
+}
+
+#[test]
 fn a_scalar_is_read_as_other_languages_print_it() {
     let read = |dtype: &str, text: &str| {
         let printed = Folder::with(&format!("fn main(x: {dtype}) {{ x }}"))

@@ -97,8 +97,11 @@ pub fn find(ordinal: Option<usize>, wanted: Option<Capability>) -> Result<usize>
 }
 
 pub fn open(ordinal: usize) -> Result<Opened> {
-    let (capability, units) = (capability(ordinal)?, attribute(ordinal, driver::MULTIPROCESSOR_COUNT)?);
-    let (mut device, mut name, mut handle) = (0, [0u8; 256], 0);
+    let capability = capability(ordinal)?;
+    let units = attribute(ordinal, driver::MULTIPROCESSOR_COUNT)?;
+    let mut device = 0;
+    let mut name = [0u8; 256];
+    let mut handle = 0;
     call!(cuDeviceGet(&mut device, ordinal as i32))?;
     call!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
     call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
@@ -162,7 +165,8 @@ impl Driver for Cuda {
         let code = code
             .map_err(|error| error.note(format_args!("this driver loads what CUDA {version} or earlier has built")))?;
         let find = |kernel: &crate::runtime::Kernel| {
-            let (mut function, name) = (0, CString::new(kernel.name.clone()).unwrap_or_default());
+            let mut function = 0;
+            let name = CString::new(kernel.name.clone()).unwrap_or_default();
             call!(cuModuleGetFunction(&mut function, code.handle, name.as_ptr())).map(|()| function)
         };
         Ok(Handle::new(Module { functions: self.with(|| source.kernels.iter().map(find).collect())?, _code: code }))

@@ -114,10 +114,8 @@ pub fn for_gpu(processor: &str, settings: &Settings, runs: bool) -> Result<GpuBa
         flags: format!("-O2 -w -nogpulib -ffp-contract=off {flags}").split(' ').map(Into::into).collect(),
     };
     let (limits, spell, dialect, toolchain): (_, _, _, Arc<dyn Toolchain>) = if processor.starts_with("gfx") {
-        let (limits, clang) = (
-            crate::amd::limits(processor)?,
-            clang(format!("--target=amdgcn-amd-amdhsa -mcpu={processor} {}", crate::amd::CODE_OBJECT)),
-        );
+        let limits = crate::amd::limits(processor)?;
+        let clang = clang(format!("--target=amdgcn-amd-amdhsa -mcpu={processor} {}", crate::amd::CODE_OBJECT));
         (
             limits,
             rules::amdgcn(),

@@ -17,7 +17,8 @@ impl Typer {
 
     /// Demands `a op b` of two sizes, now if that can be decided and else at each call.
     pub fn require(&mut self, a: Id, op: Op, b: Id, failure: impl FnOnce(&Self) -> String) -> Result<()> {
-        let (difference, zero) = (self.graph.size_op(Op::Sub, a, b), self.graph.index(0));
+        let difference = self.graph.size_op(Op::Sub, a, b);
+        let zero = self.graph.index(0);
         let condition = self.graph.make(op, &[difference, zero]);
         match *self.graph.facts(condition) {
             _ if self.graph.facts(difference).lo > 0 => bail!("{}", failure(self)),
@@ -51,7 +52,8 @@ impl Typer {
         }
         // An empty tensor's other sizes must fit too, for the sake of its strides.
         let factors: Vec<Id> = dims.into_iter().filter(|dim| self.graph.int(*dim) != Some(0)).collect();
-        let (count, most) = (self.graph.product(&factors), self.graph.index(MOST_ELEMENTS));
+        let count = self.graph.product(&factors);
+        let most = self.graph.index(MOST_ELEMENTS);
         self.require(count, Op::Le, most, |this| format!("{} has more than 2^60 elements", this.text(id)))?;
         Ok(id)
     }

@@ -30,7 +30,7 @@ fn saturated() -> Saturation {
         roots.push(copies[&program.results()[0]]);
     }
     let mut saturation = Saturation::new(&graph, &roots);
-    let fuel = Fuel { rounds: 20, nodes: NODES - saturation.egraph.total_size() + NODES / 20, terms: usize::MAX };
+    let fuel = Fuel::new(20, NODES - saturation.egraph.total_size() + NODES / 20);
     saturation.run(&upat_rules::algebra::all(), Math::Default, fuel, None).unwrap();
     saturation
 }

@@ -215,6 +215,7 @@ macro_rules! methods {
 methods! {
     abs() exp() exp2() log() log2() sin() cos() tanh() erf() sqrt() floor() trunc()
     round() ceil() rsqrt() log1p() expm1() tan() asin() acos() atan() atan2(x)
+    rotl(count) popcount() clz() ctz() mul_high(other)
     max(other) min(other) pow(exponent) floordiv(divisor) floormod(divisor) select(if_true, if_false) matmul(other)
     reshape(sizes) permute(axes) expand(sizes) flip(axes) pad(widths, fill) shrink(spans) unfold(axis, size, step)
     take(indices, axis) reduce_add(axes) reduce_mul(axes) reduce_max(axes) reduce_min(axes)

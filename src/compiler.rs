@@ -1,6 +1,6 @@
 //! Compiles programs, and shows the stages on the way.
 
-use crate::{Call, Device, Math, Program, Result, RuleSet, Stage};
+use crate::{Call, Device, Fuel, Math, Program, Result, RuleSet, Stage, TensorOp};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_backends::{Backend, Built, Settings};
@@ -70,9 +70,30 @@ impl Compiler {
         self
     }
 
-    /// What the op called `name` costs when saturation chooses between equal terms. An addition costs 1.
+    /// What the op called `name` costs when saturation chooses between equal terms. An addition costs 1. On tensors
+    /// it is the cost for each element of the result.
     pub fn cost(mut self, name: &'static str, cost: u32) -> Self {
         self.options.costs.push((name, cost));
+        self
+    }
+
+    /// What an op on tensors costs when saturation chooses between equal forms. Where `cost` gives none, the usual cost
+    /// holds: 1 for each addition of two elements, and for each term of a `matmul`.
+    ///
+    /// ```
+    /// # let compiler = upat::Compiler::for_target("cpu")?;
+    /// // On this machine a transpose is a copy.
+    /// let compiler = compiler.tensor_cost(|op| (op.name() == "permute").then(|| 4 * op.shape().iter().product::<u64>()));
+    /// # Ok::<(), upat::Error>(())
+    /// ```
+    pub fn tensor_cost(mut self, cost: impl Fn(&TensorOp) -> Option<u64> + Send + Sync + 'static) -> Self {
+        self.options.tensor_cost = Some(Arc::new(cost));
+        self
+    }
+
+    /// How long each saturation may go on. [`Statistics::stops`](crate::Statistics::stops) says if it ran out.
+    pub fn fuel(mut self, fuel: Fuel) -> Self {
+        self.options.fuel = Some(fuel);
         self
     }
 

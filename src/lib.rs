@@ -86,10 +86,11 @@ pub use selftest::inputs as __inputs;
 pub use trace::{Statistics, Trace};
 pub use upat_backends::{Artifact, Profile};
 pub use upat_engine::interp::Traffic;
+pub use upat_engine::rewrite::{Fuel, Stop};
 #[doc = include_str!("../docs/rules.md")]
 #[doc(inline)]
 pub use upat_engine::upat;
 pub use upat_engine::verify::Verdict;
-pub use upat_engine::{DType, Error, ErrorKind, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet};
-pub use upat_rules::Stage;
+pub use upat_engine::{DType, Error, ErrorKind, Fact, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet};
+pub use upat_rules::{Stage, TensorOp};
 pub use verify::{Report, Verifier, shipped_rules, verify};

@@ -129,8 +129,9 @@ impl Program {
     }
 
     /// What its ops cost on a usual machine, each shared value counted once: an addition 1, a product 2, a division 8.
+    /// An op on tensors costs that for each element, with symbolic sizes taken as 1024.
     pub fn cost(&self) -> u64 {
-        upat_engine::rewrite::cost(&self.0.graph, self.0.root, &upat_rules::usual_costs)
+        upat_rules::cost(&self.0.graph, self.0.root)
     }
 
     /// How many results it has.

@@ -1,12 +1,16 @@
 //! Runs a set of rules by itself, for a rule author's tests and questions.
 
-use crate::{Math, Program, Result, RuleSet, Source, Statistics};
+use crate::{Math, Program, Result, RuleSet, Source, Statistics, TensorOp};
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use upat_engine::notation::{excerpt, term};
-use upat_engine::rewrite::{self, Fuel, Log};
-use upat_engine::{Graph, Id, bail};
+use upat_engine::rewrite::{self, Fuel, Kind, Log, Miss, RuleRef};
+use upat_engine::{Graph, Group, Id, bail};
+use upat_rules::Options;
+
+/// How many rules a failed assertion speaks of.
+const NEAR_MISSES: usize = 5;
 
 /// One set of rules with no others, and how to run it.
 ///
@@ -22,11 +26,11 @@ use upat_engine::{Graph, Id, bail};
 /// assert_eq!(rewriter.explain("a: u8", "a * 2", "a << 1")?.rules(), ["double"]);
 /// # Ok::<(), upat::Error>(())
 /// ```
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct Rewriter<C = ()> {
     rules: RuleSet<C>,
-    math: Math,
+    options: Options,
     saturates: bool,
 }
 
@@ -37,12 +41,25 @@ pub struct Explanation(Vec<(&'static str, String)>);
 impl<C: Any> Rewriter<C> {
     /// Greedy, in the default math mode.
     pub fn new(rules: RuleSet<C>) -> Self {
-        Rewriter { rules, math: Math::Default, saturates: false }
+        Rewriter { rules, options: Options::default(), saturates: false }
     }
 
     /// The loosest rules that may fire.
-    pub fn math(self, math: Math) -> Self {
-        Rewriter { math, ..self }
+    pub fn math(mut self, math: Math) -> Self {
+        self.options.math = math;
+        self
+    }
+
+    /// How long saturation may go on.
+    pub fn fuel(mut self, fuel: Fuel) -> Self {
+        self.options.fuel = Some(fuel);
+        self
+    }
+
+    /// As [`Compiler::tensor_cost`](crate::Compiler::tensor_cost).
+    pub fn tensor_cost(mut self, cost: impl Fn(&TensorOp) -> Option<u64> + Send + Sync + 'static) -> Self {
+        self.options.tensor_cost = Some(Arc::new(cost));
+        self
     }
 
     /// Whether saturation follows, with the `explore` rules too, and the cheapest term is taken. It has no context.
@@ -52,22 +69,23 @@ impl<C: Any> Rewriter<C> {
 
     fn run(&self, graph: &mut Graph, root: Id, context: &mut C, mut log: Option<&mut Log>) -> Result<Id> {
         self.rules.validate()?;
-        let mut rewriter = rewrite::Rewriter::new(&self.rules, self.math);
-        (rewriter.context, rewriter.log) = (Some(context as &mut dyn Any), log.as_deref_mut());
-        let mut root = rewriter.rewrite(graph, root)?;
+        let math = self.options.math;
+        let mut rewriter = rewrite::Rewriter::new(&self.rules, math);
+        rewriter.context = Some(context as &mut dyn Any);
+        rewriter.log = log.as_deref_mut();
+        let has_composites = graph.postorder(&[root]).iter().any(|id| graph.op(*id).group() == Group::Composite);
+        let root = match has_composites && !self.rules.knows_composites() {
+            true => rewriter.rewrite_through_composites(graph, root)?,
+            false => rewriter.rewrite(graph, root)?,
+        };
         rewriter.check(graph, root)?;
-        if self.saturates {
-            root = rewrite::saturate(
-                graph,
-                root,
-                &self.rules.clone().retyped(),
-                self.math,
-                &upat_rules::usual_costs,
-                Fuel::default(),
-                log,
-            )?;
+        if !self.saturates {
+            return Ok(root);
         }
-        Ok(root)
+        let rules = self.rules.clone().retyped();
+        let root = self.options.saturate_tensors(graph, root, &rules, log.as_deref_mut())?;
+        let fuel = self.options.fuel.unwrap_or(Fuel::FOR_SCALARS);
+        rewrite::saturate(graph, root, &rules, math, &upat_rules::usual_costs, fuel, log)
     }
 
     /// `program` rewritten. The set's `rust { }` blocks get `context`.
@@ -91,42 +109,107 @@ impl Rewriter {
         Ok(Statistics::new([&log]))
     }
 
-    /// Two terms over `params` in one graph. A literal in the second takes the type of the first.
-    fn terms(&self, params: &str, a: &str, b: &str) -> Result<(Graph, Id, Id)> {
-        let parse = |text: String| self.rules.own_ops().into_iter().fold(Source::new(&text), Source::op).parse();
-        let program = parse(format!("fn main({params}) {{ (\n{a},\n{b}\n) }}"))?;
-        let alike = parse(format!("fn main({params}) {{ ({a}, select(true, {b}, {a})) }}")).ok();
-        let (graph, results) = alike.map_or_else(
-            || (program.0.graph.clone(), program.0.results().to_vec()),
-            |alike| {
-                let (graph, results) = (&alike.0.graph, alike.0.results());
-                (graph.clone(), vec![results[0], *graph.operands(results[1]).get(1).unwrap_or(&results[1])])
-            },
-        );
-        Ok((graph, results[0], results[1]))
+    fn parse(&self, params: &str, body: &str) -> Result<Program> {
+        let text = format!("fn main({params}) {{\n{body}\n}}");
+        self.rules.own_ops().into_iter().fold(Source::new(&text), Source::op).parse()
     }
 
-    /// Panics unless the term `from` is rewritten to `to`, in either order of commutative operands.
+    /// Two terms or tuples over `params` in one graph. A literal in the second takes the type of the first.
+    fn terms(&self, params: &str, a: &str, b: &str) -> Result<(Graph, Id, Id)> {
+        let count = self.parse(params, a)?.result_count();
+        if count > 1 {
+            let [firsts, seconds] =
+                ["a", "b"].map(|side| (0..count).map(|n| format!("`{side} {n}`")).collect::<Vec<_>>().join(", "));
+            let program =
+                self.parse(params, &format!("let ({firsts}) = {a};\nlet ({seconds}) = {b};\n({firsts}, {seconds})"))?;
+            let mut graph = program.0.graph.clone();
+            let [a, b] = [0, count].map(|start| graph.list(&program.0.results()[start..start + count]));
+            return Ok((graph, a, b));
+        }
+        let program = self.parse(params, &format!("({a},\n{b})"))?;
+        let has_no_type = self.parse(params, b).is_ok_and(|alone| alone.0.graph.dims(alone.0.results()[0]).is_empty());
+        match self.parse(params, &format!("({a}, select(true, {b}, {a}))")) {
+            Ok(alike) if has_no_type => {
+                let &[a, chosen] = alike.0.results() else { unreachable!("it was written with two results") };
+                Ok((alike.0.graph.clone(), a, *alike.0.graph.operands(chosen).get(1).unwrap_or(&chosen)))
+            }
+            _ => Ok((program.0.graph.clone(), program.0.results()[0], program.0.results()[1])),
+        }
+    }
+
+    /// Panics unless the term `from` is rewritten to `to`, in either order of commutative operands. The message says
+    /// why the rules that came closest did not fire.
     ///
-    /// `params` is a list of parameters in the notation, such as `"x: f32, i: index in 0..=9"`.
+    /// `params` is a list of parameters in the notation, such as `"x: f32, i: index in 0..=9"`. The terms may be tuples.
     #[track_caller]
     pub fn assert_rewrites(&self, params: &str, from: &str, to: &str) {
         let run = || {
             let (mut graph, from, to) = self.terms(params, from, to)?;
             let found = self.run(&mut graph, from, &mut (), None)?;
-            Ok::<_, crate::Error>((graph.sorted(found) != graph.sorted(to)).then(|| term(&graph, found)))
+            let [expanded, wanted] = [found, to].map(|id| graph.expand_composites(id, None).map(|id| graph.sorted(id)));
+            let is_alike =
+                graph.sorted(found) == graph.sorted(to) || !self.rules.knows_composites() && expanded? == wanted?;
+            Ok::<_, crate::Error>((!is_alike).then(|| (term(&graph, found), self.near_misses(&mut graph, found))))
         };
         match run() {
             Ok(None) => {}
-            Ok(Some(found)) => panic!("`{from}` is rewritten to `{found}`, not to `{to}`"),
+            Ok(Some((found, misses))) => panic!("`{from}` is rewritten to `{found}`, not to `{to}`{misses}"),
             Err(error) => panic!("{error}"),
         }
+    }
+
+    /// A line for each of the few rules that come closest to changing a term.
+    fn near_misses(&self, graph: &mut Graph, root: Id) -> String {
+        let rewrites = |rule: &RuleRef| matches!(rule.set.kind, Kind::Rules | Kind::Explore | Kind::Lower);
+        let mut misses: Vec<_> =
+            self.rules.rules().filter(rewrites).map(|rule| (self.miss(graph, root, rule), rule)).collect();
+        misses.sort_by_key(|(miss, _)| std::cmp::Reverse(miss.progress));
+        misses.iter().take(NEAR_MISSES).map(|(miss, rule)| format!("\n  `{}`: {}", rule.name, miss.reason)).collect()
+    }
+
+    fn miss(&self, graph: &mut Graph, root: Id, rule: RuleRef) -> Miss {
+        rewrite::why_not(graph, root, rule, self.options.math).unwrap_or_else(|| {
+            let reason = match (rule.set.kind, self.saturates) {
+                (Kind::Explore, false) => "it would fire, but an `explore` set runs only with `saturate(true)`",
+                (Kind::Explore, true) => "it fires, and its result is taken where that is cheaper",
+                _ => "it fires",
+            };
+            Miss { progress: usize::MAX, reason: reason.into() }
+        })
+    }
+
+    /// Why the rule called `rule` does not fire anywhere in `term`, over `params`: the part of its pattern that
+    /// differs, its guard with the values that it read, the constant that does not fit, or its math mode. If it does
+    /// fire, the text says so.
+    ///
+    /// ```
+    /// upat::upat! {
+    ///     rules shifts {
+    ///         halve: (x: i32) / C => x >> ilog2(C) if is_pow2(C) && lo(x) >= 0;
+    ///     }
+    /// }
+    ///
+    /// let why = upat::Rewriter::new(shifts()).why_not("halve", "a: i32 in -5..=5", "a / 2")?;
+    /// assert_eq!(why, "at `a / 2`, its guard `0 <= lo(x)` is false, with lo(x) = -5");
+    /// # Ok::<(), upat::Error>(())
+    /// ```
+    pub fn why_not(&self, rule: &str, params: &str, term: &str) -> Result<String> {
+        self.why_not_in(rule, &self.parse(params, term)?)
+    }
+
+    /// As [`Rewriter::why_not`], for a whole program as it is written.
+    pub fn why_not_in(&self, rule: &str, program: &Program) -> Result<String> {
+        let others = self.rules.clone().without(rule)?;
+        let named = self.rules.rules().filter(|own| others.rules().all(|other| other != *own));
+        let mut graph = program.0.graph.clone();
+        let misses = named.map(|rule| self.miss(&mut graph, program.0.root, rule));
+        Ok(misses.max_by_key(|miss| miss.progress).map(|miss| miss.reason).unwrap_or_default())
     }
 
     /// A chain of rules that joins the terms `a` and `b`, over `params`. `explore` rules are used too.
     pub fn explain(&self, params: &str, a: &str, b: &str) -> Result<Explanation> {
         let (mut graph, first, second) = self.terms(params, a, b)?;
-        let Some([forward, back]) = rewrite::explain(&mut graph, first, second, &self.rules, self.math)? else {
+        let Some([forward, back]) = rewrite::explain(&mut graph, first, second, &self.rules, self.options.math)? else {
             bail!("no chain of these rules was found that joins `{a}` and `{b}`");
         };
         let line = |step: &rewrite::Step, is_back: bool| {
@@ -140,6 +223,17 @@ impl Rewriter {
                 .chain(back.iter().rev().map(|step| line(step, true)))
                 .collect(),
         ))
+    }
+}
+
+impl<C> fmt::Debug for Rewriter<C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Rewriter");
+        fields
+            .field("rules", &self.rules)
+            .field("math", &self.options.math)
+            .field("saturates", &self.saturates)
+            .finish()
     }
 }
 

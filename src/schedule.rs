@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use upat_engine::bail;
 
 const HEADER: &str = "upat schedule";
-const VERSION: u32 = 1;
+/// Version 1 is of the program as written, and version 2 of the form that saturation gives its tensors.
+const VERSION: u32 = 2;
 /// A candidate must be this much faster in each of several trials, so that noise does not choose.
 const MARGIN: f64 = 0.97;
 const TRIALS: usize = 3;
@@ -23,12 +24,15 @@ const TRIAL_TIME: Duration = Duration::from_millis(25);
 /// # Ok::<(), upat::Error>(())
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Schedule(pub(crate) Vec<String>);
+pub struct Schedule {
+    version: u32,
+    lines: Vec<String>,
+}
 
 impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{HEADER} {VERSION}")?;
-        self.0.iter().try_for_each(|line| writeln!(f, "{line}"))
+        writeln!(f, "{HEADER} {}", self.version)?;
+        self.lines.iter().try_for_each(|line| writeln!(f, "{line}"))
     }
 }
 
@@ -38,9 +42,9 @@ impl std::str::FromStr for Schedule {
     fn from_str(text: &str) -> Result<Schedule> {
         let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
         match lines.next().and_then(|line| line.strip_prefix(HEADER)?.trim().parse::<u32>().ok()) {
-            Some(1..=VERSION) => Ok(Schedule(lines.map(Into::into).collect())),
+            Some(version @ 1..=VERSION) => Ok(Schedule { version, lines: lines.map(Into::into).collect() }),
             Some(version) => bail!("the schedule is in version {version}; this upat reads up to {VERSION}"),
-            None => bail!("a schedule starts with the line `{HEADER} {VERSION}`"),
+            None => bail!("a schedule starts with the line `{HEADER} 1`, or a later version"),
         }
     }
 }
@@ -50,14 +54,14 @@ impl Schedule {
     #[doc(hidden)]
     pub fn neighbours(&self) -> Vec<Schedule> {
         let mut found = Vec::new();
-        for (place, line) in self.0.iter().enumerate() {
+        for (place, line) in self.lines.iter().enumerate() {
             let Some((label, actions)) = line.split_once(": ") else { continue };
             let actions: Vec<&str> = actions.split(", ").collect();
             let mut with = |start: &str, action: Option<String>| {
                 let kept = actions.iter().filter(|own| !own.starts_with(start)).map(ToString::to_string);
-                let mut lines = self.0.clone();
+                let mut lines = self.lines.clone();
                 lines[place] = format!("{label}: {}", kept.chain(action).collect::<Vec<_>>().join(", "));
-                found.push(Schedule(lines));
+                found.push(Schedule { lines, ..*self });
             };
             // Each action of a GPU's kernel is a name and a power of two.
             if actions.iter().any(|action| action.contains("threads") || action.contains("subgroups")) {
@@ -113,14 +117,15 @@ fn time(compiled: &Compiled, inputs: &[Buffer], results: &mut [Buffer]) -> Resul
 impl Compiler {
     /// Uses this schedule in place of the heuristic's. It must be one of the program that is then compiled.
     pub fn schedule(mut self, schedule: Schedule) -> Self {
-        self.options.schedule = Some(schedule.0);
+        self.options.is_as_written = schedule.version == 1;
+        self.options.schedule = Some(schedule.lines);
         self
     }
 
     /// The schedule that `program` gets.
     pub fn schedule_of(&self, program: &Program) -> Result<Schedule> {
-        upat_rules::lower(&program.0, self.backend.target(), &self.options, Stage::Schedule, false)
-            .map(|lowered| Schedule(lowered.schedules.concat()))
+        let lowered = upat_rules::lower(&program.0, self.backend.target(), &self.options, Stage::Schedule, false)?;
+        Ok(Schedule { version: if lowered.is_as_written { 1 } else { VERSION }, lines: lowered.schedules.concat() })
     }
 
     /// The fastest schedule on these inputs that a search finds within `budget`. `progress` gets the time spent so far.

@@ -235,6 +235,7 @@ fn float(op: Op, a: f64, b: f64) -> f64 {
 #[inline]
 fn integer(op: Op, dtype: DType, a: i128, b: i128) -> Option<u64> {
     let width = i128::from(dtype.bits());
+    let word = a as u64 & u64::MAX >> (64 - width);
     let value = match op {
         Op::Not if dtype == DType::Bool => a ^ 1,
         Op::Mul => a.wrapping_mul(b),
@@ -242,6 +243,11 @@ fn integer(op: Op, dtype: DType, a: i128, b: i128) -> Option<u64> {
         Op::Rem | Op::FloorMod if b == 0 => a,
         Op::Shl => a << (b & (width - 1)),
         Op::Shr => a >> (b & (width - 1)),
+        Op::Rotl => i128::from(word) << (b & (width - 1)) | i128::from(word) >> (width - (b & (width - 1))),
+        Op::Popcount => word.count_ones().into(),
+        Op::Clz => i128::from(word.leading_zeros()) - (64 - width),
+        Op::Ctz => i128::from(word.trailing_zeros()).min(width),
+        Op::MulHigh => a.wrapping_mul(b) >> width,
         Op::RawDiv | Op::RawRem if b == -1 && a == dtype.limits().0 => return None,
         Op::RawShl | Op::RawShr if !(0..width).contains(&b) => return None,
         _ => exact(op, a, b)?,

@@ -197,6 +197,7 @@ impl Facts {
             Op::Lt | Op::Le | Op::Eq | Op::Ne => Facts::comparison(op, a, b),
             Op::Cast if dtype == DType::Bool => Facts::comparison(Op::Ne, a, &point(0)),
             Op::Cast | Op::Bitcast => *a,
+            Op::Popcount | Op::Clz | Op::Ctz => Facts::between(0, dtype.bits().into()),
             _ => Facts::stored(dtype),
         }
     }
@@ -219,7 +220,7 @@ impl Facts {
                 Facts::ring(Op::Add, &src(0), &Facts::ring(Op::Mul, &src(1), &lanes))
             }
             Op::Take => src(0).either(&Facts::between(0, 0)),
-            Op::Own | Op::Type => Facts::stored(dtype),
+            Op::Own | Op::OwnTensor | Op::Type => Facts::stored(dtype),
             op if op.is_elementwise() => Facts::of_op(op, dtype, &src(0), &src(node.srcs.len() - 1)),
             // The other ops hand on elements of those operands that have their type.
             op => {
@@ -240,28 +241,37 @@ impl Graph {
             Op::Var => self.variables[node.arg as usize].facts,
             // The low byte of an axis's number is its place in the nest.
             Op::Axis => Facts { depth: node.arg as u8, ..Facts::of_node(node, |id| *self.facts(id)) },
-            op if op.group() == Group::Reduction => self.reduced(node),
+            Op::ArgMax | Op::ArgMin => {
+                let size = self.dims(node.srcs[0])[self.node(node.srcs[1]).arg as usize];
+                Facts::between(0, (self.facts(size).hi - 1).min(crate::MOST_ELEMENTS.into()))
+            }
+            Op::MatMul => {
+                let term = Facts::of_node(&Node { op: Op::Mul, ..node.clone() }, |id| *self.facts(id));
+                self.reduced(Op::Add, node.ty.dtype, &term, self.dims(node.srcs[0]).last().copied().into_iter())
+            }
+            op if op.group() == Group::Reduction => {
+                let sizes = self.operands(node.srcs[1]).iter().map(|axis| match self.int(*axis) {
+                    Some(axis) => self.dims(node.srcs[0])[axis as usize],
+                    None => self.operands(*axis)[0],
+                });
+                self.reduced(op.combiner().expect("it is a reduction"), node.ty.dtype, self.facts(node.srcs[0]), sizes)
+            }
             _ => Facts::of_node(node, |id| *self.facts(id)),
         }
     }
 
-    fn reduced(&self, node: &Node) -> Facts {
-        let (dtype, term) = (node.ty.dtype, self.facts(node.srcs[0]));
-        let sizes = self.operands(node.srcs[1]).iter().map(|axis| match self.int(*axis) {
-            Some(axis) => self.dims(node.srcs[0])[axis as usize],
-            None => self.operands(*axis)[0],
-        });
+    fn reduced(&self, combiner: Op, dtype: DType, term: &Facts, sizes: impl Iterator<Item = Id>) -> Facts {
         let count = sizes.fold(Facts::between(1, 1), |count, size| Facts::ring(Op::Mul, &count, self.facts(size)));
         let count = Facts::between(count.lo.max(0), count.hi.min(1 << 60));
-        let facts = match node.op.combiner() {
+        let facts = match combiner {
             _ if dtype.is_float() => Facts::NONE,
-            Some(Op::Add) => count.corners(term, i128::checked_mul),
-            Some(Op::Mul) => {
+            Op::Add => count.corners(term, i128::checked_mul),
+            Op::Mul => {
                 let most = term.lo.abs().max(term.hi.abs()).max(1).checked_pow(count.hi.min(200) as u32);
                 most.map_or(Facts::NONE, |most| Facts::between(if term.lo >= 0 { 0 } else { -most }, most))
             }
             _ if count.lo > 0 => *term,
-            op => term.either(&Facts::hull(op.map(|op| crate::eval::to_int(dtype, crate::eval::identity(op, dtype))))),
+            op => term.either(&Facts::hull([crate::eval::to_int(dtype, crate::eval::identity(op, dtype))])),
         };
         Facts {
             depth: term.depth,

@@ -108,6 +108,7 @@ pub struct Graph {
     pub(crate) own_ops: Vec<&'static OwnOp>,
     /// In a view of an e-graph, the first node and the size of each node's class. Nodes past its end stand alone.
     pub(crate) classes: Vec<(Id, u32)>,
+    pub(crate) answers: crate::analysis::Answers,
 }
 
 impl Graph {
@@ -190,6 +191,18 @@ impl Graph {
         if let Number::Int(value) = self.number(id)? { Some(value) } else { None }
     }
 
+    /// The value of an integer whose bounds leave only one.
+    pub fn known_int(&self, id: Id) -> Option<i128> {
+        let facts = self.facts(id);
+        (facts.lo == facts.hi && facts.is_bounded() && self.dtype(id).is_int()).then_some(facts.lo)
+    }
+
+    /// The items of a list, or of a shape.
+    #[inline]
+    pub fn items(&self, list: Id) -> &[Id] {
+        if list == Id::NONE { &[] } else { self.operands(list) }
+    }
+
     pub fn is_true(&self, id: Id) -> bool {
         self.number(id) == Some(Number::Bool(true))
     }
@@ -255,6 +268,11 @@ impl Graph {
         self.build(op, operands, None, site as u64 + 1, 1).expect("the caller has checked the types")
     }
 
+    /// A new coordinate. `owner` tells apart those of one size and depth.
+    pub fn axis(&mut self, size: Id, owner: usize, depth: usize) -> Id {
+        self.build(Op::Axis, &[size], None, (owner << 8 | depth) as u64, 1).expect("a size is an index")
+    }
+
     /// `group_id` or `local_id` along an axis that has at most `most`.
     pub fn thread_id(&mut self, op: Op, axis: usize, most: i128) -> Id {
         let operands = [axis as i64, most.min(i64::MAX.into()) as i64].map(|value| self.index(value));
@@ -307,7 +325,8 @@ impl Graph {
             _ => match op.group() {
                 Group::Leaf => return None,
                 Group::Elementwise => ty = Type { dtype, ..self.align(&mut srcs)? },
-                Group::Movement | Group::Reduction => ty.shape = self.shape_of(op, &srcs)?,
+                Group::Composite if op == Op::OwnTensor => ty.shape = self.own_ops[arg as usize].shape(self, &srcs)?,
+                Group::Movement | Group::Reduction | Group::Composite => ty.shape = self.shape_of(op, &srcs)?,
                 Group::Value | Group::Statement => {}
             },
         }
@@ -316,7 +335,7 @@ impl Graph {
 
     fn result_dtype(&self, op: Op, operands: &[Id], given: Option<DType>, arg: u64) -> Option<DType> {
         let (info, mut variable) = (op.info(), None);
-        if op == Op::Own {
+        if op.is_own() {
             return self.own_ops[arg as usize].result(operands.iter().map(|id| self.dtype(*id)));
         }
         for (place, operand) in operands.iter().enumerate() {

@@ -2,6 +2,8 @@
 //!
 //! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
 
+mod analysis;
+mod composite;
 mod constant;
 mod error;
 pub mod eval;
@@ -17,14 +19,18 @@ mod order;
 mod origin;
 mod own;
 pub mod parallel;
+mod position;
 mod program;
 pub mod render;
 pub mod rewrite;
 mod shape;
 pub mod stored;
+mod tensor_op;
 pub mod verify;
 mod walk;
 
+pub use analysis::{Fact, FloatBounds};
+pub use composite::composites;
 pub use constant::{Constant, Elements};
 pub use error::{Error, ErrorKind, Place, Result};
 pub use facts::Facts;
@@ -32,8 +38,10 @@ pub use graph::{Graph, Id, Node, Role, Space, Type, Variable};
 pub use number::Number;
 pub use order::order;
 pub use own::OwnOp;
+pub use position::MOST_ELEMENTS;
 pub use program::{Bindings, Program, Requirement};
 pub use rewrite::{Math, RuleSet};
+pub use tensor_op::Misfit;
 pub use upat_ops::{DType, DTypes, Group, Op, Slot, nearest};
 
 /// Defines sets of rewrite rules, each as a function that gives a `RuleSet`.

@@ -74,8 +74,23 @@ impl Number {
         if self == Bool(!decides) || next == Bool(decides) { next } else { Undefined }
     }
 
-    pub fn count(self) -> Option<impl Iterator<Item = Number>> {
-        Some((0..self.as_int().filter(|count| *count <= u16::MAX.into())?).map(Int))
+    /// The value of a literal in a rule.
+    pub fn of_literal(term: &upat_ops::rule::Term) -> Option<Number> {
+        use upat_ops::rule::Kind;
+        match term.kind {
+            Kind::Int(value) => Some(Int(value)),
+            Kind::Float(value) => Some(Float(value)),
+            Kind::Bool(value) => Some(Bool(value)),
+            _ => None,
+        }
+    }
+
+    pub fn known(self) -> Number {
+        Bool(self.holds())
+    }
+
+    pub fn common_length(lengths: &[usize]) -> Number {
+        if lengths.iter().all(|length| *length == lengths[0]) { Int(lengths[0] as i128) } else { Undefined }
     }
 
     pub fn bits(dtype: DType) -> Number {

@@ -22,12 +22,14 @@ pub enum OwnOperand {
 
 type Evaluation = fn(&[Number]) -> Number;
 
-/// An elementwise op that `upat! { op .. }` declares: its type rule, its evaluation and its default expansion.
+/// An op that `upat! { op .. }` declares: the rules for its type and its shape, its evaluation and its default expansion.
 pub struct OwnOp {
     name: &'static str,
     /// The operands, and then the result.
     signature: &'static [OwnSlot],
     expansion: &'static Set,
+    /// Unless it is elementwise, one rule from the list of its operands to the list of its sizes.
+    shape: Option<&'static Set>,
     evaluation: Option<Evaluation>,
 }
 
@@ -42,9 +44,27 @@ impl OwnOp {
         name: &'static str,
         signature: &'static [OwnSlot],
         expansion: &'static Set,
+        shape: Option<&'static Set>,
         evaluation: Option<Evaluation>,
     ) -> Self {
-        OwnOp { name, signature, expansion, evaluation }
+        OwnOp { name, signature, expansion, shape, evaluation }
+    }
+
+    #[doc(hidden)]
+    pub fn is_on_tensors(&self) -> bool {
+        self.shape.is_some()
+    }
+
+    pub(crate) fn shape(&self, graph: &mut Graph, operands: &[Id]) -> Option<Id> {
+        let rules: RuleSet = RuleSet::__new(self.shape?);
+        let operands = graph.list(operands);
+        let sizes = Rewriter::new(&rules, Math::Strict).each(graph, operands, |_| true, |_, sizes| Some(sizes))?;
+        let mut dims = graph.operands(sizes).to_vec();
+        for dim in &mut dims {
+            let is_size = graph.dtype(*dim) == DType::Index && graph.is_size(*dim) && graph.facts(*dim).hi >= 0;
+            *dim = is_size.then(|| graph.normal_size(*dim))?;
+        }
+        Some(graph.shape(&dims))
     }
 
     /// Whether operands and a result among these sets of dtypes can suit the op.
@@ -138,12 +158,12 @@ impl Graph {
             self.own_ops.push(op);
             self.own_ops.len() - 1
         });
-        self.build(Op::Own, operands, None, number as u64, 1)
+        self.build(if op.is_on_tensors() { Op::OwnTensor } else { Op::Own }, operands, None, number as u64, 1)
     }
 
     #[inline]
     pub fn is_own(&self, node: &Node, op: &OwnOp) -> bool {
-        node.op == Op::Own && std::ptr::eq(self.own_ops[node.arg as usize], op)
+        node.op.is_own() && std::ptr::eq(self.own_ops[node.arg as usize], op)
     }
 
     /// The own ops that this graph has met.
@@ -154,6 +174,6 @@ impl Graph {
     /// The name by which the op of `id` is called.
     pub fn op_name(&self, id: Id) -> &'static str {
         let node = self.node(id);
-        if node.op == Op::Own { self.own_ops[node.arg as usize].name } else { node.op.name() }
+        if node.op.is_own() { self.own_ops[node.arg as usize].name } else { node.op.name() }
     }
 }

@@ -52,8 +52,7 @@ fn polynomial(op: Op, operands: &[&Polynomial]) -> Option<Polynomial> {
 impl Graph {
     /// A tensor's sizes; none for a scalar.
     pub fn dims(&self, id: Id) -> &[Id] {
-        let shape = self.ty(id).shape;
-        if shape == Id::NONE { &[] } else { self.operands(shape) }
+        self.items(self.ty(id).shape)
     }
 
     pub fn shape(&mut self, dims: &[Id]) -> Id {
@@ -189,6 +188,10 @@ impl Graph {
 
     /// `op` on two sizes, in the normal form.
     pub fn size_op(&mut self, op: Op, a: Id, b: Id) -> Id {
+        let fixed = self.int(a).zip(self.int(b)).and_then(|(a, b)| crate::eval::exact(op, a, b));
+        if let Some(size) = fixed.and_then(|size| i64::try_from(size).ok()) {
+            return self.index(size);
+        }
         let size = self.make(op, &[a, b]);
         self.fold(size).unwrap_or_else(|| self.normal_size(size))
     }
@@ -199,7 +202,7 @@ impl Graph {
         zero.unwrap_or_else(|| dims.iter().fold(one, |product, dim| self.size_op(Op::Mul, product, *dim)))
     }
 
-    /// The shape of a movement op or a reduction; none if its arguments do not suit its operand's rank.
+    /// The shape of a built-in op on tensors; none if its arguments do not suit its operand's rank.
     pub(crate) fn shape_of(&mut self, op: Op, srcs: &[Id]) -> Option<Id> {
         let (mut dims, one) = (self.dims(srcs[0]).to_vec(), self.index(1));
         let axis = |graph: &Graph, place: usize| {
@@ -244,6 +247,13 @@ impl Graph {
             Op::Take => {
                 let axis = axis(self, 2)?;
                 dims.splice(axis..=axis, self.dims(srcs[1]).iter().copied());
+            }
+            Op::ArgMax | Op::ArgMin => dims[axis(self, 1)?] = one,
+            Op::MatMul => {
+                let (left, &[m, columns]) = self.dims(srcs[0]).split_last_chunk()?;
+                let (right, &[rows, n]) = self.dims(srcs[1]).split_last_chunk()?;
+                dims = self.common_dims([left, right]).filter(|_| columns == rows)?;
+                dims.extend([m, n]);
             }
             // Once indices are explicit, a reduction is a scalar that runs over `axis` nodes.
             _ if dims.is_empty() && self.operands(srcs[1]).iter().all(|axis| self.op(*axis) == Op::Axis) => {}

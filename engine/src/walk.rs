@@ -86,7 +86,7 @@ impl Graph {
                 node.ty.shape = self.import(source, node.ty.shape, done);
             }
             node.srcs.iter_mut().for_each(|src| *src = done[src]);
-            if node.op == Op::Own {
+            if node.op.is_own() {
                 self.own_ops.clone_from(&source.own_ops);
             }
             done.insert(id, self.intern(node));

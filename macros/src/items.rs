@@ -1,13 +1,13 @@
 //! Parses what `upat!` holds: sets of rules, helpers and own ops.
 
-use crate::template::{self, Spelling};
-use crate::terms::{Terms, unknown};
+use crate::template::{self, Hole, Part, Spelling};
+use crate::terms::{Terms, is_upper, unknown};
 use crate::tokens::Cursor;
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::quote;
 use syn::{Error, Result};
 use upat_ops::Op;
-use upat_ops::rule::{Kind, Limit, Term};
+use upat_ops::rule::{Kind, Term};
 
 #[derive(Default)]
 pub struct File {
@@ -15,6 +15,8 @@ pub struct File {
     pub sets: Vec<Set>,
     pub helpers: Vec<Helper>,
     pub ops: Vec<OwnOp>,
+    /// The name of each `fact` set, and the term that asks it.
+    pub facts: Vec<(String, Kind)>,
     pub errors: Vec<Error>,
 }
 
@@ -25,8 +27,10 @@ pub enum SetKind {
     Lower,
     Spell,
     Check,
+    Fact,
 }
 
+#[derive(Clone)]
 pub struct Set {
     /// The attributes and visibility of the function that is made.
     pub head: TokenStream,
@@ -41,6 +45,7 @@ pub struct Set {
     pub rules: Vec<Rule>,
 }
 
+#[derive(Clone)]
 pub struct Rule {
     pub name: Ident,
     pub text: String,
@@ -65,6 +70,8 @@ pub struct OwnOp {
     pub params: Vec<Ident>,
     /// A `lower` set of one rule, the op's default expansion.
     pub expansion: Set,
+    /// Of an op on tensors, a set of one rule that takes the list of its operands to the list of its sizes.
+    pub shape: Option<Set>,
     pub evaluation: Option<Group>,
 }
 
@@ -97,7 +104,7 @@ impl File {
             input.group(Delimiter::Parenthesis);
         }
         let visibility = input.since(start);
-        let word = input.word("`rules`, `explore`, `lower`, `spell`, `check`, `op` or `fn`")?;
+        let word = input.word("`rules`, `explore`, `lower`, `spell`, `check`, `fact`, `op` or `fn`")?;
         let kind = match word.to_string().as_str() {
             "fn" => return self.helper(input),
             "rules" => SetKind::Rules,
@@ -105,8 +112,9 @@ impl File {
             "lower" | "op" => SetKind::Lower,
             "spell" => SetKind::Spell,
             "check" => SetKind::Check,
+            "fact" => SetKind::Fact,
             other => {
-                let kinds = ["rules", "explore", "lower", "spell", "check", "op", "fn"];
+                let kinds = ["rules", "explore", "lower", "spell", "check", "fact", "op", "fn"];
                 return Err(unknown(other, word.span(), "kind of set", kinds));
             }
         };
@@ -115,6 +123,13 @@ impl File {
         let mut set = Set { head, kind, name, context, extends, whole_sums, top_down, levels, rules };
         if word == "op" {
             return self.own_op(input, set);
+        }
+        if kind == SetKind::Fact {
+            let name = &set.name;
+            self.facts.push((name.to_string(), self.terms.fact(quote!(#name))));
+            if !input.is_group(0, Delimiter::Brace) {
+                return input.error("expected `{`");
+            }
         }
         if let Some(group) = input.group(Delimiter::Parenthesis) {
             let mut inner = Cursor::inside(&group);
@@ -155,37 +170,52 @@ impl File {
         Ok(())
     }
 
-    /// `(x: T @ float) -> T { expansion } rust { evaluation }`
+    /// `(x: T @ float) -> T { expansion } rust { evaluation }`, with shapes if it is not elementwise.
     fn own_op(&mut self, input: &mut Cursor, mut expansion: Set) -> Result<()> {
-        let (start, name) = (input.place - 1, expansion.name.clone());
+        let start = input.place - 1;
+        let name = expansion.name.clone();
         let mut params = Vec::new();
         let operands = Cursor::inside(&input.expect_group(Delimiter::Parenthesis)?).separated(|input| {
             let param = input.word("a name")?;
             input.expect(":")?;
-            let at = self.terms.mark(param.span());
-            let value = Term::new(Kind::Name(param.to_string()), vec![], at);
+            let text = param.to_string();
+            let kind = if is_upper(&text) { Kind::Constant(text) } else { Kind::Name(text) };
+            let value = Term::new(kind, vec![], self.terms.mark(param.span()));
             params.push(param);
-            Ok(Term::new(Kind::Limit(self.terms.limit(input)?), vec![value], at))
+            self.terms.typed(value, input)
         })?;
         input.expect("->")?;
-        let (at, limit) = (self.terms.mark(input.span()), self.terms.limit(input)?);
+        let at = self.terms.mark(input.span());
+        let limit = self.terms.limit(input)?;
+        let sizes = if input.is_group(0, Delimiter::Bracket) { Some(self.terms.term(input)?) } else { None };
+        if sizes.is_none() && operands.iter().any(|operand| operand.any(&|term| term.kind == Kind::Shaped)) {
+            return Err(self
+                .terms
+                .error(at, "an operand has a shape, so the result needs one too, as in `-> f32[m, n]`"));
+        }
         let body = self.terms.block(&mut Cursor::inside(&input.expect_group(Delimiter::Brace)?))?;
-        let limited = |term: Term, limit: Limit| Term::new(Kind::Limit(limit), vec![term], at);
-        let pattern = limited(Term::new(self.terms.own(quote!(#name)), operands, at), limit.clone());
-        expansion.rules.push(Rule {
+        let limited = |term: Term| Term::new(Kind::Limit(limit.clone()), vec![term], at);
+        let rule = Rule {
+            pattern: limited(Term::new(self.terms.own(quote!(#name)), operands.clone(), at)),
+            result: limited(body),
             name,
             text: input.source_since(start),
             math: 0,
             cfg: Vec::new(),
             overrides: false,
             two_way: false,
-            pattern,
-            result: limited(body, limit),
             guard: None,
             spelling: None,
-        });
+        };
+        let pattern = Term::new(Kind::Op(Op::List), operands, at);
+        let shape =
+            sizes.map(|result| Set { rules: vec![Rule { pattern, result, ..rule.clone() }], ..expansion.clone() });
+        expansion.rules.push(rule);
+        if shape.is_some() && input.text(0) == "rust" {
+            return input.error("an op on tensors is evaluated by its expansion");
+        }
         let evaluation = if input.eat("rust") { Some(input.expect_group(Delimiter::Brace)?) } else { None };
-        self.ops.push(OwnOp { params, expansion, evaluation });
+        self.ops.push(OwnOp { params, expansion, shape, evaluation });
         Ok(())
     }
 
@@ -230,9 +260,14 @@ impl File {
                 let (holes, spelling) = template::parse(&mut self.terms, input, set, &pattern)?;
                 (Term::new(Kind::Text, holes, at), Some(spelling))
             }
+            SetKind::Fact => {
+                let value = Term::new(Kind::Exact, vec![self.terms.guard(input)?], at);
+                let spelling = Spelling { level: String::new(), parts: vec![Part::Hole(Hole::Free)] };
+                (Term::new(Kind::Text, vec![value], at), Some(spelling))
+            }
             _ => (self.terms.term(input)?, None),
         };
-        let guard = if input.eat("if") { Some(self.terms.term(input)?) } else { None };
+        let guard = if input.eat("if") { Some(self.terms.guard(input)?) } else { None };
         let text = input.source_since(start);
         input.expect(";")?;
         set.rules.push(Rule { name, text, math, cfg, overrides, two_way, pattern, result, guard, spelling });

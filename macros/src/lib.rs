@@ -5,8 +5,11 @@
 mod apply;
 mod cases;
 mod emit;
+mod inline;
 mod items;
 mod lints;
+mod lists;
+mod patterns;
 mod plan;
 mod template;
 mod terms;

@@ -6,14 +6,13 @@ use proc_macro2::{TokenStream, TokenTree};
 use std::collections::{HashMap, HashSet};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use syn::{Error, Result};
-use upat_ops::Group;
 use upat_ops::rule::{Case, Kind, Lanes, Limit, Term, Ty};
 
 /// The checks of one set, which see its rules in order.
 pub struct Lints<'a> {
     file: &'a File,
     kind: SetKind,
-    /// Whether the set is an own op's.
+    /// Whether the set is the expansion of an own op that is elementwise.
     is_expansion: bool,
     names: HashSet<String>,
     /// The cases that fire wherever they match, each with the ops and literals that it needs.
@@ -22,7 +21,7 @@ pub struct Lints<'a> {
 
 impl<'a> Lints<'a> {
     pub fn new(file: &'a File, set: &Set) -> Self {
-        let is_expansion = file.ops.iter().any(|op| std::ptr::eq(&op.expansion, set));
+        let is_expansion = file.ops.iter().any(|op| std::ptr::eq(&op.expansion, set) && op.shape.is_none());
         Lints { file, kind: set.kind, is_expansion, names: HashSet::new(), certain: Vec::new() }
     }
 
@@ -59,24 +58,26 @@ impl<'a> Lints<'a> {
         // A computed constant may not fit, and then its rule gives way.
         let may_fail = |term: &Term| match term.kind {
             Kind::Exact => !matches!(term.args[0].kind, Kind::Constant(_)),
-            ref kind => matches!(kind, Kind::Rust(_)),
+            ref kind => matches!(kind, Kind::Rust(_) | Kind::Item | Kind::Slice | Kind::Range),
         };
-        let certain =
-            cases.iter().filter(|case| rule.cfg.is_empty() && case.guard.is_none() && !case.result.any(&may_fail));
+        let certain = cases.iter().filter(|case| {
+            rule.cfg.is_empty() && case.guard.is_none() && !case.broadcasts && !case.result.any(&may_fail)
+        });
         self.certain.extend(certain.map(|case| (features(&case.pattern), rule, case.clone())));
         Ok(())
     }
 
     fn elementwise(&self, term: &Term) -> Result<()> {
         match term.kind {
-            Kind::Op(op) if matches!(op.group(), Group::Movement | Group::Reduction) => {
-                Err(self.file.terms.error(term.at, format!("an own op is elementwise, and `{}` is not", op.name())))
+            Kind::Op(op) if op.is_on_tensors() => {
+                let advice = "give the op's result a shape, as in `-> f32[m, 1]`";
+                Err(self.file.terms.error(term.at, format!("`{}` is not elementwise; {advice}", op.name())))
             }
             _ => term.args.iter().try_for_each(|arg| self.elementwise(arg)),
         }
     }
 
-    /// A name that stands once is a slip of the pen, unless it is there to carry a type limit.
+    /// A name that stands once is a slip of the pen, unless it carries a type limit or stands in a shape.
     fn lone_names(&self, rule: &Rule, case: &Case) -> Result<()> {
         let (mut counts, mut firsts) = (HashMap::<String, usize>::new(), Vec::new());
         for root in case.terms() {
@@ -85,6 +86,11 @@ impl<'a> Lints<'a> {
                     Kind::Limit(limit) => {
                         let lanes = if let Some(Lanes::Named(name)) = &limit.lanes { Some(name) } else { None };
                         name_of(&term.args[0]).into_iter().chain(lanes).cloned().collect()
+                    }
+                    Kind::Shaped => {
+                        let mut names: Vec<String> = name_of(&term.args[0]).into_iter().cloned().collect();
+                        term.args[1].walk(&mut |size| names.extend(name_of(size).cloned()));
+                        names
                     }
                     Kind::Rust(block) => words(&self.file.terms, *block),
                     _ => name_of(term).into_iter().cloned().collect::<Vec<_>>(),
@@ -195,7 +201,7 @@ impl<'a> Cover<'a> {
             Kind::Name(name) | Kind::Constant(name) => {
                 equal(name).unwrap_or(true) && self.test(pairs, &[bound, &[(name, core)]].concat())
             }
-            Kind::Limit(_) | Kind::Bind(_) | Kind::Spread(_) => false,
+            Kind::Limit(_) | Kind::Bind(_) | Kind::Spread(_) | Kind::Shaped => false,
             kind if !same_head(kind, &core.kind) || general.args.len() != core.args.len() => false,
             kind => {
                 let swaps = self.commutes && matches!(kind, Kind::Op(op) if op.commutes()) && core.args.len() > 1;

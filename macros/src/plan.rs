@@ -2,9 +2,8 @@
 //!
 //! Registers are numbered in the order of the tests, so patterns that start alike have equal tests, which `tree` shares.
 
-use crate::apply::Need;
 use std::collections::{HashMap, VecDeque};
-use upat_ops::rule::{Case, Kind, Lanes, Term};
+use upat_ops::rule::{Case, Kind, Lanes, Need, Term};
 use upat_ops::{DTypes, Op, Slot};
 
 pub type Register = usize;
@@ -43,6 +42,28 @@ pub enum Test {
         count: usize,
         exactly: bool,
     },
+    /// As `Node`, for the list of a value's sizes.
+    Sizes {
+        of: Register,
+        into: Register,
+        count: usize,
+        exactly: bool,
+    },
+    /// The last `count` items of a list that has `before` others, at least.
+    Last {
+        list: Register,
+        before: usize,
+        into: Register,
+        count: usize,
+    },
+    /// For the value in `of`, and for each that it is a broadcast of.
+    Unbroadcast {
+        of: Register,
+        into: Register,
+    },
+    /// Whether the node has the shape that these values broadcast to.
+    Broadcasts(Register, Vec<Register>),
+    SameOperands(Bound, Bound),
     /// Both orders of this register and the next.
     Swap(Register),
     Constant {
@@ -92,14 +113,15 @@ pub enum Bound {
     In(Register),
     /// The terms that a sum has left, times a sign.
     Rest(Register, i64),
-    /// The operands of a node, from some place on.
-    Operands(Register, usize),
+    /// The operands of a node, without so many at the start and so many at the end.
+    Operands(Register, usize, usize),
 }
 
 /// Whether a pattern has an integer sum, whose terms may also lie anywhere in a longer one.
 pub fn has_sum(case: &Case) -> bool {
     let names_root = matches!(case.pattern.unlimited().kind, Kind::Bind(_)) && is_sum(case.pattern.core(), case);
-    !names_root && case.pattern.any(&|term| is_sum(term, case))
+    let has_shapes = case.pattern.any(&|term| matches!(term.kind, Kind::Shaped | Kind::Broadcast | Kind::Roots));
+    !names_root && !has_shapes && case.pattern.any(&|term| is_sum(term, case))
 }
 
 fn is_sum(term: &Term, case: &Case) -> bool {
@@ -217,28 +239,61 @@ impl<'a> Planner<'a> {
                 }
                 return;
             }
+            Kind::Shaped => {
+                let (first, spread, _) = term.args[1].around_spread();
+                let into = self.fresh(first.len() + 1);
+                self.tests.push(Test::Sizes { of, into, count: first.len(), exactly: spread.is_none() });
+                self.operands(&term.args[1], Head::Op(Op::List), into);
+                return self.visit(&term.args[0], of);
+            }
             Kind::Op(_) if self.in_sums && is_sum(term, self.case) => return self.sum(term, of),
             Kind::Op(op) => Head::Op(*op),
+            Kind::Roots => Head::Op(Op::List),
             Kind::Own(number) => Head::Own(*number),
             Kind::Elementwise => Head::Elementwise,
             _ => return,
         };
-        let spread =
-            term.args.last().and_then(|last| if let Kind::Spread(name) = &last.kind { Some(name) } else { None });
-        let count = term.args.len() - usize::from(spread.is_some());
+        let (first, spread, _) = term.around_spread();
+        let count = first.len();
         let into = self.fresh(count + 1);
         self.tests.push(Test::Node { of, head, into, count, exactly: spread.is_none() });
-        if let Some(name) = spread {
-            self.bound.insert(Need::Operands(name.clone()), Bound::Operands(into, count));
-        }
         if self.commutes && count > 1 && matches!(head, Head::Op(op) if op.commutes()) {
             self.tests.push(Test::Swap(into + 1));
         }
+        self.operands(term, head, into);
+    }
+
+    /// Queues the operands of the node in `node`. Those before its spread are in the next registers already.
+    fn operands(&mut self, term: &'a Term, head: Head, node: Register) {
+        let (first, spread, last) = term.around_spread();
         let mut is_tied = matches!(head, Head::Op(op) if op.info().result == Slot::T);
-        for (place, arg) in term.args[..count].iter().enumerate() {
+        let mut shaped = Vec::new();
+        for (place, mut arg) in first.iter().enumerate() {
             let is_t = matches!(head, Head::Op(op) if op.info().operand(place) == Some(Slot::T));
-            self.queue.push_back((arg, into + 1 + place, !(is_t && is_tied)));
+            let mut register = node + 1 + place;
+            if arg.kind == Kind::Broadcast {
+                let into = self.fresh(1);
+                self.tests.push(Test::Unbroadcast { of: register, into });
+                register = into;
+                arg = &arg.args[0];
+            }
+
+            shaped.extend((!arg.is_constant()).then_some(register));
+            self.queue.push_back((arg, register, !(is_t && is_tied)));
             is_tied |= is_t;
+        }
+        if first.iter().any(|arg| arg.kind == Kind::Broadcast) {
+            self.tests.push(Test::Broadcasts(node, shaped));
+        }
+        if !last.is_empty() {
+            let into = self.fresh(last.len());
+            self.tests.push(Test::Last { list: node, before: first.len(), into, count: last.len() });
+            self.queue.extend(last.iter().enumerate().map(|(place, arg)| (arg, into + place, true)));
+        }
+        if let Some(name) = spread.filter(|name| *name != "_") {
+            let own = Bound::Operands(node, first.len(), last.len());
+            let earlier = *self.bound.entry(Need::Operands(name.into())).or_insert(own);
+            self.tests.extend((earlier != own).then_some(Test::SameOperands(earlier, own)));
         }
     }
 

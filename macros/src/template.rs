@@ -8,12 +8,14 @@ use syn::{Error, LitStr, Result};
 use upat_ops::rule::{Kind, Term, Ty};
 use upat_ops::{DType, TypeFn};
 
+#[derive(Clone)]
 pub struct Spelling {
     /// Empty for text that never needs parentheses.
     pub level: String,
     pub parts: Vec<Part>,
 }
 
+#[derive(Clone)]
 pub enum Part {
     Text(String),
     /// The next of the rule's holes.
@@ -22,7 +24,7 @@ pub enum Part {
     Needs,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Hole {
     /// Brackets or commas surround it.
     Free,

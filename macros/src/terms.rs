@@ -14,6 +14,18 @@ pub struct Terms {
     pub blocks: Vec<(Span, Group)>,
     /// The paths of other crates' ops.
     pub paths: Vec<TokenStream>,
+    /// The paths of facts that rules define.
+    pub facts: Vec<TokenStream>,
+    /// Whether a guard is being read, where a path names a fact and not an op.
+    pub in_guard: bool,
+}
+
+fn place_of(paths: &mut Vec<TokenStream>, path: TokenStream) -> usize {
+    let text = path.to_string();
+    paths.iter().position(|known| known.to_string() == text).unwrap_or_else(|| {
+        paths.push(path);
+        paths.len() - 1
+    })
 }
 
 pub fn is_upper(name: &str) -> bool {
@@ -35,11 +47,18 @@ impl Terms {
     }
 
     pub fn own(&mut self, path: TokenStream) -> Kind {
-        let text = path.to_string();
-        Kind::Own(self.paths.iter().position(|known| known.to_string() == text).unwrap_or_else(|| {
-            self.paths.push(path);
-            self.paths.len() - 1
-        }))
+        Kind::Own(place_of(&mut self.paths, path))
+    }
+
+    pub fn fact(&mut self, path: TokenStream) -> Kind {
+        Kind::Fact(place_of(&mut self.facts, path))
+    }
+
+    pub fn guard(&mut self, input: &mut Cursor) -> Result<Term> {
+        let was_in_guard = std::mem::replace(&mut self.in_guard, true);
+        let guard = self.term(input);
+        self.in_guard = was_in_guard;
+        guard
     }
 
     /// `a or b`, where each may carry a type limit.
@@ -56,8 +75,21 @@ impl Terms {
         if !input.eat(":") {
             return Ok(term);
         }
+        self.typed(term, input)
+    }
+
+    /// `term` with the limit, the shape, or both that follow its `:`.
+    pub fn typed(&mut self, mut term: Term, input: &mut Cursor) -> Result<Term> {
         let at = self.mark(input.span());
-        Ok(Term::new(Kind::Limit(self.limit(input)?), vec![term], at))
+        let limit = if input.is_group(0, Delimiter::Bracket) { None } else { Some(self.limit(input)?) };
+        if let Some(group) = input.group(Delimiter::Bracket) {
+            let sizes = Term::new(Kind::Op(Op::List), self.operands(&group)?, self.mark(group.span()));
+            term = Term::new(Kind::Shaped, vec![term, sizes], at);
+        }
+        Ok(match limit {
+            Some(limit) => Term::new(Kind::Limit(limit), vec![term], at),
+            None => term,
+        })
     }
 
     /// `f32`, `int`, `f16 or bf16`, `T`, `T @ float` or `wider(T)`, with `<lanes>` or without.
@@ -144,6 +176,17 @@ impl Terms {
                 _ => Term::new(Kind::Op(Op::Neg), vec![inner], at),
             });
         }
+        let mut term = self.primary(input, at)?;
+        while let Some(group) = input.group(Delimiter::Bracket) {
+            term = self.indexed(term, &group)?;
+        }
+        Ok(term)
+    }
+
+    fn primary(&mut self, input: &mut Cursor, at: u32) -> Result<Term> {
+        if input.eat("if") {
+            return self.choice(input, at);
+        }
         if let Some(literal) = input.literal() {
             let kind = match &literal {
                 syn::Lit::Int(value) if value.suffix().is_empty() => Kind::Int(value.base10_parse()?),
@@ -162,11 +205,29 @@ impl Terms {
             let mut inner = Cursor::inside(&group);
             let term = match input.group(Delimiter::Parenthesis) {
                 Some(operands) => self.op_set(&mut inner, &operands, at)?,
-                None => self.term(&mut inner)?,
+                None => {
+                    let mut terms = vec![self.term(&mut inner)?];
+                    while inner.eat(",") && !inner.is_done() {
+                        terms.push(self.term(&mut inner)?);
+                    }
+                    if terms.len() == 1 { terms.remove(0) } else { Term::new(Kind::Roots, terms, at) }
+                }
             };
             return inner.finish().map(|()| term);
         }
         self.named(input, at)
+    }
+
+    /// `condition { a } else { b }`, after its `if`.
+    fn choice(&mut self, input: &mut Cursor, at: u32) -> Result<Term> {
+        let condition = self.guard(input)?;
+        let first = self.block(&mut Cursor::inside(&input.expect_group(Delimiter::Brace)?))?;
+        input.expect("else")?;
+        let second = match input.eat("if") {
+            true => self.choice(input, at)?,
+            false => self.block(&mut Cursor::inside(&input.expect_group(Delimiter::Brace)?))?,
+        };
+        Ok(Term::new(Kind::If, vec![condition, first, second], at))
     }
 
     /// `let a = ..; let b = ..; result`
@@ -175,10 +236,14 @@ impl Terms {
             let result = self.term(input)?;
             return input.finish().map(|()| result);
         }
+        let is_carried = input.text(1) != "=" && input.eat("mut");
         let name = input.word("a name")?;
         input.expect("=")?;
-        let value = self.term(input)?;
+        let mut value = self.term(input)?;
         input.expect(";")?;
+        if is_carried {
+            value = self.fold(&name, value, input)?;
+        }
         let at = self.mark(name.span());
         Ok(Term::new(Kind::Let(name.to_string()), vec![value, self.block(input)?], at))
     }
@@ -218,21 +283,11 @@ impl Terms {
             return Ok(Term::new(Kind::Spread(name), vec![], at));
         }
         let term = self.term(input)?;
-        if !input.eat("for") {
-            return Ok(term);
+        if input.eat("..") {
+            let at = term.at;
+            return Ok(Term::new(Kind::Splice, vec![term], at));
         }
-        let name = input.word("a name")?;
-        input.expect("in")?;
-        let at = self.mark(input.span());
-        let source = match input.literal() {
-            Some(syn::Lit::Int(start)) if start.base10_digits() == "0" && input.eat("..") => self.term(input)?,
-            Some(_) => return Err(self.error(at, "expected `0..count`")),
-            None => Term::new(Kind::Spread(input.word("the name of several operands")?.to_string()), vec![], at),
-        };
-        if is_upper(&name.to_string()) == matches!(source.kind, Kind::Spread(_)) {
-            return Err(Error::new(name.span(), "a counter has an upper-case name, and an operand a lower-case one"));
-        }
-        Ok(Term::new(Kind::Each(name.to_string()), vec![term, source], at))
+        if input.eat("for") { self.repeated(term, input) } else { Ok(term) }
     }
 
     /// What starts with a word: a name, a call or a cast.
@@ -252,7 +307,8 @@ impl Terms {
             while input.eat("::") {
                 input.word("an op's name")?;
             }
-            let kind = self.own(input.since(start));
+            let path = input.since(start);
+            let kind = if self.in_guard { self.fact(path) } else { self.own(path) };
             return Ok(Term::new(kind, self.operands(&input.expect_group(Delimiter::Parenthesis)?)?, at));
         }
         if let Some(group) = input.group(Delimiter::Parenthesis) {
@@ -299,6 +355,9 @@ impl Terms {
         let mut args = self.operands(group)?;
         if op == Some(Op::Concat) && args.first().is_some_and(|first| first.kind == Kind::Op(Op::List)) {
             args.splice(..1, args[0].args.clone());
+        }
+        if op == Some(Op::Pad) && args.len() == 2 && !args.iter().any(Term::is_several) {
+            args.push(Term::new(Kind::Int(0), vec![], at));
         }
         let kind = match (op, Func::NAMED.iter().find(|row| row.0 == name)) {
             (Some(op), _) => Kind::Op(op),

@@ -55,6 +55,14 @@ pub fn literal(value: Literal) -> TokenStream {
     }
 }
 
+fn bound_path(bound: &Bound) -> TokenStream {
+    match bound {
+        Bound::In(register) => quote!(p::Bound::In(#register)),
+        Bound::Rest(sum, sign) => quote!(p::Bound::Rest(#sum, #sign)),
+        Bound::Operands(node, before, after) => quote!(p::Bound::Operands(#node, #before, #after)),
+    }
+}
+
 impl Emitter<'_> {
     fn function(&mut self, (body, _): Code) -> Code {
         let name = format_ident!("search{}", self.functions.len());
@@ -138,6 +146,16 @@ impl Emitter<'_> {
                 };
                 return quote!(for (id, n) in g.members(m.id(#of)) { if #is_head && #enter { #body } });
             }
+            Test::Sizes { of, into, count, exactly } => quote!(m.sizes(g, #of, #into, #count, #exactly)),
+            Test::Last { list, before, into, count } => quote!(m.last(g, #list, #before, #into, #count)),
+            Test::Unbroadcast { of, into } => {
+                return quote!(for source in g.unbroadcast(m.id(#of)) { m.put(#into, source); #body });
+            }
+            Test::Broadcasts(node, values) => quote!(m.broadcasts(g, #node, &[#(#values),*])),
+            Test::SameOperands(a, b) => {
+                let [a, b] = [a, b].map(bound_path);
+                quote!(m.same_operands(g, [#a, #b]))
+            }
             Test::Swap(first) => return quote!(for _ in 0..m.orders(#first) { #body m.swap(#first); }),
             Test::Constant { of, into } => quote!(m.constant(g, #of, #into)),
             Test::Literal(of, value) => {
@@ -164,11 +182,7 @@ impl Emitter<'_> {
             Test::Left(sum, any) => quote!(m.any_left(#sum) == #any),
             Test::Found { case, kept, bound, in_sums } => {
                 let kept = kept.map_or(quote!(None), |kept| quote!(Some(#kept)));
-                let bound = bound.iter().map(|bound| match bound {
-                    Bound::In(register) => quote!(p::Bound::In(#register)),
-                    Bound::Rest(sum, sign) => quote!(p::Bound::Rest(#sum, #sign)),
-                    Bound::Operands(node, from) => quote!(p::Bound::Operands(#node, #from)),
-                });
+                let bound = bound.iter().map(bound_path);
                 return quote!(m.found(#case, #in_sums, #kept, &[#(#bound),*]););
             }
         };

@@ -46,7 +46,7 @@ fn sources(graph: &Graph, id: Id, known: &FxHashMap<Id, Sources>) -> Sources {
     Sources {
         varies: operands().any(|operand| operand.varies) || graph.dims(id).iter().any(|dim| graph.int(*dim).is_none()),
         largest,
-        is_dear: op.group() == Group::Reduction
+        is_dear: matches!(op.group(), Group::Reduction | Group::Composite)
             || crate::usual_costs(graph, graph.node(id)) >= DEAR
             || op.is_elementwise() && operands().any(|operand| operand.is_dear),
     }
@@ -74,15 +74,26 @@ fn kept(graph: &Graph, id: Id, sources: Sources) -> Option<Id> {
     (pays && !is_free(graph, id) && !graph.is_size(id)).then_some(constant)
 }
 
+fn all_sources(graph: &Graph, roots: &[Id]) -> FxHashMap<Id, Sources> {
+    let mut known = FxHashMap::default();
+    for id in graph.postorder(roots) {
+        known.insert(id, sources(graph, id, &known));
+    }
+    known
+}
+
+/// For each value, whether it would be computed once.
+pub fn are_kept(graph: &Graph, values: &[Id]) -> Vec<bool> {
+    let known = all_sources(graph, values);
+    values.iter().map(|id| kept(graph, *id, known[id]).is_some()).collect()
+}
+
 /// The results with a new parameter in place of each value that is computed once, and those values.
 pub fn split(graph: &mut Graph, results: Id, first_param: usize) -> (Id, Vec<Id>) {
     if graph.constants().is_empty() {
         return (results, Vec::new());
     }
-    let mut known = FxHashMap::default();
-    for id in graph.postorder(&[results]) {
-        known.insert(id, sources(graph, id, &known));
-    }
+    let known = all_sources(graph, &[results]);
     let reached = graph.postorder_within(&[results], |id| kept(graph, id, known[&id]).is_none());
     let reached: FxHashSet<Id> = reached.into_iter().collect();
     let mut values = Vec::new();

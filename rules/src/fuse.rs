@@ -2,7 +2,6 @@
 //!
 //! A stored tensor's formula holds at most one reduction, with elementwise work before and after it.
 
-use crate::indexing::{axis, bounded};
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
 use upat_engine::{Graph, Group, Id, Op, Role, Slot, Space, Type};
@@ -27,7 +26,7 @@ struct Fuser<'a> {
     bases: FxHashMap<Id, Id>,
 }
 
-fn is_view(op: Op) -> bool {
+pub fn is_view(op: Op) -> bool {
     matches!(op, Op::Reshape | Op::Permute | Op::Flip | Op::Shrink | Op::Expand | Op::Unfold)
 }
 
@@ -197,8 +196,8 @@ fn define(graph: &mut Graph, tensor: Id, role: Role, defines: &mut Vec<Id>) -> I
     let (dims, zero, one) = (graph.dims(tensor).to_vec(), graph.index(0), graph.index(1));
     let mut axes = Vec::new();
     let mut coordinate = |graph: &mut Graph, dim: Id| {
-        let size = bounded(graph, dim);
-        axes.extend((dim != one).then(|| axis(graph, size, 0, axes.len() + 1)));
+        let size = graph.bounded(dim);
+        axes.extend((dim != one).then(|| graph.axis(size, 0, axes.len() + 1)));
         if dim == one { zero } else { axes[axes.len() - 1] }
     };
     let coordinates: Vec<Id> = dims.iter().map(|dim| coordinate(graph, *dim)).collect();

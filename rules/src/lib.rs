@@ -12,6 +12,7 @@ pub mod lower;
 mod narrow;
 mod own_ops;
 mod pipeline;
+mod prices;
 mod repeats;
 mod schedule;
 mod simplify;
@@ -22,6 +23,7 @@ mod vectors;
 
 pub use fuse::tensor_operands;
 pub use pipeline::{Lowered, Options, Stage, lower, shipped};
+pub use prices::{TensorCost, TensorOp, cost};
 pub use repeats::Repeat;
 pub use simplify::simplify;
 pub use target::{Gpu, Leeway, Machine, Target, usual_costs};

@@ -2,13 +2,13 @@
 
 use crate::own_ops::Expander;
 use crate::{
-    Repeat, Target, algebra, checks, constants, fuse, indexing, kernels, narrow, repeats, schedule, simplify, tensors,
-    threads, vectors,
+    Repeat, Target, TensorCost, algebra, checks, constants, fuse, indexing, kernels, narrow, prices, repeats, schedule,
+    simplify, tensors, threads, vectors,
 };
 use std::io::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use upat_engine::rewrite::{Costs, Kind, Log, Rewriter, Set};
+use upat_engine::rewrite::{Costs, Fuel, Kind, Log, Rewriter, Set, saturate_tensors};
 use upat_engine::{Graph, Id, Math, Op, Program, Result, RuleSet, bail, notation, order};
 
 const DEEPEST_EXPANSION: usize = 64;
@@ -68,6 +68,11 @@ pub struct Options {
     pub off: Vec<String>,
     /// The lines of a schedule that takes the place of the heuristic's.
     pub schedule: Option<Vec<String>>,
+    /// Whether that schedule is of the program as written, so that its tensors must keep their forms.
+    pub is_as_written: bool,
+    /// What takes the place of the usual fuel, in each saturation.
+    pub fuel: Option<Fuel>,
+    pub tensor_cost: Option<TensorCost>,
     /// Costs that take the place of the target's.
     pub costs: Vec<(&'static str, u32)>,
     /// Is told of each step of a compilation as it starts.
@@ -81,8 +86,10 @@ pub fn shipped() -> RuleSet {
     let early = algebra::all()
         + algebra::cases()
         + algebra::tidy()
+        + tensors::forms()
         + tensors::reductions()
         + tensors::contract()
+        + upat_engine::composites()
         + indexing::elements();
     let late = vectors::vectors() + kernels::statements() + kernels::aligned_runs() + kernels::scalars();
     early + late + crate::lower::all() + checks::indexed() + checks::scheduled() + checks::lowered()
@@ -99,8 +106,8 @@ impl Options {
                 (Kind::Spell, Stage::Source) => continue,
                 (Kind::Spell, _) => "a `spell` set belongs at `Stage::Source`",
                 (Kind::Explore, _) if is_kernel => "a kernel is only rewritten greedily",
-                (Kind::Explore, Stage::Simplify) => continue,
-                (Kind::Explore, _) => "an `explore` set belongs at `Stage::Simplify`",
+                (Kind::Explore, Stage::Tensor | Stage::Simplify) => continue,
+                (Kind::Explore, _) => "an `explore` set belongs at `Stage::Tensor` or `Stage::Simplify`",
                 (_, Stage::Source) => "that stage runs only `spell` sets",
                 (_, Stage::Tensor | Stage::Fuse) if is_kernel => "a kernel starts at `Stage::Simplify`",
                 _ => continue,
@@ -119,6 +126,12 @@ impl Options {
         let mut rules = own.fold(RuleSet::default(), |all, own| all + own) + shipped;
         self.off.iter().for_each(|name| _ = rules.switch_off(name));
         rules.validate().map(|()| rules)
+    }
+
+    /// The cheapest form of the tensors under `root` that `rules` lead to.
+    pub fn saturate_tensors(&self, graph: &mut Graph, root: Id, rules: &RuleSet, log: Option<&mut Log>) -> Result<Id> {
+        let prices = |graph: &mut Graph, members: &[Id]| prices::prices(graph, members, self);
+        saturate_tensors(graph, root, rules, self.math, &prices, self.fuel, log)
     }
 
     pub fn report(&self, step: std::fmt::Arguments) {
@@ -154,7 +167,7 @@ impl Options {
     pub(crate) fn costs(&self, target: Arc<Costs>) -> Arc<Costs> {
         let own = self.costs.clone();
         let find = move |graph: &Graph, node: &upat_engine::Node| {
-            let name = if node.op == Op::Own { graph.own_ops()[node.arg as usize].name() } else { node.op.name() };
+            let name = if node.op.is_own() { graph.own_ops()[node.arg as usize].name() } else { node.op.name() };
             own.iter().rfind(|cost| cost.0 == name).map_or_else(|| target(graph, node), |cost| cost.1)
         };
         Arc::new(find)
@@ -171,6 +184,8 @@ pub struct Lowered {
     pub times: Vec<Duration>,
     /// What each parameter past the program's own must be given: a constant, or what depends only on constants.
     pub constants: Vec<Id>,
+    /// Whether saturation has left the tensors as they were.
+    pub is_as_written: bool,
     /// What a call runs, from [`Stage::Schedule`] on. Each step repeats one of the root's kernels.
     pub steps: Vec<Repeat>,
     /// The schedule of each step, as text.
@@ -247,6 +262,39 @@ impl Pipeline<'_> {
         Ok(())
     }
 
+    /// Greedy rules run before saturation, and again on what it has chosen.
+    fn choose_forms(&mut self, root: Id, greedy: &RuleSet) -> Result<Id> {
+        let mut own = greedy.clone();
+        own.retain(|rule| !rule.set.is_shipped && rule.set.kind != Kind::Check);
+        let root = self.rewrite(Stage::Tensor, greedy, root)?;
+        let mut chosen = root;
+        if !self.options.greedy && !self.options.is_as_written {
+            let mut log = Log::default();
+            let rules = self.options.rules_for(Some(Stage::Tensor), tensors::forms())?;
+            chosen =
+                self.options.saturate_tensors(&mut self.lowered.graph, root, &rules, self.logs.then_some(&mut log))?;
+            self.lowered.logs.extend(self.logs.then_some((Stage::Tensor, log)));
+        }
+        self.lowered.is_as_written = chosen == root;
+        if chosen != root {
+            chosen = self.rewrite(Stage::Tensor, greedy, chosen)?;
+        }
+        match own.rules().next() {
+            Some(_) if !own.knows_composites() => {
+                Rewriter::new(&own, self.math).rewrite_through_composites(&mut self.lowered.graph, chosen)
+            }
+            _ => Ok(chosen),
+        }
+    }
+
+    /// `rules` have rewritten all else, and now see what the expansions bring.
+    fn expand_composites(&mut self, root: Id, rules: &RuleSet) -> Result<Id> {
+        let mut log = Log::default();
+        let expanded = self.lowered.graph.expand_composites(root, Some(&mut log))?;
+        self.lowered.logs.extend(self.logs.then_some((Stage::Fuse, log)));
+        if expanded == root { Ok(root) } else { self.rewrite(Stage::Fuse, rules, expanded) }
+    }
+
     fn contract(&mut self, root: Id, target: &Target) -> Result<Id> {
         if !target.machine.has_fma || self.math == Math::Strict {
             return Ok(root);
@@ -278,8 +326,12 @@ impl Pipeline<'_> {
                 self.lowered.steps.push(Repeat::default());
                 self.rewrite(stage, &with(algebra)?, commands)
             }
-            Stage::Tensor => self.rewrite(stage, &with(tensors::reductions() + algebra)?, root),
+            Stage::Tensor => self.choose_forms(root, &with(tensors::reductions() + algebra)?),
             Stage::Fuse => {
+                let root = self.expand_composites(
+                    root,
+                    &options.rules_for(Some(Stage::Tensor), tensors::reductions() + algebra)?,
+                )?;
                 let root = tensors::bound_counts(&mut self.lowered.graph, root);
                 let (root, values) = constants::split(&mut self.lowered.graph, root, self.params);
                 self.lowered.constants = values;
@@ -380,6 +432,7 @@ pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage,
         stages: Vec::new(),
         times: Vec::new(),
         constants: Vec::new(),
+        is_as_written: true,
         steps: Vec::new(),
         schedules: Vec::new(),
         logs: Vec::new(),

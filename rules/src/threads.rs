@@ -3,7 +3,6 @@
 //! A local that lives across a barrier is kept in a buffer with an element for each thread. Conditions and loops that
 //! hold a barrier must be the same for all threads. Where they are not, they are skipped and the barrier is reported.
 
-use crate::indexing::{bounded, flat};
 use rustc_hash::{FxHashMap, FxHashSet};
 use upat_engine::kernel::MOST_GROUP_THREADS;
 use upat_engine::{DType, Facts, Graph, Id, Op, Role, Space, Type};
@@ -27,12 +26,12 @@ pub fn launch_as_tasks(graph: &mut Graph, launch: Id, faults: Id) -> Id {
     let [groups, sizes, body] = graph.srcs(launch);
     let (groups, sizes) = (graph.srcs::<3>(groups), graph.srcs::<3>(sizes));
     let (threads, tasks) = (graph.product(&sizes), graph.product(&groups));
-    let tasks = bounded(graph, tasks);
+    let tasks = graph.bounded(tasks);
     let mut counter =
         |name: &str, most: i128| graph.declare(name, DType::Index.into(), Role::Local, Facts::between(0, most - 1));
     let (task, axes) =
         (counter("task", 1 << 60), sizes.map(|size| (counter("thread", MOST_GROUP_THREADS as i128), size)));
-    let thread = flat(graph, &[axes[2].0, axes[1].0, axes[0].0], &[sizes[2], sizes[1], sizes[0]]);
+    let thread = graph.flat(&[axes[2].0, axes[1].0, axes[0].0], &[sizes[2], sizes[1], sizes[0]]);
 
     let body = graph.transform(body, |graph, id, operands| {
         (graph.op(id) == Op::Loop && has_own_counters(graph, operands)).then(|| as_while(graph, operands))
@@ -55,7 +54,7 @@ pub fn launch_as_tasks(graph: &mut Graph, launch: Id, faults: Id) -> Id {
         }
         Op::Load | Op::Store => {
             let length = *buffers.get(graph.operands(operands[0]).first().unwrap_or(&operands[0]))?;
-            let position = flat(graph, &[thread, operands[1]], &[threads, length]);
+            let position = graph.flat(&[thread, operands[1]], &[threads, length]);
             graph.again(id, &[&[operands[0], position], &operands[2..]].concat())
         }
         _ => None,

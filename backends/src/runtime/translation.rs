@@ -47,16 +47,19 @@ struct StoredCommand {
 fn key(program: &Program, target: &Target, options: &Options) -> Option<String> {
     let graph = &program.graph;
     let rules = || target.lower.rules().chain(target.spell.rules());
-    let is_ours = options.rules.is_empty() && graph.own_ops().is_empty() && rules().all(|rule| rule.set.is_shipped);
+    let has_own_code = !options.rules.is_empty() || options.tensor_cost.is_some();
+    let is_ours = !has_own_code && graph.own_ops().is_empty() && rules().all(|rule| rule.set.is_shipped);
     if program.is_kernel() || !is_ours {
         return None;
     }
     let build = (FORMAT, env!("CARGO_PKG_VERSION"), stamp(&std::env::current_exe().ok()?));
-    let Options { math, greedy, off, schedule, costs, rules: _, progress: _ } = options;
+    let Options { math, greedy, off, schedule, is_as_written, fuel, costs, rules: _, tensor_cost: _, progress: _ } =
+        options;
+    let choices = (math, greedy, off, schedule, is_as_written, fuel, costs);
     let rule_names: Vec<&str> = rules().map(|rule| rule.name).collect();
     let hardware = (&target.name, target.machine, target.matrices.is_some(), rule_names);
     let origins: Vec<_> = graph.postorder(&[program.root]).into_iter().map(|id| graph.origin(id)).collect();
-    let settings = format!("{:?}", (build, hardware, math, greedy, off, schedule, costs, &program.name, origins));
+    let settings = format!("{:?}", (build, hardware, choices, &program.name, origins));
     let mut storer = Storer::with_variables(graph);
     let root = storer.add(graph, program.root);
     let body = postcard::to_allocvec(&(storer.nodes, storer.variables, root)).ok()?;

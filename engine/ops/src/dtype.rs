@@ -125,6 +125,8 @@ impl DTypes {
     pub const UNSIGNED: Self = Self::of(&[U8, U16, U32, U64]);
     pub const FLOAT: Self = Self::of(&[F16, BF16, F32, F64]);
     pub const INT: Self = Self(Self::SIGNED.0 | Self::UNSIGNED.0 | Self::of(&[Index]).0);
+    /// The integers that have a width.
+    pub const WORD: Self = Self(Self::SIGNED.0 | Self::UNSIGNED.0);
     pub const BITS: Self = Self(Self::INT.0 | Self::BOOL.0);
     pub const NUMBER: Self = Self(Self::INT.0 | Self::FLOAT.0);
     /// The types that have a bit pattern of their own.

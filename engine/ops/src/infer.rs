@@ -2,7 +2,7 @@
 
 use crate::rule::{Case, Class, Func, Kind, Lanes, Term, Ty};
 use crate::{DType, DTypes, Op, Slot};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// What is wrong with a rule, and the [`Term::at`] of the place.
 #[derive(Debug)]
@@ -27,16 +27,20 @@ pub fn infer(case: &mut Case, changes_type: bool) -> Result<()> {
     if let Some(guard) = &mut case.guard {
         types.exact(guard)?;
     }
-    let result = types.term(&mut case.result)?;
-    let (found, wanted) = (types.class(result), types.class(root));
-    let is_open = !found.matched && found.from.is_none() && found.dtypes.only().is_none();
-    if case.result.kind != Kind::Text && (!changes_type || is_open) {
-        let narrows = !is_open && !lenient && types.find(result) != types.find(root) && found.dtypes != wanted.dtypes;
-        if (narrows || types.unify(result, root, 0).is_err()) && !changes_type {
-            let (found, wanted) = (found.dtypes, wanted.dtypes);
-            let advice = "only a `lower` rule may change a type";
-            return mistake(case.result.at, format!("the result is {found}, but its pattern is {wanted}; {advice}"));
-        }
+    types.term(&mut case.result)?;
+    let mut last = &case.result;
+    while case.pattern.kind == Kind::Roots && matches!(last.kind, Kind::Let(_)) {
+        last = &last.args[1];
+    }
+    let results = if last.kind == Kind::Roots { &last.args[..] } else { std::slice::from_ref(last) };
+    if results.len() != case.roots().len() {
+        return mistake(
+            last.at,
+            format!("the pattern has {} roots, so the result needs as many values", case.roots().len()),
+        );
+    }
+    for (result, root) in results.iter().zip(case.roots()).filter(|_| last.kind != Kind::Text) {
+        types.replaces(result, root.class, changes_type)?;
     }
     types.settle(case.result.at)?;
     let mut numbers = Vec::new();
@@ -63,6 +67,10 @@ struct Inference {
     parents: Vec<usize>,
     names: HashMap<String, usize>,
     type_names: HashMap<String, usize>,
+    /// The names that stand for several operands. The class of one is that of its items.
+    spreads: HashSet<String>,
+    /// The lower-case names that a guard may read: sizes, axes, lists of those, and what a result binds.
+    sizes: HashSet<String>,
     /// Computed constants, each with the class of a constant that it reads.
     computed: Vec<(usize, usize)>,
     literals: Vec<usize>,
@@ -116,6 +124,23 @@ impl Inference {
         Ok(())
     }
 
+    fn replaces(&mut self, result: &Term, root: usize, changes_type: bool) -> Result<()> {
+        let found = self.class(result.class);
+        let wanted = self.class(root);
+        let is_open = !found.matched && found.from.is_none() && found.dtypes.only().is_none();
+        if changes_type && !is_open {
+            return Ok(());
+        }
+        let is_other = self.find(result.class) != self.find(root) && found.dtypes != wanted.dtypes;
+        let narrows = !is_open && !self.lenient && is_other;
+        if (narrows || self.unify(result.class, root, 0).is_err()) && !changes_type {
+            let advice = "only a `lower` rule may change a type";
+            let message = format!("the result is {}, but its pattern is {}; {advice}", found.dtypes, wanted.dtypes);
+            return mistake(result.at, message);
+        }
+        Ok(())
+    }
+
     fn ty(&mut self, ty: &Ty, at: u32) -> Result<usize> {
         match ty {
             Ty::Of(dtype) => Ok(self.fresh((*dtype).into())),
@@ -160,11 +185,28 @@ impl Inference {
     }
 
     fn term(&mut self, term: &mut Term) -> Result<usize> {
-        let (at, args) = (term.at, &mut term.args);
+        if matches!(term.kind, Kind::Call(_) | Kind::Fact(_)) && !self.in_pattern {
+            term.args = vec![term.clone()];
+            term.kind = Kind::Exact;
+        }
+        let at = term.at;
+        let args = &mut term.args;
         term.class = match &term.kind {
+            Kind::Name(name) if self.spreads.contains(name) => {
+                return mistake(
+                    at,
+                    format!("`{name}` is several operands; write `{name}..`, or `[{name}..]` for a list"),
+                );
+            }
             Kind::Name(name) => self.name(name, DTypes::ANY, at)?,
             Kind::Constant(name) => self.name(name, DTypes::VALUE, at)?,
-            Kind::Spread(name) if name != "_" => self.name(name, DTypes::ANY, at)?,
+            Kind::Spread(name) if name != "_" => {
+                if self.in_pattern && self.names.contains_key(name) && !self.spreads.contains(name) {
+                    return mistake(at, format!("`{name}` is one value here, and several elsewhere"));
+                }
+                self.spreads.insert(name.clone());
+                self.name(name, DTypes::ANY, at)?
+            }
             Kind::Int(value) => {
                 let fits = |d: &DType| d.is_float() || (d.limits().0..=d.limits().1).contains(value);
                 self.literal(DTypes::NUMBER.iter().filter(fits).collect())
@@ -189,15 +231,52 @@ impl Inference {
                 }
                 inner
             }
+            Kind::Shaped => {
+                let inner = self.term(&mut args[0])?;
+                self.term(&mut args[1])?;
+                self.argument(&args[1], 1)?;
+                inner
+            }
+            Kind::Broadcast => self.term(&mut args[0])?,
+            Kind::Item | Kind::Slice | Kind::Splice | Kind::If | Kind::Call(_) | Kind::Exact if self.in_pattern => {
+                return mistake(at, "a pattern cannot compute; move this to the guard".into());
+            }
             Kind::Let(name) => {
                 let value = self.term(&mut args[0])?;
-                self.names.insert(name.clone(), value);
+                self.local(name, value);
                 self.term(&mut args[1])?
             }
             Kind::Each(name) => {
-                let item = self.term(&mut args[1])?;
-                self.names.insert(name.clone(), item);
+                self.iteration(name, &mut args[1..])?;
                 self.term(&mut args[0])?
+            }
+            Kind::Fold(name) => {
+                let first = self.term(&mut args[0])?;
+                self.local(name, first);
+                let next = self.term(&mut args[1])?;
+                self.unify(next, first, at)?;
+                first
+            }
+            Kind::If => {
+                self.exact(&mut args[0])?;
+                let first = self.term(&mut args[1])?;
+                let second = self.term(&mut args[2])?;
+                self.unify(second, first, args[2].at)?;
+                first
+            }
+            Kind::Splice => self.items(&mut args[0])?,
+            Kind::Item => {
+                self.exact(&mut args[1])?;
+                self.items(&mut args[0])?
+            }
+            Kind::Slice | Kind::Shape | Kind::Reindex => {
+                self.items(term)?;
+                self.fresh(DType::Void.into())
+            }
+            Kind::Total(_) => {
+                let item = self.items(&mut args[0])?;
+                self.limit(item, DType::Index.into(), at)?;
+                self.fresh(DType::Index.into())
             }
             Kind::Exact => {
                 let dtypes = self.exact(&mut args[0])?;
@@ -210,7 +289,6 @@ impl Inference {
                 class
             }
             Kind::Type(ty) => self.ty(ty, at)?,
-            Kind::Call(_) => return mistake(at, "a pattern cannot compute; move this to the guard".into()),
             kind => {
                 for arg in args {
                     let class = self.term(arg)?;
@@ -221,6 +299,7 @@ impl Inference {
                 match kind {
                     Kind::Again(name) => self.name(name, DTypes::ANY, at)?,
                     Kind::Elementwise => self.fresh(DTypes::VALUE),
+                    Kind::Roots => self.fresh(DType::Void.into()),
                     Kind::Own(_) => {
                         let class = self.fresh(DTypes::VALUE);
                         self.left_to_own_ops.push(class);
@@ -233,6 +312,59 @@ impl Inference {
         Ok(term.class)
     }
 
+    fn local(&mut self, name: &str, class: usize) {
+        self.names.insert(name.into(), class);
+        self.sizes.insert(name.into());
+    }
+
+    /// Checks a loop's source and condition, and binds its name.
+    fn iteration(&mut self, name: &str, head: &mut [Term]) -> Result<()> {
+        let source = &mut head[0];
+        let item = match source.kind {
+            Kind::Range => self.exact(&mut source.args[0]).and_then(|_| self.term(&mut source.args[1]))?,
+            _ => self.items(source)?,
+        };
+        self.local(name, item);
+        head[1..].iter_mut().try_for_each(|condition| self.exact(condition).map(drop))
+    }
+
+    /// Checks a term that stands for a list, and gives the class of its items.
+    fn items(&mut self, list: &mut Term) -> Result<usize> {
+        match &list.kind {
+            Kind::Name(name) if self.spreads.contains(name) => self.name(name, DTypes::ANY, list.at),
+            Kind::Slice => {
+                list.args[1..].iter_mut().try_for_each(|end| self.exact(end).map(drop))?;
+                self.items(&mut list.args[0])
+            }
+            Kind::Reindex => {
+                list.args.iter_mut().try_for_each(|list| self.items(list).map(drop))?;
+                Ok(self.fresh(DType::Index.into()))
+            }
+            Kind::Shape => self.term(&mut list.args[0]).map(|_| self.fresh(DType::Index.into())),
+            _ => {
+                let class = self.term(list)?;
+                if !self.class(class).dtypes.has(DType::Void) {
+                    return mistake(list.at, format!("`{list}` is one value, not a list"));
+                }
+                Ok(self.fresh(DTypes::ANY))
+            }
+        }
+    }
+
+    /// Has a term be an `index` inside so many lists.
+    fn argument(&mut self, term: &Term, nesting: usize) -> Result<()> {
+        self.limit(term.class, if nesting == 0 { DType::Index } else { DType::Void }.into(), term.at)?;
+        match &term.kind {
+            Kind::Name(name) => _ = self.sizes.insert(name.clone()),
+            Kind::Limit(_) | Kind::Bind(_) => self.argument(&term.args[0], nesting)?,
+            Kind::Op(Op::List) if nesting > 0 => {
+                term.args.iter().try_for_each(|item| self.argument(item, nesting - 1))?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     fn literal(&mut self, dtypes: DTypes) -> usize {
         let class = self.fresh(dtypes);
         self.literals.push(class);
@@ -241,15 +373,26 @@ impl Inference {
 
     fn op(&mut self, op: Op, args: &mut [Term], at: u32) -> Result<usize> {
         let info = op.info();
-        let open = args.iter().filter(|arg| matches!(arg.kind, Kind::Spread(_) | Kind::Each(_))).count();
-        let (given, needed) = (args.len() - open, info.operands.len());
-        if (given < needed && open == 0) || (given > needed && info.more.is_none()) {
+        let open = args.iter().filter(|arg| arg.is_several()).count();
+        let given = args.len() - open;
+        let needed = info.operands.len();
+        if (given < needed && open == 0) || (given > needed && info.more.is_none() && op != Op::Concat) {
             let count = format!("{}{needed} operand{}", info.more.map_or("", |_| "at least "), plural(needed));
             return mistake(at, format!("`{}` takes {count}, not {given}", op.name()));
         }
         let variable = self.fresh(info.dtypes);
-        for (place, arg) in args.iter_mut().enumerate() {
+        let count = args.len();
+        for (mut place, arg) in args.iter_mut().enumerate() {
             let class = self.term(arg)?;
+            // A `concat` has any number of parts, and then its axis.
+            if op == Op::Concat {
+                place = if place + 1 == count && !arg.is_several() { 2 } else { 0 };
+            }
+            match op.argument(place) {
+                Some(argument) if !arg.is_several() => self.argument(arg, argument.nesting())?,
+                _ if (op, place) == (Op::At, 1) && !arg.is_several() => self.argument(arg, 1)?,
+                _ => {}
+            }
             match info.operand(place) {
                 _ if matches!(arg.kind, Kind::Spread(_)) && place < needed => {}
                 Some(Slot::T) => self.unify(class, variable, arg.at)?,
@@ -263,11 +406,24 @@ impl Inference {
     /// Checks a term of the guards' language, and gives the dtypes that its value may take.
     fn exact(&mut self, term: &mut Term) -> Result<DTypes> {
         match &term.kind {
-            Kind::Name(name) => {
+            Kind::Name(name) if !self.sizes.contains(name) => {
                 self.name(name, DTypes::ANY, term.at)?;
                 let advice = format!("use `lo({name})` or `hi({name})`, or match a constant with an upper-case name");
                 mistake(term.at, format!("`{name}` is not a constant; {advice}"))
             }
+            Kind::Name(_) | Kind::Item | Kind::Total(_) | Kind::Fold(_) => self.term(term).map(|_| DTypes::NUMBER),
+            Kind::Op(_) if term.compares_sizes() => {
+                term.args.iter_mut().try_for_each(|side| self.compared(side)).map(|()| DTypes::BOOL)
+            }
+            Kind::Exact => self.exact(&mut term.args[0]),
+            Kind::If => {
+                self.exact(&mut term.args[0])?;
+                Ok(self.exact(&mut term.args[1])? | self.exact(&mut term.args[2])?)
+            }
+            Kind::Fact(_) => match &mut term.args[..] {
+                [value] => self.term(value).map(|_| DTypes::VALUE),
+                _ => mistake(term.at, "a fact is asked of one value".into()),
+            },
             Kind::Constant(_) | Kind::Type(_) => {
                 let class = self.term(term)?;
                 Ok(if self.class(class).dtypes.within(DTypes::FLOAT) { DTypes::FLOAT } else { DTypes::VALUE })
@@ -276,21 +432,8 @@ impl Inference {
             Kind::Float(_) => Ok(DTypes::FLOAT),
             Kind::Bool(_) | Kind::Rust(_) => Ok(DTypes::BOOL),
             Kind::Call(function) => {
-                let mut args = term.args.iter_mut();
-                if function.reads_value() {
-                    let value = args.next().expect("the parser checks the count");
-                    if !matches!(value.kind, Kind::Name(_) | Kind::Constant(_)) {
-                        return mistake(value.at, "expected a name; bind this in the pattern with `name @`".into());
-                    }
-                    let class = self.term(value)?;
-                    if !matches!(function, Func::Lanes | Func::Depth) {
-                        self.limit(class, DTypes::BITS, value.at)?;
-                    }
-                }
-                args.try_for_each(|arg| self.exact(arg).map(drop))?;
-                let is_test =
-                    matches!(function, Func::Both | Func::OneOf | Func::MultipleOf | Func::Splits | Func::IsPow2);
-                Ok(if is_test { DTypes::BOOL } else { DTypes::VALUE })
+                self.call(*function, &mut term.args)?;
+                Ok(if function.is_test() { DTypes::BOOL } else { DTypes::VALUE })
             }
             Kind::Op(op) if crate::rule::is_exact(*op) => {
                 let (info, mut dtypes) = (op.info(), DTypes::VALUE);
@@ -306,6 +449,52 @@ impl Inference {
             }
             _ => mistake(term.at, "a guard holds only arithmetic on constants and facts, or `rust { }`".into()),
         }
+    }
+
+    /// Checks one side of a comparison of sizes, or of lists of them.
+    fn compared(&mut self, side: &mut Term) -> Result<()> {
+        match &side.kind {
+            Kind::Name(name) if self.spreads.contains(name) => {
+                side.args = vec![Term { kind: Kind::Spread(name.clone()), args: Vec::new(), ..*side }];
+                side.kind = Kind::Op(Op::List);
+            }
+            Kind::Name(_) | Kind::Op(_) if side.kind != Kind::Op(Op::List) => _ = self.exact(&mut side.clone())?,
+            _ => {}
+        }
+        self.term(side).map(drop)
+    }
+
+    fn call(&mut self, function: Func, args: &mut [Term]) -> Result<()> {
+        let (first, rest) = args.split_first_mut().expect("the parser checks the count");
+        match function {
+            Func::Len => return args.iter_mut().try_for_each(|list| self.items(list).map(drop)),
+            Func::Position => return self.items(first).and_then(|_| self.term(&mut rest[0])).map(drop),
+            Func::All | Func::Any => {
+                let Kind::Each(name) = &first.kind else {
+                    return mistake(
+                        first.at,
+                        format!("expected a loop, as in `{}(n > 0 for n in sizes)`", function.name()),
+                    );
+                };
+                self.iteration(name, &mut first.args[1..])?;
+                self.exact(&mut first.args[0])?;
+            }
+            _ if function.reads_value() => {
+                let class = self.term(first)?;
+                // Unless a rule says that it is about floats, bounds are those of integers.
+                let is_float = self.class(class).dtypes.within(DTypes::FLOAT);
+                let dtypes = match function {
+                    Func::Lanes | Func::Depth | Func::IsConstant => DTypes::ANY,
+                    Func::Lo | Func::Hi if is_float => DTypes::FLOAT,
+                    Func::NeverNan => DTypes::FLOAT,
+                    Func::KnownZeros | Func::KnownOnes => DTypes::INT,
+                    _ => DTypes::BITS,
+                };
+                self.limit(class, dtypes, first.at)?;
+            }
+            _ => _ = self.exact(first)?,
+        }
+        rest.iter_mut().try_for_each(|arg| self.exact(arg).map(drop))
     }
 
     fn is_left_to_own_op(&self, class: usize) -> bool {

@@ -5,11 +5,14 @@
 mod dtype;
 mod infer;
 mod op;
+mod print;
 pub mod rule;
+mod shapes;
 
 pub use dtype::{DType, DTypes, TypeFn};
 pub use infer::{Mistake, infer};
-pub use op::{Group, Op, OpInfo, Slot};
+pub use op::{Argument, Group, Op, OpInfo, Slot};
+pub use shapes::check_shapes;
 
 /// The candidate that is closest to a misspelt `name`, if any is close.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

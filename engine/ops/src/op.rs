@@ -28,10 +28,41 @@ pub enum Group {
     /// Rearranges the elements of a tensor.
     Movement,
     Reduction,
+    /// Short for other ops on tensors. A rule expands it once the e-graph is done.
+    Composite,
     /// Other pure values: lists, vectors and reads of memory.
     Value,
     /// Has an effect, or holds statements that do.
     Statement,
+}
+
+/// An operand that says how a tensor op works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Argument {
+    Size,
+    Axis,
+    Sizes,
+    /// Each axis once, in any order.
+    Order,
+    /// Some axes, in rising order.
+    Axes,
+    /// Two sizes for each axis.
+    Pairs,
+}
+
+impl Argument {
+    /// How many lists lie around its numbers.
+    pub fn nesting(self) -> usize {
+        match self {
+            Argument::Size | Argument::Axis => 0,
+            Argument::Sizes | Argument::Order | Argument::Axes => 1,
+            Argument::Pairs => 2,
+        }
+    }
+
+    pub fn holds_axes(self) -> bool {
+        matches!(self, Argument::Axis | Argument::Order | Argument::Axes)
+    }
 }
 
 /// A row of the op table.
@@ -104,6 +135,16 @@ ops! {
         Select "select" VALUE (Bool, T, T) -> T;
         FloorDiv "floordiv" INT (T, T) -> T;
         FloorMod "floormod" INT (T, T) -> T;
+        /// `rotl(x, n)`: the bits of `x` rotated left. The count is taken modulo the width.
+        Rotl "rotl" WORD (T, T) -> T;
+        /// How many bits are set.
+        Popcount "popcount" WORD (T) -> T;
+        /// How many zeros stand above the highest bit that is set; of 0, the width.
+        Clz "clz" WORD (T) -> T;
+        /// How many zeros stand below the lowest bit that is set; of 0, the width.
+        Ctz "ctz" WORD (T) -> T;
+        /// The upper half of the exact product.
+        MulHigh "mul_high" WORD (T, T) -> T;
         Exp "exp" FLOAT (T) -> T;
         Exp2 "exp2" FLOAT (T) -> T;
         Log "log" FLOAT (T) -> T;
@@ -178,10 +219,17 @@ ops! {
         ReduceMax "reduce_max" VALUE (T, Void) -> T;
         ReduceMin "reduce_min" VALUE (T, Void) -> T;
     }
+    Composite {
+        MatMul "matmul" NUMBER (T, T) -> T;
+        ArgMax "argmax" VALUE (T, Index) -> Index;
+        ArgMin "argmin" VALUE (T, Index) -> Index;
+        /// An op that another crate declares, with a rule for its shape.
+        #[doc(hidden)] OwnTensor "own_tensor" VALUE (; Any) -> U;
+    }
     Value {
         List "list" ANY (; Any) -> Void;
-        /// `axis(size)`: a coordinate that runs over `0..size`.
-        #[doc(hidden)] Axis "axis" INT (Index) -> Index;
+        /// `axis(size)`: a coordinate that runs over `0..size`. A result makes one for a reduction as `axis(size, DEPTH)`.
+        #[doc(hidden)] Axis "axis" INT (Index; Index) -> Index;
         /// `at(tensor, coordinates, mask)`: one element, or any value where the mask is false.
         #[doc(hidden)] At "at" VALUE (T, Void, Bool) -> T;
         /// `load(buffer, position, mask, fill)`
@@ -337,13 +385,40 @@ impl Op {
     pub fn can_be_hidden(self) -> bool {
         use Op::*;
         matches!(self, Log1p | Expm1 | Tan | Asin | Acos | Atan | Atan2 | Rsqrt | Ceil | Round | Weights)
+            || matches!(self, Rotl | Popcount | Clz | Ctz | MulHigh)
+            || self.group() == Group::Composite
+    }
+
+    /// Whether it works on whole tensors, and not on each element by itself.
+    #[inline]
+    pub fn is_on_tensors(self) -> bool {
+        matches!(self.group(), Group::Movement | Group::Reduction | Group::Composite)
+    }
+
+    /// Whether another crate declares it.
+    #[inline]
+    pub fn is_own(self) -> bool {
+        matches!(self, Op::Own | Op::OwnTensor)
+    }
+
+    /// What the operand at `place` is, if it is no data but says how a tensor op works.
+    pub fn argument(self, place: usize) -> Option<Argument> {
+        Some(match (self, place) {
+            (Op::Iota, 0) | (Op::Unfold, 2 | 3) => Argument::Size,
+            (Op::Unfold | Op::ArgMax | Op::ArgMin, 1) | (Op::Concat | Op::Take, 2) => Argument::Axis,
+            (Op::Reshape | Op::Expand, 1) => Argument::Sizes,
+            (Op::Permute, 1) => Argument::Order,
+            (Op::Flip | Op::ReduceAdd | Op::ReduceMul | Op::ReduceMax | Op::ReduceMin, 1) => Argument::Axes,
+            (Op::Pad | Op::Shrink, 1) => Argument::Pairs,
+            _ => return None,
+        })
     }
 
     /// Whether the first two operands may change places.
     #[inline]
     pub fn commutes(self) -> bool {
         use Op::*;
-        matches!(self, Add | Mul | And | Or | Xor | Eq | Ne | Max | Min | Fma)
+        matches!(self, Add | Mul | MulHigh | And | Or | Xor | Eq | Ne | Max | Min | Fma)
     }
 
     /// The op that an infix symbol stands for, its precedence, and whether the operands change places, as for `>`.

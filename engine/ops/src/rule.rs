@@ -1,6 +1,6 @@
 //! Rules as data: what the macro parses and checks, and what the verifier reads.
 
-use crate::{DType, DTypes, Op, TypeFn};
+use crate::{DType, DTypes, Op, Slot, TypeFn};
 use serde::{Deserialize, Serialize};
 
 /// One alternative of a rule, with helpers inlined and op sets expanded.
@@ -11,6 +11,22 @@ pub struct Case {
     pub result: Term,
     /// The distinct types of the terms; filled in by [`infer`](crate::infer).
     pub classes: Vec<Class>,
+    /// Whether the operands of its elementwise ops broadcast, as in a program. If not, only scalars do.
+    pub broadcasts: bool,
+    /// What its compiled code is handed by a match, in order. Messages show the values.
+    pub slots: Vec<Need>,
+}
+
+/// Something that a match must hand over.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Need {
+    Value(String),
+    /// The very node that a name matched, among the equal ones of its class.
+    Node(String),
+    Number(String),
+    Operands(String),
+    /// A node whose type is that of this class.
+    Type(usize),
 }
 
 /// The terms of a case that must share one dtype.
@@ -57,18 +73,44 @@ pub enum Kind {
     Bind(String),
     /// `term: limit`
     Limit(Limit),
+    /// `args[0]: [sizes]`, where `args[1]` is that list.
+    Shaped,
+    /// In a pattern, `args[0]` or what a broadcast makes of it.
+    Broadcast,
+    /// `(a, b)`: values that need no common parent.
+    Roots,
     /// `name..`: the remaining operands.
     Spread(String),
+    /// `args[0]..`: the items of a list, among other operands.
+    Splice,
+    /// `args[0][args[1]]`
+    Item,
+    /// `args[0][args[1]..args[2]]`
+    Slice,
+    /// `args[0]..args[1]`, as the source of a loop.
+    Range,
+    /// `shape(x)`: the list of its sizes.
+    Shape,
+    /// `reindex(coordinates, sizes, other_sizes)`: the coordinates that have the same row-major position in another shape.
+    Reindex,
+    /// `sum(sizes)` or `product(sizes)`
+    Total(Op),
+    /// `if args[0] { args[1] } else { args[2] }`
+    If,
+    /// A value that starts as `args[0]`, and that each iteration of the loop `args[1]` gives anew.
+    Fold(String),
     /// `name(..)`: the op that `name` matched, on new operands.
     Again(String),
     /// `let name = args[0]; args[1]`
     Let(String),
-    /// `args[0] for name in args[1]`, over a spread or over `0..count`.
+    /// `args[0] for name in args[1] if args[2]`, over a list or a range. The condition may be left out.
     Each(String),
     /// A constant that is computed in the guards' language.
     Exact,
     /// A function of the guards' language.
     Call(Func),
+    /// A fact that rules define: its number among those that the file names.
+    Fact(usize),
     /// A type, as an argument or a hole.
     Type(Ty),
     /// `rust { }`: the block's number in the set.
@@ -114,6 +156,17 @@ pub enum Func {
     Bits,
     Least,
     Greatest,
+    KnownZeros,
+    KnownOnes,
+    NeverNan,
+    IsConstant,
+    /// Whether a condition is known to hold. It is never undefined.
+    Known,
+    /// The length of each of its lists, which must be the same.
+    Len,
+    Position,
+    All,
+    Any,
 }
 
 impl Func {
@@ -131,9 +184,38 @@ impl Func {
         ("bits", Func::Bits, 1),
     ];
 
+    /// Those that release 0.1 lacked. A helper or an own op may take their names.
+    pub const LATER: [(&str, Func, usize); 9] = [
+        ("known", Func::Known, 1),
+        ("known_zeros", Func::KnownZeros, 1),
+        ("known_ones", Func::KnownOnes, 1),
+        ("never_nan", Func::NeverNan, 1),
+        ("is_constant", Func::IsConstant, 1),
+        ("len", Func::Len, 1),
+        ("position", Func::Position, 2),
+        ("all", Func::All, 1),
+        ("any", Func::Any, 1),
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Func::Both => "&&",
+            Func::OneOf => "||",
+            Func::Least => "min",
+            Func::Greatest => "max",
+            _ => Func::NAMED.iter().chain(&Func::LATER).find(|row| row.1 == self).map_or("", |row| row.0),
+        }
+    }
+
     /// Whether the first argument is a matched value, not a number.
     pub fn reads_value(self) -> bool {
-        matches!(self, Func::Lo | Func::Hi | Func::MultipleOf | Func::Splits | Func::Lanes | Func::Depth)
+        use Func::*;
+        matches!(self, Lo | Hi | MultipleOf | Splits | Lanes | Depth | KnownZeros | KnownOnes | NeverNan | IsConstant)
+    }
+
+    pub fn is_test(self) -> bool {
+        use Func::*;
+        matches!(self, Both | OneOf | MultipleOf | Splits | IsPow2 | NeverNan | IsConstant | Known | All | Any)
     }
 }
 
@@ -166,16 +248,66 @@ impl Term {
         }
     }
 
-    /// The term without the type limits and names around it.
+    /// The term without the type limits, shapes and names around it.
     pub fn core(&self) -> &Term {
         match self.kind {
-            Kind::Limit(_) | Kind::Bind(_) => self.args[0].core(),
+            Kind::Limit(_) | Kind::Bind(_) | Kind::Shaped => self.args[0].core(),
             _ => self,
         }
     }
 
     pub fn is_literal(&self) -> bool {
         matches!(self.kind, Kind::Int(_) | Kind::Float(_) | Kind::Bool(_))
+    }
+
+    /// Whether a part of a pattern matches only constants.
+    pub fn is_constant(&self) -> bool {
+        self.core().is_literal() || matches!(self.core().kind, Kind::Constant(_))
+    }
+
+    /// How many ops lie on its longest path.
+    pub fn depth(&self) -> usize {
+        let is_op = matches!(self.kind, Kind::Op(_) | Kind::Own(_) | Kind::Elementwise | Kind::Broadcast);
+        usize::from(is_op) + self.args.iter().map(Term::depth).max().unwrap_or(0)
+    }
+
+    /// Whether it stands for any number of operands.
+    pub fn is_several(&self) -> bool {
+        matches!(self.kind, Kind::Spread(_) | Kind::Each(_) | Kind::Splice)
+    }
+
+    /// Whether a term in a guard is made of sizes, which may be symbolic, or is a list of them.
+    pub fn reads_sizes(&self) -> bool {
+        match self.kind {
+            Kind::Name(_) | Kind::Item | Kind::Slice | Kind::Shape | Kind::Total(_) | Kind::Fold(_) => true,
+            Kind::Op(Op::List) => true,
+            Kind::Op(op) => op.info().result != Slot::Bool && self.args.iter().any(Term::reads_sizes),
+            Kind::If => self.args[1..].iter().any(Term::reads_sizes),
+            _ => false,
+        }
+    }
+
+    /// Whether it is a comparison that the sizes' facts must decide.
+    pub fn compares_sizes(&self) -> bool {
+        matches!(self.kind, Kind::Op(op) if op.info().result == Slot::Bool) && self.args.iter().any(Term::reads_sizes)
+    }
+
+    /// The conditions that `&&` joins.
+    pub fn conditions(&self) -> Vec<&Term> {
+        match self.kind {
+            Kind::Call(Func::Both) => self.args.iter().flat_map(Term::conditions).collect(),
+            _ => vec![self],
+        }
+    }
+
+    /// The operands of a pattern before its spread, the spread's name, and the operands after it.
+    pub fn around_spread(&self) -> (&[Term], Option<&str>, &[Term]) {
+        for (place, arg) in self.args.iter().enumerate() {
+            if let Kind::Spread(name) = &arg.kind {
+                return (&self.args[..place], Some(name), &self.args[place + 1..]);
+            }
+        }
+        (&self.args, None, &[])
     }
 }
 
@@ -184,7 +316,26 @@ impl Case {
         [&self.pattern, &self.result].into_iter().chain(&self.guard)
     }
 
+    pub fn any(&self, test: impl Fn(&Term) -> bool) -> bool {
+        self.terms().any(|term| term.any(&test))
+    }
+
     pub fn has_rust(&self) -> bool {
-        self.terms().any(|term| term.any(&|term| matches!(term.kind, Kind::Rust(_))))
+        self.any(|term| matches!(term.kind, Kind::Rust(_)))
+    }
+
+    /// Whether it may give a matched constant any shape, as a `rust` block or `zero @ 0.0` can.
+    pub fn reshapes_constants(&self) -> bool {
+        self.has_rust() || self.pattern.any(&|term| matches!(term.kind, Kind::Bind(_)) && term.is_constant())
+    }
+
+    /// The pattern of each root.
+    pub fn roots(&self) -> &[Term] {
+        if self.pattern.kind == Kind::Roots { &self.pattern.args } else { std::slice::from_ref(&self.pattern) }
+    }
+
+    /// Whether the whole result is broadcast to the root's shape, as an operand of the root may have been.
+    pub fn broadcasts_result(&self) -> bool {
+        self.pattern.core().args.iter().any(|operand| operand.kind == Kind::Broadcast)
     }
 }

@@ -26,6 +26,7 @@ type Tensor<'a> = Vec<Step<'a>>;
 
 /// Writes the results of `program` on `inputs`, whose sizes `bindings` has checked.
 pub fn run(program: &Program, bindings: &Bindings, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
+    let program = &*without_composites(program)?;
     let graph = &program.graph;
     let mut machine = Machine { graph, bindings, inputs, values: FxHashMap::default() };
     let order = graph.postorder_within(&[program.root], |id| id == program.root || graph.op(id) != Op::List);
@@ -46,6 +47,15 @@ pub fn run(program: &Program, bindings: &Bindings, inputs: &[&[u8]], outputs: &m
             .map_err(|error| error.at(&program.place))?;
     }
     Ok(())
+}
+
+fn without_composites(program: &Program) -> Result<Cow<'_, Program>> {
+    let mut program = Cow::Borrowed(program);
+    if program.graph.nodes.iter().any(|node| node.op.group() == Group::Composite) {
+        let Program { graph, root, place, .. } = program.to_mut();
+        *root = graph.expand_composites(*root, None).map_err(|error| error.at(place))?;
+    }
+    Ok(program)
 }
 
 struct Machine<'a> {

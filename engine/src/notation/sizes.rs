@@ -3,11 +3,10 @@
 use super::tensor_ops::items;
 use super::typer::{MOST_DIM, Typer, Value};
 use super::{excerpt, type_text};
-use crate::{DType, Facts, Id, Op, Requirement, Result, Role, bail};
+use crate::{DType, Facts, Id, MOST_ELEMENTS, Op, Requirement, Result, Role, bail};
 use smallvec::SmallVec;
 use std::ops::RangeInclusive;
 
-pub(super) const MOST_ELEMENTS: i64 = 1 << 60;
 pub(super) const MOST_RANK: usize = 32;
 
 impl Typer {

@@ -1,9 +1,8 @@
 //! Checks and builds movement ops, reductions and products.
 
 use super::excerpt;
-use super::sizes::MOST_ELEMENTS;
 use super::typer::{Typer, Value};
-use crate::{DType, DTypes, Id, Op, Result, bail};
+use crate::{DType, DTypes, Id, Op, OwnOp, Result, bail};
 
 /// Each function's name, number of arguments, and how it is called.
 pub const USAGE: [(&str, usize, &str); 19] = [
@@ -119,6 +118,13 @@ impl Typer {
                 let axis = self.graph.index(axis as i64);
                 Ok(self.graph.make(Op::Take, &[x, indices, axis]))
             }
+            Some(Op::MatMul) => self.typed(&args[1], Some(dtype)).and_then(|y| self.matmul(x, y)),
+            Some(op @ (Op::ArgMax | Op::ArgMin)) => {
+                let axis = self.axis(&args[1], x)?;
+                self.at_least(&Value::Node(dims[axis]), 1, "the length of an axis that is searched")?;
+                let axis = self.graph.index(axis as i64);
+                Ok(self.graph.make(op, &[x, axis]))
+            }
             Some(op) => {
                 let mut axes = self.axes(&args[1], x)?;
                 if op == Op::Permute && axes.len() != dims.len() {
@@ -132,11 +138,44 @@ impl Typer {
                 }
                 Ok(if axes.is_empty() { x } else { self.with_axes(op, x, &axes) })
             }
-            None if name == "size" => self.axis(&args[1], x).map(|axis| dims[axis]),
-            None if name == "argmax" => self.first_place(Op::ReduceMax, x, &args[1]),
-            None if name == "argmin" => self.first_place(Op::ReduceMin, x, &args[1]),
-            None => self.typed(&args[1], Some(dtype)).and_then(|y| self.matmul(x, y)),
+            None => self.axis(&args[1], x).map(|axis| dims[axis]),
         }
+    }
+
+    pub(super) fn own_tensor_op(&mut self, op: &'static OwnOp, operands: &[Id]) -> Result<Id> {
+        if self.body.is_some() {
+            bail!("`{}` works on tensors, and a kernel on one element at a time", op.name());
+        }
+        let Some(id) = self.graph.own(op, operands) else {
+            let types: Vec<String> = operands.iter().map(|id| self.text(*id)).collect();
+            bail!("`{}` does not take {}", op.name(), types.join(" and "));
+        };
+        // What its expansion needs of symbolic sizes is checked at each call, as if the program had spelled it out.
+        let expansion = self.graph.expand_one(id)?;
+        for part in self.graph.postorder_within(&[expansion], |part| !operands.contains(&part)) {
+            if self.graph.op(part).is_on_tensors() && !operands.contains(&part) {
+                self.check_arguments(part)?;
+            }
+        }
+        self.limit_size(id)
+    }
+
+    /// A node as a value of the notation.
+    pub(crate) fn value_of(&self, id: Id) -> Value {
+        match self.graph.op(id) {
+            Op::List => Value::List(self.graph.operands(id).iter().map(|item| self.value_of(*item)).collect()),
+            _ => Value::Node(id),
+        }
+    }
+
+    /// Checks an op on tensors that a rule has built, as if a program had written it.
+    pub(crate) fn check_arguments(&mut self, id: Id) -> Result<()> {
+        let op = self.graph.op(id);
+        let mut args: Vec<Value> = self.graph.operands(id).iter().map(|src| self.value_of(*src)).collect();
+        if op == Op::Concat {
+            args = vec![Value::List(args[..2].into()), args[2].clone()];
+        }
+        self.tensor_op(op.name(), &args).and_then(|id| self.limit_size(id)).map(drop)
     }
 
     fn reshape(&mut self, x: Id, sizes: &[Value]) -> Result<Id> {
@@ -251,45 +290,12 @@ impl Typer {
         let k =
             self.equate(columns, rows, failure("the columns of the first must be as many as the rows of the second"))?;
         let common = self.common_shape(&[batch, others], failure("the leading axes do not broadcast"))?;
-        let a = self.resized(a, &[m, k]);
-        let b = self.resized(b, &[k, n]);
-        let (wide, one) = (if dtype.is_float() && dtype.bits() < 32 { DType::F32 } else { dtype }, self.graph.index(1));
-        let factors = [(a, [batch, &[m, k, one]].concat()), (b, [others, &[one, k, n]].concat())].map(|(x, dims)| {
-            let x = self.graph.cast(x, wide);
-            self.with_list(Op::Reshape, x, &dims)
-        });
-        let product = self.checked_product(factors)?;
-        let sums = self.with_axes(Op::ReduceAdd, product, &[common.len() + 1]);
-        let result = self.with_list(Op::Reshape, sums, &[&common[..], &[m, n]].concat());
-        Ok(self.graph.cast(result, dtype))
-    }
-
-    /// Where an axis first has what the reduction `op` gives. If it has a NaN, that is its first NaN.
-    fn first_place(&mut self, op: Op, x: Id, axis: &Value) -> Result<Id> {
-        let (axis, dims, one) = (self.axis(axis, x)?, self.graph.dims(x).to_vec(), self.graph.index(1));
-        let size = self.at_least(&Value::Node(dims[axis]), 1, "the length of an axis that is searched")?;
-        let (best, counted, last) = (
-            self.with_axes(op, x, &[axis]),
-            self.graph.make(Op::Iota, &[size]),
-            self.graph.size_op(Op::Sub, size, one),
-        );
-        let along: Vec<Id> = (0..dims.len()).map(|other| if other == axis { size } else { one }).collect();
-        let counted = self.with_list(Op::Reshape, counted, &along);
-        let [best, counted, last] = [best, counted, last].map(|value| self.expand(value, &dims));
-        let tests = [self.graph.make(Op::Eq, &[x, best]), self.graph.make(Op::Ne, &[x, x])];
-        let is_best = self.graph.make(Op::Or, &tests);
-        let places = self.graph.make(Op::Select, &[is_best, counted, last]);
-        // The bounds of a reduction allow for an empty axis, so they are stated again.
-        let bounds = [
-            (Op::Min, self.graph.index((self.graph.facts(size).hi - 1).min(MOST_ELEMENTS.into()) as i64)),
-            (Op::Max, self.graph.index(0)),
-        ];
-        Ok(bounds.into_iter().fold(self.with_axes(Op::ReduceMin, places, &[axis]), |first, (op, bound)| {
-            self.graph.make(op, &[first, bound])
-        }))
-    }
-
-    fn checked_product(&mut self, factors: [Id; 2]) -> Result<Id> {
-        self.broadcast("matmul", &factors).map(|factors| self.graph.make(Op::Mul, &factors))
+        let a = self.resized(a, &[&common[..], &[m, k]].concat());
+        let b = self.resized(b, &[&common[..], &[k, n]].concat());
+        // Its expansion has a tensor of all the products.
+        let products = crate::Type { shape: self.graph.shape(&[&common[..], &[m, k, n]].concat()), ..self.graph.ty(a) };
+        let products = self.graph.bits(products, 0);
+        self.limit_size(products)?;
+        Ok(self.graph.make(Op::MatMul, &[a, b]))
     }
 }

@@ -405,6 +405,9 @@ impl Typer {
             let dtype = [usual, DType::F32].into_iter().chain(slot.dtypes.iter()).find(|dtype| slot.dtypes.has(*dtype));
             operands.push(self.typed(arg, dtype)?);
         }
+        if op.is_on_tensors() {
+            return self.own_tensor_op(op, &operands).map(Value::Node);
+        }
         let operands = self.broadcast(op.name(), &operands)?;
         let Some(id) = self.graph.own(op, &operands) else {
             let types: Vec<_> = operands.iter().map(|id| self.graph.dtype(*id).name()).collect();

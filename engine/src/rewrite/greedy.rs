@@ -1,8 +1,8 @@
 //! The greedy driver: at each node the first rule that matches fires, until none does.
 
 use super::set::Part;
-use super::{Apply, Kind, Matcher, Math, Piece, RuleRef, RuleSet};
-use crate::{Error, Graph, Id, Op, Result, bail};
+use super::{Apply, Kind, Matcher, Math, Piece, Refusal, RuleRef, RuleSet};
+use crate::{Error, Graph, Id, Result, bail};
 use smallvec::SmallVec;
 use std::any::Any;
 use std::time::{Duration, Instant};
@@ -31,6 +31,8 @@ pub struct Log {
     pub tries: Vec<(RuleRef, Duration)>,
     /// The rule of each union that saturation made.
     pub unions: Vec<RuleRef>,
+    /// Why each saturation stopped.
+    pub stops: Vec<super::Stop>,
     /// The e-classes that saturation ended with.
     pub classes: Vec<super::Class>,
 }
@@ -105,19 +107,31 @@ impl<'a> Rewriter<'a> {
         graph: &mut Graph,
         root: Id,
         takes: impl Fn(&super::Set) -> bool,
+        visit: impl FnMut(RuleRef, Id) -> Option<T>,
+    ) -> Option<T> {
+        self.each_of(graph, root, takes, |rule| rule.roots == 1, visit)
+    }
+
+    /// [`Rewriter::each`], for the rules that `runs`.
+    #[inline]
+    pub(crate) fn each_of<T>(
+        &mut self,
+        graph: &mut Graph,
+        root: Id,
+        takes: impl Fn(&super::Set) -> bool,
+        runs: impl Fn(RuleRef) -> bool,
         mut visit: impl FnMut(RuleRef, Id) -> Option<T>,
     ) -> Option<T> {
         for Part { set, is_on } in self.parts.iter().filter(|part| takes(part.set)) {
             for place in 0..self.matcher.search(graph, set, root) {
                 let found = self.matcher.found[place];
                 let rule = RuleRef { set, number: set.cases[found.case].0 };
-                if !is_on[rule.number] || rule.math > self.math {
+                if !is_on[rule.number] || rule.math > self.math || !runs(rule) {
                     continue;
                 }
                 let start = self.log.is_some().then(Instant::now);
-                let (matcher, pieces) = (&mut self.matcher, &mut self.pieces);
-                let result =
-                    Apply { graph, matcher, context: self.context.as_deref_mut(), pieces, root, found }.run(set);
+                let context = self.context.as_deref_mut();
+                let result = Apply::new(graph, &mut self.matcher, context, &mut self.pieces, root, found).run(set);
                 if let (Some(log), Some(start)) = (&mut self.log, start) {
                     log.tries.push((rule, start.elapsed()));
                 }
@@ -127,6 +141,10 @@ impl<'a> Rewriter<'a> {
             }
         }
         None
+    }
+
+    pub(crate) fn refusal(&self) -> Option<Refusal> {
+        self.matcher.refusal
     }
 
     pub(crate) fn has_met_unfit_constant(&self) -> bool {
@@ -186,6 +204,22 @@ impl<'a> Rewriter<'a> {
     }
 
     pub fn rewrite(&mut self, graph: &mut Graph, root: Id) -> Result<Id> {
+        let mut root = self.rewrite_each_node(graph, root)?;
+        let mut steps = Vec::new();
+        while self.parts.iter().any(|part| part.set.has_roots && part.set.kind != Kind::Explore) {
+            let Some((step, new)) = self.step_at_roots(graph, root) else { break };
+            self.log.iter_mut().for_each(|log| log.steps.push(step));
+            let is_back = steps.iter().any(|earlier: &Step| earlier.before == step.before);
+            steps.push(step);
+            if is_back || steps.len() > LONGEST_CHAIN.min(self.fuel) {
+                return Err(self.cycle(graph, &steps, step.before));
+            }
+            root = self.rewrite_each_node(graph, new)?;
+        }
+        Ok(root)
+    }
+
+    fn rewrite_each_node(&mut self, graph: &mut Graph, root: Id) -> Result<Id> {
         let (mut stack, mut waiting, limit) =
             (vec![Frame::Enter(root)], Vec::<Step>::new(), LONGEST_CHAIN + graph.size());
         while let Some(frame) = stack.pop() {
@@ -276,7 +310,7 @@ impl<'a> Rewriter<'a> {
         }
         graph.again(id, &srcs).ok_or_else(|| {
             let types: Vec<_> = srcs.iter().map(|src| graph.dtype(*src).name()).collect();
-            let op = if graph.op(id) == Op::Own { graph.op_name(id) } else { graph.op(id).label() };
+            let op = if graph.op(id).is_own() { graph.op_name(id) } else { graph.op(id).label() };
             Error::new(format_args!("a `lower` rule changed a type, and `{op}` does not take {}", types.join(" and ")))
         })
     }

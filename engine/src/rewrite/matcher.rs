@@ -1,6 +1,6 @@
 //! The registers and the steps that a compiled decision tree runs on.
 
-use super::Set;
+use super::{Refusal, Set};
 use crate::linear::{self, Term};
 use crate::{DType, DTypes, Graph, Id, Node, Number};
 use std::ops::Range;
@@ -18,8 +18,8 @@ pub enum Bound {
     In(usize),
     /// The terms that a sum has left, times a sign.
     Rest(usize, i64),
-    /// The operands of a node, from some place on.
-    Operands(usize, usize),
+    /// The operands of a node, without so many at the start and so many at the end.
+    Operands(usize, usize, usize),
 }
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ pub(super) enum Held {
         end: u32,
         like: Id,
     },
-    Operands(Id, u32),
+    Operands(Id, u16, u16),
 }
 
 #[derive(Clone, Copy)]
@@ -69,6 +69,8 @@ pub struct Matcher {
     pub(super) fuel: usize,
     /// Whether a rule has not fired because a constant of its result did not fit.
     pub(super) has_met_unfit_constant: bool,
+    /// Why the latest rule that matched did not fire.
+    pub(super) refusal: Option<Refusal>,
 }
 
 impl Default for Matcher {
@@ -86,6 +88,7 @@ impl Default for Matcher {
             rests,
             fuel: usize::MAX,
             has_met_unfit_constant: false,
+            refusal: None,
         }
     }
 }
@@ -131,6 +134,41 @@ impl Matcher {
         self.registers[into] = id.0.into();
         (0..count).for_each(|place| self.registers[into + 1 + place] = srcs[place].0.into());
         true
+    }
+
+    /// As [`Matcher::enter`], for the list of a value's sizes.
+    pub fn sizes(&mut self, graph: &Graph, of: usize, into: usize, count: usize, exactly: bool) -> bool {
+        let shape = graph.ty(self.id(of)).shape;
+        self.put(into, shape);
+        if shape == Id::NONE { count == 0 } else { self.enter(shape, graph.node(shape), into, count, exactly) }
+    }
+
+    /// Takes the last `count` items of a list that has at least `before` others.
+    pub fn last(&mut self, graph: &Graph, list: usize, before: usize, into: usize, count: usize) -> bool {
+        let items = graph.items(self.id(list));
+        let Some(start) = items.len().checked_sub(count).filter(|start| *start >= before) else { return false };
+        (0..count).for_each(|place| self.put(into + place, items[start + place]));
+        true
+    }
+
+    #[inline]
+    pub fn put(&mut self, register: usize, id: Id) {
+        self.registers[register] = id.0.into();
+    }
+
+    /// Whether a node has the shape that these values broadcast to.
+    pub fn broadcasts(&self, graph: &Graph, node: usize, values: &[usize]) -> bool {
+        let shapes = values.iter().map(|value| graph.dims(self.id(*value)));
+        graph.common_dims(shapes).is_some_and(|dims| dims == graph.dims(self.id(node)))
+    }
+
+    pub fn same_operands(&self, graph: &Graph, both: [Bound; 2]) -> bool {
+        let [a, b] = both.map(|bound| {
+            let Bound::Operands(node, before, after) = bound else { unreachable!("the macro compares only operands") };
+            let items = graph.items(self.id(node));
+            &items[before..items.len() - after]
+        });
+        a == b
     }
 
     /// In how many orders the operands in this register and the next can stand.
@@ -309,7 +347,9 @@ impl Matcher {
             let held = match *bound {
                 Bound::In(register) => Some(Held::Word(self.registers[register])),
                 Bound::Rest(sum, sign) => self.rest(sum, sign),
-                Bound::Operands(node, from) => Some(Held::Operands(self.id(node), from as u32)),
+                Bound::Operands(node, before, after) => {
+                    Some(Held::Operands(self.id(node), before as u16, after as u16))
+                }
             };
             let Some(held) = held else { return };
             self.held.push(held);

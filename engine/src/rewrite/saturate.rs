@@ -4,27 +4,11 @@
 //! the nodes of a class stand together, so the matcher that rewrites greedily also searches here.
 
 use super::extract::{self, Costs};
-use super::{Kind, Log, Math, Rewriter, RuleRef, RuleSet};
+use super::{Fuel, Kind, Log, Math, Rewriter, RuleRef, RuleSet, Stop};
 use crate::{Facts, Graph, Id, Node, Op, Result, Type, bail};
 use egg::{Analysis, DidMerge, EGraph, Language};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-
-/// Limits that count work, never time, so that a result is the same on every machine.
-#[derive(Clone, Copy, Debug)]
-pub struct Fuel {
-    pub rounds: usize,
-    /// How many nodes saturation may add.
-    pub nodes: usize,
-    /// How many terms of sums the matcher may try.
-    pub terms: usize,
-}
-
-impl Default for Fuel {
-    fn default() -> Self {
-        Fuel { rounds: 4, nodes: 600, terms: 200_000 }
-    }
-}
 
 /// A [`Node`] with egg's ids. A value that the e-graph does not look into is a variable, numbered by its own id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,7 +20,7 @@ pub struct ENode {
 }
 
 impl ENode {
-    fn to_node(&self, id: impl Fn(egg::Id) -> Id) -> Node {
+    pub(super) fn to_node(&self, id: impl Fn(egg::Id) -> Id) -> Node {
         Node { op: self.op, ty: self.ty, arg: self.arg, srcs: self.srcs.iter().map(|src| id(*src)).collect() }
     }
 }
@@ -90,6 +74,11 @@ impl Analysis<ENode> for Knowledge {
     }
 }
 
+/// egg times this for its log, on a clock that takes up to 200 ms to calibrate. A stopped clock serves as well.
+pub(super) fn rebuild<A: Analysis<ENode>>(egraph: &mut EGraph<ENode, A>) {
+    quanta::with_clock(&quanta::Clock::mock().0, || egraph.rebuild());
+}
+
 /// An e-graph of elementwise values.
 pub struct Saturation {
     pub egraph: EGraph<ENode, Knowledge>,
@@ -121,13 +110,8 @@ impl Saturation {
             };
             this.classes.insert(id, this.egraph.add(node));
         }
-        this.rebuild();
+        rebuild(&mut this.egraph);
         this
-    }
-
-    /// egg times this for its log, on a clock that takes up to 200 ms to calibrate. A stopped clock serves as well.
-    fn rebuild(&mut self) {
-        quanta::with_clock(&quanta::Clock::mock().0, || self.egraph.rebuild());
     }
 
     pub fn class(&self, id: Id) -> egg::Id {
@@ -182,18 +166,19 @@ impl Saturation {
     }
 
     /// Applies `rules` until nothing changes or the fuel runs out.
-    pub fn run(&mut self, rules: &RuleSet, math: Math, fuel: Fuel, log: Option<&mut Log>) -> Result<()> {
+    pub fn run(&mut self, rules: &RuleSet, math: Math, fuel: Fuel, log: Option<&mut Log>) -> Result<Stop> {
         // One inexact union would spread to all that equals either side.
         let mut rewriter = Rewriter::new(rules, if math == Math::Fast { math } else { Math::Strict });
         let mut greedy = Rewriter::new(rules, if math == Math::Fast { math } else { Math::Strict });
-        let most_nodes = self.egraph.total_size() + fuel.nodes;
+        let most_nodes = self.egraph.total_size().saturating_add(fuel.nodes);
         (rewriter.matcher.fuel, rewriter.log) = (fuel.terms, log);
         for _ in 0..fuel.rounds {
             let (mut view, mut equal) = (self.view(), Vec::<(Option<RuleRef>, Id, Id)>::new());
             let known = view.graph.size();
+            let most_in_view = known.saturating_add(fuel.nodes.saturating_mul(4));
             greedy.restart(known);
             for head in view.roots(self.classes.values().map(|class| self.egraph.find(*class))) {
-                if view.graph.size() > known + fuel.nodes * 4 {
+                if view.graph.size() > most_in_view {
                     break;
                 }
                 let members: SmallVec<[Id; 4]> = view.graph.members(head).map(|member| member.0).collect();
@@ -201,7 +186,7 @@ impl Saturation {
                 let takes = |set: &super::Set| matches!(set.kind, Kind::Rules | Kind::Explore);
                 rewriter.each(&mut view.graph, head, takes, |rule, new| {
                     equal.extend((new != head).then_some((Some(rule), head, new)));
-                    (new.index() > known + fuel.nodes * 4).then_some(())
+                    (new.index() > most_in_view).then_some(())
                 });
             }
             let (mut changed, mut names) = (false, Vec::new());
@@ -223,13 +208,16 @@ impl Saturation {
                 }
             }
             self.own_ops.clone_from(&view.graph.own_ops);
-            self.rebuild();
+            rebuild(&mut self.egraph);
             self.check(&names)?;
-            if !changed || self.egraph.total_size() >= most_nodes {
-                break;
+            let has_tried_too_many = rewriter.matcher.fuel == 0 || greedy.terms_tried > fuel.terms;
+            match changed {
+                _ if self.egraph.total_size() >= most_nodes => return Ok(Stop::Nodes),
+                false => return Ok(if has_tried_too_many { Stop::Terms } else { Stop::Saturated }),
+                true => {}
             }
         }
-        Ok(())
+        Ok(Stop::Rounds)
     }
 
     fn check(&self, suspects: &[&str]) -> Result<()> {
@@ -283,7 +271,8 @@ pub fn saturate(
         return Ok(root);
     }
     let mut saturation = Saturation::new(graph, &roots);
-    saturation.run(rules, math, fuel, log.as_deref_mut())?;
+    let stop = saturation.run(rules, math, fuel, log.as_deref_mut())?;
+    log.iter_mut().for_each(|log| log.stops.push(stop));
     let view = saturation.view();
     graph.own_ops.clone_from(&view.graph.own_ops);
     let heads: Vec<Id> = roots.iter().map(|id| view.head(saturation.egraph.find(saturation.class(*id)))).collect();

@@ -39,6 +39,7 @@ pub enum Kind {
     Lower,
     Spell,
     Check,
+    Fact,
 }
 
 pub struct Rule {
@@ -51,6 +52,7 @@ pub struct Rule {
     pub overrides: bool,
     pub enabled: bool,
     pub has_rust: bool,
+    pub roots: usize,
 }
 
 /// Tests a guard and builds a result.
@@ -64,9 +66,13 @@ pub struct Set {
     pub is_shipped: bool,
     pub whole_sums: bool,
     pub top_down: bool,
+    /// Whether a rule has several roots.
+    pub has_roots: bool,
+    /// How many ops its deepest pattern has on one path.
+    pub depth: usize,
     pub levels: &'static [(&'static str, Side)],
     pub rules: &'static [Rule],
-    /// Each alternative of each rule, with its rule's number.
+    /// Each alternative of each rule, with its rule's number. One with several roots is followed by each root alone.
     pub cases: &'static [(usize, Applier)],
     /// The decision tree. It reports each case whose pattern matches.
     pub search: fn(&Graph, &mut Matcher),
@@ -115,6 +121,15 @@ pub struct RuleSet<C = ()> {
     /// What could only be found wrong when the set was built.
     mistakes: Vec<String>,
     context: PhantomData<fn(&mut C)>,
+}
+
+impl RuleRef {
+    /// The set that has only this rule.
+    pub fn alone(self) -> RuleSet {
+        let mut rules = RuleSet::__new(self.set);
+        rules.retain(|other| other.number == self.number);
+        rules
+    }
 }
 
 impl<C> RuleSet<C> {
@@ -181,6 +196,19 @@ impl<C> RuleSet<C> {
     #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
         self.mistakes.first().map_or(Ok(()), |mistake| Err(crate::Error::new(mistake)))
+    }
+
+    /// Whether a rule says what release 0.1 could not, in which `matmul` and `argmax` were only their expansions.
+    #[doc(hidden)]
+    pub fn knows_composites(&self) -> bool {
+        use upat_ops::rule::{Kind, Term};
+        let is_new = |term: &Term| match term.kind {
+            Kind::Op(op) => op.group() == crate::Group::Composite,
+            ref kind => matches!(kind, Kind::Shaped | Kind::Shape | Kind::Roots),
+        };
+        let has_new_term =
+            self.parts.iter().any(|part| part.set.decode().iter().flatten().any(|case| case.any(is_new)));
+        has_new_term || self.own_ops().iter().any(|op| op.is_on_tensors())
     }
 
     /// The own ops that its rules name.

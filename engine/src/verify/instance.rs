@@ -75,13 +75,6 @@ pub fn is_on_scalars(case: &Case) -> bool {
     case.terms().all(is_scalar)
 }
 
-/// The set that has only this rule.
-pub fn alone(rule: RuleRef) -> RuleSet {
-    let mut rules = RuleSet::__new(rule.set);
-    rules.retain(|other| other.number == rule.number);
-    rules
-}
-
 /// The result of each match at `root`, and whether a match failed only for a constant that did not fit.
 pub fn fire(rules: &RuleSet, graph: &mut Graph, root: Id) -> (Vec<Id>, bool) {
     let mut results = Vec::new();
@@ -204,7 +197,7 @@ impl Instance {
             lanes,
             is_expansion: false,
             hits: Vec::new(),
-            rules: alone(rule),
+            rules: rule.alone(),
             same_for_all: None,
         };
         let firing = instance.fire(&Sample { values, lanes: lanes.unwrap_or(1) }, is_blind)?;
@@ -270,7 +263,7 @@ impl Instance {
             }
             Kind::Op(op) => graph.build(*op, &operands, Some(dtype), 0, 1)?,
             Kind::Own(number) => graph.own((self.rule.set.own_ops)()[*number], &operands)?,
-            _ => graph.bits(Type { lanes, ..dtype.into() }, literal(term)?.to_bits(dtype)?),
+            _ => graph.bits(Type { lanes, ..dtype.into() }, Number::of_literal(term)?.to_bits(dtype)?),
         };
         (graph.dtype(id) == dtype && !operands.contains(&id)).then_some(id)
     }
@@ -398,15 +391,6 @@ impl Instance {
             })
         });
         cases.chunks(1).map(Vec::from).chain([cases.clone()]).collect()
-    }
-}
-
-pub fn literal(term: &Term) -> Option<Number> {
-    match term.kind {
-        Kind::Int(value) => Some(Number::Int(value)),
-        Kind::Float(value) => Some(Number::Float(value)),
-        Kind::Bool(value) => Some(Number::Bool(value)),
-        _ => None,
     }
 }
 

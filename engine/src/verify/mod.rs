@@ -69,7 +69,7 @@ pub fn solver_version(solver: &Path) -> Option<String> {
 /// vectors and memory are left untested.
 pub fn verify(rules: &RuleSet, solver: Option<&Path>, store: Option<&dyn Store>) -> Vec<Finding> {
     let mut work = Vec::new();
-    for part in rules.parts.iter().filter(|part| !matches!(part.set.kind, Kind::Spell | Kind::Check)) {
+    for part in rules.parts.iter().filter(|part| !matches!(part.set.kind, Kind::Spell | Kind::Check | Kind::Fact)) {
         let all =
             part.set.decode().into_iter().enumerate().map(|(number, cases)| (RuleRef { set: part.set, number }, cases));
         work.extend(all.filter(|(rule, _)| part.is_on[rule.number]));

@@ -1,6 +1,6 @@
 //! Values to try a rule on: small ones, the edges of each type, and those that its own numbers suggest.
 
-use super::instance::{Instance, Sample, Unknown, Value, literal};
+use super::instance::{Instance, Sample, Unknown, Value};
 use crate::{DType, Facts, Number, eval};
 use fastrand::Rng;
 use upat_ops::rule::Case;
@@ -26,7 +26,7 @@ impl Sampler {
     /// One that gives only single numbers.
     pub fn of_numbers(case: &Case, seed: u64) -> Self {
         let mut literals = vec![Number::Int(0)];
-        case.terms().for_each(|root| root.walk(&mut |term| literals.extend(literal(term))));
+        case.terms().for_each(|root| root.walk(&mut |term| literals.extend(Number::of_literal(term))));
         Sampler { rng: Rng::with_seed(seed), unknowns: Vec::new(), literals, lanes: vec![1] }
     }
 

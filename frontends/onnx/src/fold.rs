@@ -167,13 +167,31 @@ impl Folder {
             if !known.contains_key(&id) && graph.op(id) != Op::List {
                 let may_try = is_small(graph, id) && self.spent < FUEL;
                 let is_weight = graph.as_constant(id).is_some_and(|constant| !constant.is_literal);
-                let scalars = (may_try && (is_needed || !is_weight)).then(|| elements(graph, id, known)).flatten();
+                let scalars = match graph.op(id).group() {
+                    _ if !may_try || is_weight && !is_needed => None,
+                    Group::Composite => through_expansion(graph, id, known),
+                    _ => elements(graph, id, known),
+                };
                 self.spent += scalars.as_ref().map_or(0, Vec::len);
                 known.insert(id, scalars.map(Into::into));
             }
         }
         known.get(&root).cloned().flatten()
     }
+}
+
+/// The elements of a composite op, from those of its operands.
+fn through_expansion(graph: &mut Graph, id: Id, known: &mut FxHashMap<Id, Option<Scalars>>) -> Option<Vec<Id>> {
+    graph.operands(id).iter().try_for_each(|operand| known.get(operand)?.as_ref().map(drop))?;
+    let expansion = graph.expand_one(id).ok()?;
+    for part in graph.postorder_within(&[expansion], |part| !known.contains_key(&part)) {
+        if !known.contains_key(&part) && graph.op(part) != Op::List {
+            fixed_shape(graph, part).filter(|shape| count(shape) <= MOST_ELEMENTS)?;
+            let scalars = elements(graph, part, known);
+            known.insert(part, scalars.map(Into::into));
+        }
+    }
+    known[&expansion].as_deref().map(<[Id]>::to_vec)
 }
 
 /// The elements of `id`, from those of its operands.

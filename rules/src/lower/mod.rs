@@ -1,5 +1,6 @@
 //! Expansions of the ops that targets lack. A target picks the sets that it needs.
 
+mod bits;
 mod circular;
 mod exponential;
 mod halves;
@@ -57,7 +58,7 @@ upat! {
     }
 
     pub lower lanes {
-        lane_of_vector: lane(vector(xs..), I) => rust { xs[I.as_int()? as usize] };
+        lane_of_vector: lane(vector(xs..), I) => xs[I];
         lane_of_splat: lane(splat(x), _) => x;
         lane_of_constant: lane(C, _) => C;
     }
@@ -81,7 +82,7 @@ upat! {
 
 /// The exact expansions, after which only ops that a machine has are left.
 pub fn machine_ops() -> RuleSet {
-    halves::halves() + integers::integers() + values()
+    halves::halves() + bits::bit_counts() + integers::integers() + values()
 }
 
 /// The functions that are expanded to `exp`, `log`, `sin`, `cos`, `scale` and arithmetic, whatever becomes of those.

@@ -1,7 +1,6 @@
 //! A formula with flat positions, and what the heuristics ask of it.
 
 use super::Scheduler;
-use crate::indexing::flat;
 use rustc_hash::FxHashMap;
 use upat_engine::{DType, Graph, Group, Id, Op, linear};
 
@@ -170,7 +169,7 @@ impl Scheduler<'_> {
             coordinates[0] = self.graph.make(Op::Sub, &[coordinates[0], first]);
         }
         let sizes = self.graph.dims(buffer).to_vec();
-        let position = flat(self.graph, &coordinates, &sizes);
+        let position = self.graph.flat(&coordinates, &sizes);
         (
             home.and_then(|home| home.version).map_or(buffer, |version| self.graph.make(Op::After, &[buffer, version])),
             position,

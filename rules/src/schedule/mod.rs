@@ -172,7 +172,7 @@ impl Scheduler<'_> {
         let counts: Vec<Id> =
             axes.iter().map(|(size, block)| if *block == WHOLE { one } else { self.ceil_div(*size, *block) }).collect();
         let tasks = counts.iter().fold(one, |tasks, count| self.op(Op::Mul, tasks, *count));
-        let tasks = crate::indexing::bounded(self.graph, tasks);
+        let tasks = self.graph.bounded(tasks);
         let each = |this: &mut Self, mut number: Id| {
             let mut spans = Vec::new();
             for (place, (&(size, block), count)) in axes.iter().zip(&counts).enumerate().rev() {

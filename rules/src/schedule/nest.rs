@@ -5,7 +5,6 @@ use super::formula::{Dependence, Formula, Reduction, parts};
 use super::plan::{Schedule, WHOLE};
 use super::sweep::Span;
 use super::tile::{Level, Point};
-use crate::indexing::flat;
 use upat_engine::{DType, Facts, Id, Op};
 
 /// A formula's axes on one block, reduced ones too.
@@ -79,7 +78,7 @@ impl Scheduler<'_> {
                 return;
             };
             let (zero, joint) =
-                (self.graph.index(0), flat(self.graph, &[outer.axis, inner.axis], &[inner.span.size; 2]));
+                (self.graph.index(0), self.graph.flat(&[outer.axis, inner.axis], &[inner.span.size; 2]));
             let joined = self.replace(reduction.term, &[(outer.axis, zero), (inner.axis, joint)]);
             if self.simple(joined) != self.simple(reduction.term) {
                 return;
@@ -144,7 +143,7 @@ impl Scheduler<'_> {
             let tiles = self.ceil_div(*last, tile);
             *last = self.with(Op::Mul, tiles, tile);
         }
-        let position = flat(self.graph, &coordinates, &sizes);
+        let position = self.graph.flat(&coordinates, &sizes);
         (self.private(name, value, &sizes), self.simple(position))
     }
 
@@ -233,12 +232,12 @@ impl Scheduler<'_> {
         let depth =
             depths.iter().copied().reduce(|a, b| self.op(Op::Mul, a, b)).expect("it varies with a reduced axis");
         let (panel, term, lane) = (
-            flat(self.graph, &panel, &sizes),
-            flat(self.graph, &term, &depths),
+            self.graph.flat(&panel, &sizes),
+            self.graph.flat(&term, &depths),
             self.op(Op::Sub, block.axes[vector], block.origin),
         );
-        let inside = flat(self.graph, &[term, lane], &[depth, width]);
-        let position = flat(self.graph, &[panel, inside], &[depth, depth]);
+        let inside = self.graph.flat(&[term, lane], &[depth, width]);
+        let position = self.graph.flat(&[panel, inside], &[depth, depth]);
         let (buffer, position) =
             (self.private("packed", operand, &[&sizes[..], &[depth]].concat()), self.simple(position));
         self.padded.insert(buffer);

@@ -3,7 +3,6 @@
 use super::Scheduler;
 use super::formula::{Formula, length, parts, volume};
 use super::plan::Schedule;
-use crate::indexing::{axis, bounded, flat};
 use upat_engine::{Facts, Id, Op, Role, Space, Type, linear};
 
 /// How many terms one task of a split reduction takes, at least.
@@ -15,7 +14,7 @@ impl Scheduler<'_> {
     /// A new axis that differs from all of the graph's others, at the depth of `like`.
     pub fn axis_like(&mut self, like: Id, size: Id) -> Id {
         let (owner, depth) = (self.graph.size(), self.graph.facts(like).depth);
-        axis(self.graph, size, owner, depth.into())
+        self.graph.axis(size, owner, depth.into())
     }
 
     /// The formula with the axes `new` in place of the run `old`, each of which takes the value that `pairs` gives.
@@ -61,7 +60,7 @@ impl Scheduler<'_> {
         while let Some((old, factor)) = self.divided_axis(formula) {
             let sizes = [length(self.graph, old) / factor, factor].map(|size| self.graph.index(size));
             let new = sizes.map(|size| self.axis_like(old, size));
-            let value = flat(self.graph, &new, &sizes);
+            let value = self.graph.flat(&new, &sizes);
             *formula = self.reindex(formula, &[old], &new, &[(old, value)]);
         }
     }
@@ -72,8 +71,8 @@ impl Scheduler<'_> {
             if place + 1 != formula.axes.len() {
                 let sizes = [outer, inner].map(|axis| self.size(axis));
                 let size = self.op(Op::Mul, sizes[0], sizes[1]);
-                let size = bounded(self.graph, size);
-                let (merged, joint) = (self.axis_like(inner, size), flat(self.graph, &[outer, inner], &sizes));
+                let size = self.graph.bounded(size);
+                let (merged, joint) = (self.axis_like(inner, size), self.graph.flat(&[outer, inner], &sizes));
                 // They run on if the formula reads them only as this one sum.
                 let joined = self.reindex(formula, &[outer, inner], &[outer, inner], &[(outer, zero), (inner, joint)]);
                 if (joined.position, joined.value) == (formula.position, formula.value) {
@@ -160,7 +159,7 @@ impl Scheduler<'_> {
         let sizes: Vec<Id> = axes.iter().map(|axis| self.size(*axis)).collect();
         let ty = Type { shape: self.graph.shape(&sizes), ..self.graph.ty(reduction.id) };
         let buffer = self.graph.declare("partial", ty, Role::Scratch(Space::Global), Facts::stored(ty.dtype));
-        let position = flat(self.graph, &axes, &sizes);
+        let position = self.graph.flat(&axes, &sizes);
         let first = Formula { buffer, position, value: reduction.id, axes, shared: 0 };
         let first = self.reindex(&first, &[old], &[inside], &[(old, coordinate)]);
 

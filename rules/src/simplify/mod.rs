@@ -40,7 +40,7 @@ impl<'a> Simplifier<'a> {
     pub fn new(options: &'a Options, rules: &'a RuleSet, costs: &'a Costs) -> Result<Self> {
         let cases =
             if options.greedy { None } else { Some(rules.clone() + options.rules_for(None, algebra::cases())?) };
-        let explores_all = options.rules.iter().any(|own| own.1.rules().any(|rule| rule.set.kind == Kind::Explore));
+        let explores_all = rules.rules().any(|rule| rule.set.kind == Kind::Explore && !rule.set.is_shipped);
         Ok(Simplifier { options, rules, costs, cases, explores_all })
     }
 
@@ -84,7 +84,15 @@ impl<'a> Simplifier<'a> {
         if self.options.greedy || !may_pay || parts.len() > MOST_NODES {
             return Ok(root);
         }
-        saturate(graph, root, self.rules, self.options.math, self.costs, Fuel::default(), log)
+        saturate(
+            graph,
+            root,
+            self.rules,
+            self.options.math,
+            self.costs,
+            self.options.fuel.unwrap_or(Fuel::FOR_SCALARS),
+            log,
+        )
     }
 
     /// Replaces each truth that is the same in all cases, and each `min` and `max` that always picks one side.
@@ -142,7 +150,12 @@ pub fn simplify(mut program: Program, options: &Options) -> Result<Program> {
             .filter_map(|id| Some((id, graph.constant(graph.dtype(id), graph.facts(id).lo)?)))
             .collect();
         let root = if fixed.is_empty() { program.root } else { graph.substitute(program.root, &fixed) };
-        let greedy = simplifier.rewriter().rewrite(graph, root)?;
+        let forms = options.rules_for(Some(Stage::Tensor), crate::tensors::forms())?;
+        let root = if options.greedy { root } else { options.saturate_tensors(graph, root, &forms, None)? };
+        let greedy = match options.rules.is_empty() || rules.knows_composites() {
+            true => simplifier.rewriter().rewrite(graph, root)?,
+            false => simplifier.rewriter().rewrite_through_composites(graph, root)?,
+        };
         let settled = simplifier.settle(graph, greedy, None)?;
         let mut forms = vec![settled];
         // A cheaper form may have a mask that says more, or bounds that do.

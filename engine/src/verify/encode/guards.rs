@@ -1,7 +1,7 @@
 //! Translates the guards' language: exact arithmetic on constants, and facts.
 
 use super::super::arithmetic::{Int, Theory};
-use super::super::instance::{LANES, literal};
+use super::super::instance::LANES;
 use super::{Encoder, Exact, Result, Value, all, on_truths, truth};
 use crate::{DType, Number, Op};
 use upat_ops::rule::{Func, Kind, Term};
@@ -45,7 +45,7 @@ impl Encoder<'_> {
             Kind::Call(Func::Greatest) => Some(Number::greatest(dtype())),
             Kind::Call(Func::IsPow2) => Some(args()?[0].is_pow2()),
             Kind::Call(Func::Ilog2) => Some(args()?[0].ilog2()),
-            _ => literal(term),
+            _ => Number::of_literal(term),
         }
     }
 

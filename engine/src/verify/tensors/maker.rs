@@ -1,11 +1,10 @@
 //! Builds a term that a pattern on tensors matches, with random shapes, axes and values.
 
-use super::super::instance::literal;
 use super::super::sample::Sampler;
 use super::{check, has_op, is_on_tensors, is_ordered, numbers};
 use crate::notation::{self, Size, Typer};
 use crate::rewrite::RuleRef;
-use crate::{DType, DTypes, Id, Math, Op, Role, Slot, Type, eval};
+use crate::{DType, DTypes, Id, Math, Number, Op, Role, Slot, Type, eval};
 use fastrand::Rng;
 use upat_ops::rule::{Case, Kind, Term};
 
@@ -179,7 +178,7 @@ impl Maker {
             (Kind::Op(_) | Kind::Own(_) | Kind::Elementwise, _) => return self.elementwise(term, like),
             (Kind::Constant(_), Some(known)) => self.typer.graph.node(known).arg,
             (Kind::Constant(_), None) if dtype != DType::Void => self.element(dtype, true),
-            _ => literal(term)?.to_bits(dtype)?,
+            _ => Number::of_literal(term)?.to_bits(dtype)?,
         };
         let dims: Vec<Id> = shape.iter().map(|size| self.typer.graph.index(*size)).collect();
         let ty = Type { shape: self.typer.graph.shape(&dims), ..dtype.into() };

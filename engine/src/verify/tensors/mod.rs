@@ -4,7 +4,7 @@ mod compare;
 mod maker;
 
 use super::evidence::Counterexample;
-use super::instance::{alone, fire};
+use super::instance::fire;
 use crate::notation::{Typer, Value};
 use crate::rewrite::RuleRef;
 use crate::{DType, Graph, Group, Id, Number, Op, eval};
@@ -22,7 +22,7 @@ pub fn sample(rule: RuleRef, case: &Case) -> Result<usize, Counterexample> {
     if !has_op(case, is_on_tensors) || has_op(case, |op| !is_interpreted(op)) {
         return Ok(0);
     }
-    let rules = alone(rule);
+    let rules = rule.alone();
     let mut firings = 0;
     for seed in 0..MOST_ATTEMPTS {
         if seed >= ATTEMPTS && (case.guard.is_none() || !(1..ENOUGH_FIRINGS).contains(&firings)) {

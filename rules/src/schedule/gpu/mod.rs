@@ -15,7 +15,6 @@ mod transpose;
 use super::Scheduler;
 use super::formula::{Dependence, Formula, parts, volume};
 use crate::Gpu;
-use crate::indexing::{bounded, flat};
 use chain::Chain;
 use rustc_hash::FxHashMap;
 use upat_engine::{DType, Facts, Id, Op, Result, Role, Space, Type, bail};
@@ -121,7 +120,7 @@ impl Scheduler<'_> {
     fn dimension(&mut self, axes: &[Id]) -> Dimension {
         let one = self.graph.index(1);
         let size = axes.iter().fold(one, |size, axis| self.op(Op::Mul, size, self.size(*axis)));
-        Dimension { axes: axes.to_vec(), size: bounded(self.graph, size), length: volume(self.graph, axes) }
+        Dimension { axes: axes.to_vec(), size: self.graph.bounded(size), length: volume(self.graph, axes) }
     }
 
     /// A number's digits, where each but the first counts to its size.
@@ -246,7 +245,7 @@ impl Scheduler<'_> {
     fn launch(&mut self, grid: &[Id], threads: i64, body: impl FnOnce(&mut Self, &[Id], Id)) -> Id {
         let one = self.graph.index(1);
         let count = grid.iter().fold(one, |count, size| self.op(Op::Mul, count, *size));
-        let count = bounded(self.graph, count);
+        let count = self.graph.bounded(count);
         let group = self.graph.thread_id(Op::GroupId, 0, self.graph.facts(count).hi);
         let (place, thread) = (self.digits(group, grid), self.graph.thread_id(Op::LocalId, 0, threads.into()));
         self.joins.clear();
@@ -299,7 +298,7 @@ impl Scheduler<'_> {
         let buffer = self.graph.declare("partial", ty, Role::Scratch(Space::Global), Facts::stored(dtype));
         let again = self.axis_like(reduction.axes[0], count);
         let [written, read] =
-            [chunk, again].map(|first| flat(self.graph, &[&[first], &formula.axes[..]].concat(), &sizes));
+            [chunk, again].map(|first| self.graph.flat(&[&[first], &formula.axes[..]].concat(), &sizes));
         let (always, fill) = (self.graph.truth(true), self.graph.bits(dtype.into(), 0));
         let operands = [self.graph.make(Op::Load, &[buffer, read, always, fill]), self.graph.list(&[again])];
         let total = self.graph.make(self.graph.op(reduction.id), &operands);

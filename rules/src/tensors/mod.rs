@@ -1,7 +1,23 @@
 //! Rules on whole tensors.
 
+mod movement;
+mod parts;
+mod products;
+mod sums;
+mod weights;
+
 use rustc_hash::FxHashSet;
-use upat_engine::{Graph, Group, Id, Op, upat};
+use upat_engine::{Graph, Group, Id, Op, RuleSet, upat};
+
+/// The equal forms among which the e-graph chooses.
+pub fn forms() -> RuleSet {
+    movement::movement()
+        + parts::gathers()
+        + parts::slices()
+        + products::products()
+        + sums::factors()
+        + weights::weights()
+}
 
 upat! {
     /// Gives each reduction the type that it accumulates in.

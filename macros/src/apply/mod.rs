@@ -1,5 +1,7 @@
 //! Emits the code that runs after a match: it tests the guard and builds the result.
 
+mod lists;
+
 use crate::items::{File, Rule, Set};
 use crate::plan::Literal;
 use crate::template::{Hole, Part};
@@ -8,20 +10,8 @@ use proc_macro2::{Ident, Span, TokenStream};
 use quote::{format_ident, quote, quote_spanned};
 use std::collections::HashMap;
 use syn::Result;
-use upat_ops::rule::{Case, Func, Kind, Lanes, Term};
+use upat_ops::rule::{Case, Func, Kind, Lanes, Need, Term};
 use upat_ops::{DType, Slot};
-
-/// Something that the match must hand over.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Need {
-    Value(String),
-    /// The very node that a name matched, among the equal ones of its class.
-    Node(String),
-    Number(String),
-    Operands(String),
-    /// A node whose type is that of this class.
-    Type(usize),
-}
 
 /// The body of a `fn(cx: &mut Apply) -> Option<Id>`, and what it needs, in the order of its slots.
 pub fn emit(file: &File, set: &Set, rule: &Rule, case: &Case) -> Result<(TokenStream, Vec<Need>)> {
@@ -41,15 +31,36 @@ pub fn emit(file: &File, set: &Set, rule: &Rule, case: &Case) -> Result<(TokenSt
             emitter.code.extend(quote!(if cx.dtype(#slot) != #derived { return None; }));
         }
     }
-    if let Some(guard) = &case.guard {
-        emitter.guard(guard)?;
+    if case.broadcasts {
+        emitter.code.extend(quote!(cx.allow_broadcasts();));
+    }
+    if case.reshapes_constants() {
+        emitter.code.extend(quote!(cx.allow_reshaped_constants();));
+    }
+    for condition in case.guard.iter().flat_map(Term::conditions) {
+        let holds = emitter.number(condition)?;
+        emitter.code.extend(quote!(cx.demand(#holds)?;));
     }
     let result = match &rule.spelling {
         Some(spelling) => emitter.text(&spelling.parts).map(|()| quote!(cx.root()))?,
+        None if case.broadcasts_result() => emitter.value(&case.result).map(|result| quote!(cx.like_root(#result)?))?,
         None => emitter.value(&case.result)?,
     };
     let code = emitter.code;
     Ok((quote!(#code Some(#result)), emitter.needs))
+}
+
+/// As [`emit`], for one of several roots by itself. It gives its place and the values that all roots name.
+pub fn emit_key(case: &Case, place: usize) -> (TokenStream, Vec<Need>) {
+    let mut needs = Vec::new();
+    case.roots()[0].walk(&mut |term| {
+        let is_named = |root: &Term| root.any(&|other| other.kind == term.kind);
+        if let (Kind::Name(name), true) = (&term.kind, case.roots().iter().all(is_named)) {
+            needs.push(Need::Value(name.clone()));
+        }
+    });
+    let count = needs.len();
+    (quote!(cx.key(#place, #count)), needs)
 }
 
 struct Emitter<'a> {
@@ -125,15 +136,6 @@ impl Emitter<'_> {
         Ok(quote!(cx.dtype(#slot)))
     }
 
-    fn guard(&mut self, guard: &Term) -> Result<()> {
-        if guard.kind == Kind::Call(Func::Both) {
-            return guard.args.iter().try_for_each(|part| self.guard(part));
-        }
-        let holds = self.number(guard)?;
-        self.code.extend(quote!(if !#holds.holds() { return None; }));
-        Ok(())
-    }
-
     /// A term of the guards' language, as a `Number`.
     fn number(&mut self, term: &Term) -> Result<TokenStream> {
         let value = match &term.kind {
@@ -150,6 +152,23 @@ impl Emitter<'_> {
                 let block = self.rust(*block)?;
                 quote!(p::Number::Bool(#block))
             }
+            Kind::Op(op) if term.compares_sizes() => {
+                let a = self.value(&term.args[0])?;
+                let b = self.value(&term.args[1])?;
+                let op = op_path(*op);
+                quote!(cx.compare(#op, #a, #b))
+            }
+            Kind::Name(_) | Kind::Item | Kind::Total(_) | Kind::Fold(_) => {
+                self.value(term).map(|value| quote!(cx.known(#value)))?
+            }
+            Kind::If => self.choice(term, Self::number)?,
+            Kind::Fact(number) => {
+                let path = &self.file.terms.facts[*number];
+                self.matched(&term.args[0]).map(|value| quote!(cx.fact(&#path, #value)))?
+            }
+            Kind::Call(function @ (Func::Len | Func::Position | Func::All | Func::Any)) => {
+                self.of_lists(*function, &term.args)?
+            }
             Kind::Op(op) => {
                 let args = term.args.iter().map(|arg| self.number(arg)).collect::<Result<Vec<_>>>()?;
                 let op = op_path(*op);
@@ -161,8 +180,12 @@ impl Emitter<'_> {
                 quote!(if #first == p::Number::Bool(#decides) { #first } else { #first.then(#decides, #second) })
             }
             Kind::Call(function) => {
-                let name = Func::NAMED.iter().find(|row| row.1 == *function).map(|row| row.0.to_string());
-                let name = format_ident!("{}", name.unwrap_or_else(|| format!("{function:?}").to_lowercase()));
+                let is_of_expression = !matches!(term.args[0].kind, Kind::Name(_) | Kind::Constant(_));
+                let name = match function {
+                    Func::Least | Func::Greatest => format_ident!("{}", format!("{function:?}").to_lowercase()),
+                    Func::Lo | Func::Hi if is_of_expression => format_ident!("{}_of_expression", function.name()),
+                    _ => format_ident!("{}", function.name()),
+                };
                 let rest = term.args[1..].iter().map(|arg| self.number(arg)).collect::<Result<Vec<_>>>()?;
                 let first = &term.args[0];
                 if let Kind::Type(_) = first.kind {
@@ -196,12 +219,6 @@ impl Emitter<'_> {
         let value = match &term.kind {
             Kind::Name(name) if self.locals.contains_key(name) => return Ok(self.locals[name].clone()),
             Kind::Name(name) => {
-                if self.case.pattern.any(&|part| part.kind == Kind::Spread(name.clone())) {
-                    return Err(self
-                        .file
-                        .terms
-                        .error(term.at, format!("`{name}` is several operands; write `{name}..`")));
-                }
                 let slot = self.slot(Need::Value(name.clone()));
                 quote!(cx.value(#slot))
             }
@@ -224,6 +241,20 @@ impl Emitter<'_> {
                     quote!(cx.op(#path, #operands)?)
                 }
             }
+            Kind::Roots => self.operands(&term.args).map(|roots| quote!(cx.graph().list(#roots)))?,
+            Kind::Slice | Kind::Shape | Kind::Reindex => {
+                self.items(term).map(|items| quote!(cx.graph().list(&#items)))?
+            }
+            Kind::Item => {
+                let items = self.items(&term.args[0])?;
+                self.number(&term.args[1]).map(|place| quote!(cx.item(&#items, #place)?))?
+            }
+            Kind::Total(op) => {
+                let op = op_path(*op);
+                self.items(&term.args[0]).map(|items| quote!(cx.total(#op, &#items)?))?
+            }
+            Kind::If => self.choice(term, Self::value)?,
+            Kind::Fold(name) => self.fold(name, &term.args[0], &term.args[1])?,
             Kind::Own(number) => return self.own(term, *number),
             Kind::Again(name) => {
                 let (operands, slot) = (self.operands(&term.args)?, self.slot(Need::Node(name.clone())));
@@ -263,46 +294,12 @@ impl Emitter<'_> {
         Ok(result)
     }
 
-    fn spread(&mut self, term: &Term, name: &str) -> Result<TokenStream> {
-        if !self.case.pattern.any(&|part| part.kind == term.kind) {
-            return Err(self.file.terms.error(term.at, format!("`{name}` is one value; bind several with `{name}..`")));
-        }
-        let slot = self.slot(Need::Operands(name.into()));
-        Ok(self.local(quote!(cx.operands(#slot))))
-    }
-
-    /// Operands, as a `&[Id]`.
-    fn operands(&mut self, args: &[Term]) -> Result<TokenStream> {
-        if !args.iter().any(|arg| matches!(arg.kind, Kind::Spread(_) | Kind::Each(_))) {
-            // Own ops come first, since a literal beside one takes its type.
-            let mut order: Vec<usize> = (0..args.len()).collect();
-            order.sort_by_key(|place| !args[*place].any(&|term| matches!(term.kind, Kind::Own(_))));
-            let mut values = vec![TokenStream::new(); args.len()];
-            for place in order {
-                values[place] = self.value(&args[place])?;
-            }
-            return Ok(quote!(&[#(#values),*]));
-        }
-        let mut steps = Vec::new();
-        for arg in args {
-            steps.push(self.block(|this| match &arg.kind {
-                Kind::Spread(name) => this.spread(arg, name).map(|items| quote!(list.extend(#items))),
-                Kind::Each(name) => {
-                    let items = match &arg.args[1].kind {
-                        Kind::Spread(name) => this.spread(&arg.args[1], name)?,
-                        _ => this.number(&arg.args[1]).map(|count| quote!(#count.count()?))?,
-                    };
-                    let item = format_ident!("item{}", this.locals.len());
-                    this.locals.insert(name.clone(), quote!(#item));
-                    let body = this.block(|this| this.value(&arg.args[0]))?;
-                    this.locals.remove(name);
-                    Ok(quote!(for #item in #items { list.push(#body); }))
-                }
-                _ => this.value(arg).map(|value| quote!(list.push(#value))),
-            })?);
-        }
-        let list = self.local(quote!({ let mut list = Vec::new(); #(#steps;)* list }));
-        Ok(quote!(&#list))
+    /// `if condition { a } else { b }`, where `branch` emits the branches.
+    fn choice(&mut self, term: &Term, branch: fn(&mut Self, &Term) -> Result<TokenStream>) -> Result<TokenStream> {
+        let condition = self.number(&term.args[0])?;
+        let first = self.block(|this| branch(this, &term.args[1]))?;
+        let second = self.block(|this| branch(this, &term.args[2]))?;
+        Ok(quote!(if cx.decide(#condition)? #first else #second))
     }
 
     /// A `rust { }` block, with the pattern's names that it mentions, `graph`, and the set's context.
@@ -323,7 +320,7 @@ impl Emitter<'_> {
             }
             let value = match part.kind {
                 Kind::Constant(_) => self.number(part)?,
-                Kind::Spread(_) => self.spread(part, name)?,
+                Kind::Spread(_) => self.spread(name),
                 Kind::Limit(_) => {
                     let slot = self.slot(Need::Number(name.clone()));
                     quote!(cx.number(#slot, p::DType::Index))
@@ -370,7 +367,11 @@ impl Emitter<'_> {
                 quote!(p::Piece::Type(#dtype, #lanes))
             }
             (_, Hole::TypeOf) => self.value(term).map(|value| quote!(cx.type_of(#value)))?,
-            (Kind::Spread(name), _) => self.spread(term, name).map(|items| quote!(p::Piece::Values(#items)))?,
+            (Kind::Spread(name), _) => {
+                let items = self.spread(name);
+                quote!(p::Piece::Values(#items))
+            }
+            (Kind::Splice, _) => self.items(&term.args[0]).map(|items| quote!(p::Piece::Values(#items)))?,
             (Kind::Exact, _) => {
                 let inner = &term.args[0];
                 let dtype = match inner.kind {

@@ -6,7 +6,7 @@ use std::fmt;
 use std::path::PathBuf;
 use upat_backends::{Cache, Settings, samples};
 use upat_engine::rewrite::{Kind, RuleRef};
-use upat_engine::verify as scalars;
+use upat_engine::verify as engine;
 
 /// The interpreter runs lowered kernels for these targets, which between them use each shipped rule.
 const DEVICES: [(&str, Math); 3] =
@@ -39,6 +39,7 @@ pub fn shipped_rules() -> RuleSet {
 #[must_use]
 pub struct Verifier {
     solver: Option<PathBuf>,
+    solver_work: u32,
     programs: Vec<Program>,
     uses_cache: bool,
 }
@@ -49,7 +50,7 @@ struct Answers {
     solver: String,
 }
 
-impl scalars::Store for Answers {
+impl engine::Store for Answers {
     fn read(&self, key: &str) -> Option<Vec<u8>> {
         self.cache.read(&format!("{}\n{key}", self.solver))
     }
@@ -62,13 +63,14 @@ impl scalars::Store for Answers {
 /// What is known of each rule of a set. It prints a line for each, and then the counts.
 #[must_use]
 pub struct Report {
-    findings: Vec<scalars::Finding>,
+    findings: Vec<engine::Finding>,
+    warnings: Vec<String>,
     has_solver: bool,
 }
 
 impl Default for Verifier {
     fn default() -> Self {
-        Verifier { solver: Some("z3".into()), programs: Vec::new(), uses_cache: true }
+        Verifier { solver: Some("z3".into()), solver_work: engine::USUAL_WORK, programs: Vec::new(), uses_cache: true }
     }
 }
 
@@ -81,6 +83,12 @@ impl Verifier {
     /// The z3 to run; with none, rules are only tested.
     pub fn solver(self, program: Option<PathBuf>) -> Self {
         Verifier { solver: program, ..self }
+    }
+
+    /// How much work the solver may spend on one question, by z3's own count, which is the same on each machine. The
+    /// usual 5,000,000 take some seconds. A rule that needs more is tested.
+    pub fn solver_work(self, most: u32) -> Self {
+        Verifier { solver_work: most, ..self }
     }
 
     /// Whether to keep the solver's answers in the disk cache, and use those that are there. They are unless this says
@@ -98,24 +106,27 @@ impl Verifier {
     /// Checks each rule that rewrites.
     pub fn verify<C>(&self, rules: &RuleSet<C>) -> Report {
         let rules = rules.clone().retyped();
-        let version = self.solver.as_deref().and_then(scalars::solver_version);
+        let version = self.solver.as_deref().and_then(engine::solver_version);
         let solver = self.solver.as_deref().filter(|_| version.is_some());
         let cache = Settings::from_environment().ok().and_then(|settings| settings.cache()).filter(|_| self.uses_cache);
         let answers = cache.map(|cache| Answers { cache, solver: format!("{solver:?} {version:?}") });
-        let mut findings = scalars::verify(&rules, solver, answers.as_ref().map(|answers| answers as _));
-        let is_open = |finding: &&mut scalars::Finding| match finding.verdict {
+        let mut findings =
+            engine::verify(&rules, solver, self.solver_work, answers.as_ref().map(|answers| answers as _));
+        let is_open = |finding: &&mut engine::Finding| match finding.verdict {
             Verdict::Untested => !finding.has_fired || !finding.is_on_scalars,
-            verdict => verdict == Verdict::Tested && !finding.is_on_scalars,
+            Verdict::Tested => !finding.is_on_scalars,
+            Verdict::Proved => !finding.has_fired && !finding.is_on_scalars,
+            _ => false,
         };
-        let mut open: Vec<&mut scalars::Finding> = findings.iter_mut().filter(is_open).collect();
+        let mut open: Vec<&mut engine::Finding> = findings.iter_mut().filter(is_open).collect();
         if !open.is_empty() {
             self.test_in_programs(&rules, &mut open);
         }
-        Report { findings, has_solver: solver.is_some() }
+        Report { warnings: engine::loops(&rules, &findings), findings, has_solver: solver.is_some() }
     }
 
     /// Compiles programs with the rules that are not on scalars or that no sample fired, and holds the kernels to the interpreter.
-    fn test_in_programs(&self, rules: &RuleSet, open: &mut [&mut scalars::Finding]) {
+    fn test_in_programs(&self, rules: &RuleSet, open: &mut [&mut engine::Finding]) {
         let (mut added, shipped) = (rules.clone(), shipped_rules());
         added.retain(|rule| open.iter().any(|finding| finding.rule == rule) && shipped.rules().all(|own| own != rule));
         let of_kind = |is_lower: bool| {
@@ -123,6 +134,8 @@ impl Verifier {
             part.retain(|rule| (rule.set.kind == Kind::Lower) == is_lower);
             part
         };
+        let mut on_tensors = of_kind(false);
+        on_tensors.retain(|rule| open.iter().any(|finding| finding.rule == rule && !finding.is_on_scalars));
         let texts = samples::CHOSEN
             .iter()
             .chain(&samples::FAMILIES)
@@ -141,6 +154,7 @@ impl Verifier {
             let device = Device::open(device).expect("the interpreter is always there");
             let compiler = Compiler::new(&device)
                 .math(math)
+                .rules(Stage::Tensor, on_tensors.clone())
                 .rules(Stage::Simplify, of_kind(false))
                 .rules(Stage::Lower, of_kind(true));
             let Ok(trace) = compiler.trace(&program) else { continue };
@@ -162,10 +176,13 @@ impl Verifier {
                 }
             }
         }
-        for (finding, count) in open.iter_mut().zip(counts).filter(|(finding, _)| finding.verdict == Verdict::Untested)
-        {
+        for (finding, count) in open.iter_mut().zip(counts) {
+            finding.has_fired |= count > 0;
+            if finding.verdict != Verdict::Untested {
+                continue;
+            }
             if count > 0 {
-                (finding.verdict, finding.has_fired) = (Verdict::Tested, true);
+                finding.verdict = Verdict::Tested;
                 finding.detail = format!("in {count} compiled programs that agree with the interpreter");
             } else {
                 finding.detail += "; give `Verifier::program` a program that does";
@@ -206,23 +223,29 @@ impl Report {
         self.verdicts().filter(|found| found.1 == verdict).count()
     }
 
+    /// A message for each group of greedy rules that never finish, with a term that shows it.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
     /// Whether each rule was proved or tested.
     pub fn is_ok(&self) -> bool {
         self.count(Verdict::Refuted) + self.count(Verdict::Untested) == 0
     }
 
     #[doc(hidden)]
-    pub fn findings(&self) -> &[scalars::Finding] {
+    pub fn findings(&self) -> &[engine::Finding] {
         &self.findings
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for scalars::Finding { rule, verdict, detail, .. } in &self.findings {
+        for engine::Finding { rule, verdict, detail, .. } in &self.findings {
             let colon = if *verdict == Verdict::Untested || detail.starts_with("it ") { ":" } else { "" };
             writeln!(f, "{}: {}{colon} {detail}", rule.name, format!("{verdict:?}").to_lowercase())?;
         }
+        self.warnings.iter().try_for_each(|warning| writeln!(f, "warning: {warning}"))?;
         if !self.has_solver {
             writeln!(
                 f,

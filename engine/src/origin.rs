@@ -47,6 +47,14 @@ impl Graph {
         }
     }
 
+    /// What `work` gives. New nodes then come from where they did before it.
+    pub(crate) fn keeping_origin<T>(&mut self, work: impl FnOnce(&mut Graph) -> T) -> T {
+        let present = self.origins.present;
+        let value = work(self);
+        self.origins.present = present;
+        value
+    }
+
     pub fn origin(&self, id: Id) -> Option<&Arc<str>> {
         let number = *self.origins.of_nodes.get(id.index())? as usize;
         self.origins.names.get(number.checked_sub(1)?)

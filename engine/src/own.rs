@@ -99,6 +99,10 @@ impl OwnOp {
         self.expansion.decode().concat()
     }
 
+    pub(crate) fn shape_cases(&self) -> Vec<Case> {
+        self.shape.iter().flat_map(|shape| shape.decode().concat()).collect()
+    }
+
     pub(crate) fn has_evaluation(&self) -> bool {
         self.evaluation.is_some()
     }

@@ -118,7 +118,8 @@ impl Graph {
             let normal = match found {
                 Some(polynomial) => (self.write_polynomial(&polynomial), polynomial),
                 None => {
-                    let atom = self.again(id, &srcs).expect("the operands keep their types");
+                    let atom =
+                        self.keeping_origin(|graph| graph.again(id, &srcs)).expect("the operands keep their types");
                     let atom = self.fold(atom).unwrap_or(atom);
                     (atom, self.monomial(atom))
                 }

@@ -149,13 +149,8 @@ impl Writer {
 /// A rule of release 0.1 counts on it that the operands of an op have one shape. So a rule broadcasts only if it
 /// speaks of shapes, or could not mean anything else.
 pub fn allow_broadcasts(case: &mut Case) {
-    let speaks_of_shapes = |term: &Term| match term.kind {
-        Kind::Shaped | Kind::Shape | Kind::Roots => true,
-        Kind::Op(op) => op.group() == Group::Composite,
-        _ => false,
-    };
     let expands = case.pattern.any(&|term| term.kind == Kind::Op(Op::Expand));
-    case.broadcasts = expands || case.any(|term| speaks_of_shapes(term) || stands_beside_its_reduction(term));
+    case.broadcasts = expands || case.speaks_of_shapes() || case.any(stands_beside_its_reduction);
     if !case.broadcasts {
         return;
     }

@@ -104,6 +104,7 @@ impl Options {
         for Set { file, name, kind, .. } in sets {
             let advice = match (kind, stage) {
                 (Kind::Spell, Stage::Source) => continue,
+                (Kind::Fact, _) => "guards ask a `fact` by its name",
                 (Kind::Spell, _) => "a `spell` set belongs at `Stage::Source`",
                 (Kind::Explore, _) if is_kernel => "a kernel is only rewritten greedily",
                 (Kind::Explore, Stage::Tensor | Stage::Simplify) => continue,

@@ -61,6 +61,9 @@ enum Command {
         /// The z3 to run
         #[arg(long, value_name = "PATH", default_value = "z3")]
         solver: PathBuf,
+        /// The most work for one question, by z3's own count
+        #[arg(long, value_name = "COUNT", default_value_t = upat_engine::verify::USUAL_WORK)]
+        solver_work: u32,
     },
     /// Print what each rule did to a program, and write a page that steps through it
     Trace {
@@ -155,7 +158,7 @@ fn cache(clear: bool) -> Result<()> {
     ))
 }
 
-fn verify(names: &[String], solver: PathBuf) -> Result<()> {
+fn verify(names: &[String], verifier: &Verifier) -> Result<()> {
     let mut rules = upat::shipped_rules();
     let mut others = rules.clone();
     for name in names {
@@ -167,7 +170,7 @@ fn verify(names: &[String], solver: PathBuf) -> Result<()> {
         others.switch_off(name);
     }
     rules.retain(|rule| names.is_empty() || others.rules().all(|other| other != rule));
-    let report = Verifier::new().solver(Some(solver)).verify(&rules);
+    let report = verifier.verify(&rules);
     print(&format!("{report}\n"))?;
     if report.is_ok() { Ok(()) } else { Err(Error::new("some rules are refuted or untested")) }
 }
@@ -215,7 +218,9 @@ fn execute(command: Command) -> Result<()> {
             );
             print(&texts.into_iter().collect::<Result<Vec<_>>>()?.join("\n"))
         }
-        Command::Verify { names, solver } => verify(&names, solver),
+        Command::Verify { names, solver, solver_work } => {
+            verify(&names, &Verifier::new().solver(Some(solver)).solver_work(solver_work))
+        }
         Command::Trace { file, target, output } => {
             file.spare_sources(output.as_slice(), Writes::Other)?;
             let compiler = file.configure(Compiler::for_target(&target)?)?;

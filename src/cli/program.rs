@@ -5,7 +5,7 @@ use crate::inputs::{Given, Inputs};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::PathBuf;
 use std::time::Duration;
-use upat::{Compiler, Error, Math, Model, Program, Result, Source};
+use upat::{Compiler, Error, Fuel, Math, Model, Program, Result, Source};
 use upat_engine::bail;
 
 /// A compilation that takes longer shows its progress.
@@ -26,12 +26,20 @@ pub struct File {
     /// Rewrite greedily only, with no saturation
     #[arg(long)]
     greedy: bool,
+    /// Limit each saturation to so many rounds and new nodes
+    #[arg(long, value_name = "ROUNDS,NODES", value_parser = fuel, conflicts_with = "greedy")]
+    fuel: Option<Fuel>,
     /// Switch off the rule with this name
     #[arg(long, value_name = "RULE")]
     without: Vec<String>,
     /// Use the schedule in this file, as `upat schedule` prints it
     #[arg(long, value_name = "PATH")]
     schedule: Option<PathBuf>,
+}
+
+fn fuel(text: &str) -> std::result::Result<Fuel, &'static str> {
+    let counts = text.split_once(',').and_then(|(rounds, nodes)| rounds.parse().ok().zip(nodes.parse().ok()));
+    counts.map(|(rounds, nodes)| Fuel::new(rounds, nodes)).ok_or("expected two counts, as in `16,4000`")
 }
 
 /// What an output holds. It may replace a file of its own kind that has been read.
@@ -111,6 +119,7 @@ impl File {
             compiler = compiler.schedule(files::read_text(path)?.parse().map_err(in_context)?);
         }
         compiler = compiler.math(self.math).greedy(self.greedy);
+        compiler = self.fuel.into_iter().fold(compiler, Compiler::fuel);
         Ok(self.without.iter().fold(compiler, |compiler, name| compiler.without(name)))
     }
 }

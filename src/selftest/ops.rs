@@ -24,6 +24,7 @@ const INT: &[&str] = &[
     "1 << b",
     "100 >> b",
 ];
+const WORD: &[&str] = &["rotl(a, b)", "rotl(a, 3)", "popcount(a)", "clz(a)", "ctz(a)", "mul_high(a, b)"];
 // Which zero `max` gives is open, so a zero is added.
 const FLOAT: &[&str] = &[
     "sqrt(a)",
@@ -155,6 +156,7 @@ pub fn exact() -> Vec<Case> {
             (DTypes::VALUE, VALUE),
             (DTypes::BITS, BITS),
             (DTypes::INT, INT),
+            (DTypes::WORD, WORD),
             (DTypes::FLOAT, FLOAT),
         ];
         let mut terms: Vec<String> = families

@@ -20,7 +20,7 @@ fn browse(folder: &Folder, place: &str, script: &str) -> Option<String> {
 
 #[test]
 fn it_steps_through_rewrites_classes_and_code() {
-    let folder = Folder::with("fn main(x: f32[3, 3]) { permute(reshape(permute(x, [1, 0]), [9, 1]), [1, 0]) }");
+    let folder = Folder::with("fn main(x: f32[3, 6]) { permute(reshape(permute(x, [1, 0]), [9, 2]), [1, 0]) }");
     assert!(folder.run("trace a.uop -o trace.html").unwrap().contains("elements::at_permute"));
     let script = "
         const seen = [$('place').textContent.replace(/ of.*?:|:\\d+/g, ''), $('rule').textContent.split(':')[0], count('.gone') > 0, count('.new') > 0];

@@ -55,7 +55,7 @@ fn a_stored_schedule_is_read_and_a_bad_one_refused() {
     with("upat schedule 1\r\nout[13, 70; 37]: split i1 by 8, split i2 by 5, vectorise i1 by 4, unroll i0 by 3, pack for i0, accumulate in memory\r\n").unwrap();
     for (text, cause) in [
         ("out[13, 70; 37]: as written", "starts with the line"),
-        ("upat schedule 2", "version 2"),
+        ("upat schedule 3", "version 3"),
         ("upat schedule 1\nout[4]: as written", "of another program"),
         ("upat schedule 1\nout[13, 70; 37]: as written\nout[4]: as written", "left over"),
         (

@@ -329,6 +329,15 @@ impl Case {
         self.has_rust() || self.pattern.any(&|term| matches!(term.kind, Kind::Bind(_)) && term.is_constant())
     }
 
+    /// Whether it says what release 0.1 could not: a shape, several roots, or an op that is short for others.
+    pub fn speaks_of_shapes(&self) -> bool {
+        self.any(|term| match term.kind {
+            Kind::Shaped | Kind::Shape | Kind::Roots => true,
+            Kind::Op(op) => op.group() == crate::Group::Composite,
+            _ => false,
+        })
+    }
+
     /// The pattern of each root.
     pub fn roots(&self) -> &[Term] {
         if self.pattern.kind == Kind::Roots { &self.pattern.args } else { std::slice::from_ref(&self.pattern) }

@@ -28,7 +28,7 @@ impl FloatBounds {
         FloatBounds { lo, hi, may_be_nan }
     }
 
-    fn either(self, other: FloatBounds) -> FloatBounds {
+    pub(crate) fn either(self, other: FloatBounds) -> FloatBounds {
         FloatBounds::hull([self.lo, self.hi, other.lo, other.hi], self.may_be_nan || other.may_be_nan)
     }
 

@@ -6,7 +6,7 @@ mod own;
 mod sums;
 
 use crate::{Graph, Id, Number, Op};
-use bits::KnownBits;
+pub(crate) use bits::KnownBits;
 pub use floats::FloatBounds;
 pub use own::Fact;
 use rustc_hash::FxHashMap;

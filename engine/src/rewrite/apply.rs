@@ -296,6 +296,14 @@ impl<'a> Apply<'a> {
     pub fn again(&mut self, slot: usize, operands: &[Id]) -> Option<Id> {
         let like = Id(self.word(slot) as u32);
         let op = self.graph.op(like);
+        if op.is_on_tensors()
+            && !op.is_own()
+            && self.graph.operands(like) != operands
+            && !self.reduces_scalars(op, operands)
+        {
+            self.graph.follow_origin(like);
+            return self.op(op, operands);
+        }
         let aligned = if op.is_elementwise() { self.aligned(op, operands)? } else { None };
         self.graph.with_operands(like, aligned.as_deref().unwrap_or(operands))
     }

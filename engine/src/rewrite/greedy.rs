@@ -67,6 +67,8 @@ pub struct Rewriter<'a> {
     pub log: Option<&'a mut Log>,
     /// How many more rules may fire.
     pub fuel: usize,
+    /// After an error for rules that never finish, those rules.
+    pub(crate) endless: Vec<RuleRef>,
     /// How many terms of sums its steps have looked at.
     pub(super) terms_tried: usize,
     pub(super) matcher: Matcher,
@@ -91,6 +93,7 @@ impl<'a> Rewriter<'a> {
             context,
             log,
             fuel: usize::MAX,
+            endless: Vec::new(),
             terms_tried: 0,
             matcher,
             pieces,
@@ -338,11 +341,12 @@ impl<'a> Rewriter<'a> {
     /// Names the rules that led back to `again`, or else the latest ones of a chain that has no end.
     fn cycle(&mut self, graph: &Graph, steps: &[Step], again: Id) -> Error {
         let start = steps.iter().position(|step| step.before == again).unwrap_or(steps.len().saturating_sub(100));
-        let mut names: Vec<String> = Vec::new();
+        self.endless.clear();
         for rule in steps[start..].iter().filter_map(|step| step.rule) {
-            let name = format!("`{}` ({}:{})", rule.name, rule.set.file, rule.line);
-            names.extend((!names.contains(&name)).then_some(name));
+            self.endless.extend((!self.endless.contains(&rule)).then_some(rule));
         }
+        let name = |rule: &RuleRef| format!("`{}` ({}:{})", rule.name, rule.set.file, rule.line);
+        let names: Vec<String> = self.endless.iter().map(name).collect();
         self.state.clear();
         let term = crate::notation::excerpt(graph, steps[start].before);
         Error::new(format_args!("these rules never finish with `{term}`: {}", names.join(", then ")))

@@ -201,13 +201,7 @@ impl<C> RuleSet<C> {
     /// Whether a rule says what release 0.1 could not, in which `matmul` and `argmax` were only their expansions.
     #[doc(hidden)]
     pub fn knows_composites(&self) -> bool {
-        use upat_ops::rule::{Kind, Term};
-        let is_new = |term: &Term| match term.kind {
-            Kind::Op(op) => op.group() == crate::Group::Composite,
-            ref kind => matches!(kind, Kind::Shaped | Kind::Shape | Kind::Roots),
-        };
-        let has_new_term =
-            self.parts.iter().any(|part| part.set.decode().iter().flatten().any(|case| case.any(is_new)));
+        let has_new_term = self.parts.iter().any(|part| part.set.decode().iter().flatten().any(Case::speaks_of_shapes));
         has_new_term || self.own_ops().iter().any(|op| op.is_on_tensors())
     }
 

@@ -3,11 +3,16 @@
 use super::instance::{Instance, Outcome, Sample};
 use super::judge::Judgement;
 use super::sample::Sampler;
-use crate::Math;
+use crate::rewrite::{Kind, RuleRef};
+use crate::{Graph, Id, Math};
 use std::collections::HashMap;
+use upat_ops::rule::Case;
 
 /// How many of the samples that fired an instance are kept, to make more from.
 const MOST_HITS: usize = 256;
+/// How many terms on which it fired are kept of one instance, and of one rule.
+const TERMS_OF_AN_INSTANCE: usize = 16;
+const MOST_TERMS: usize = 128;
 
 /// The values on which a rule is wrong, as text.
 pub type Counterexample = String;
@@ -25,6 +30,7 @@ pub struct Evidence {
     /// Whether a value was right only over the reals.
     needs_reals: bool,
     is_exhaustive: bool,
+    pub terms: Vec<(Graph, Id)>,
 }
 
 impl Evidence {
@@ -40,12 +46,20 @@ impl Evidence {
                     _ => self.needs_reals = true,
                 }
                 self.firings += 1;
+                if self.wants_terms(instance.rule) && instance.terms_kept < TERMS_OF_AN_INSTANCE {
+                    instance.terms_kept += 1;
+                    self.terms.extend(instance.pattern(&sample));
+                }
                 if instance.case.guard.is_some() && instance.hits.len() < MOST_HITS {
                     instance.hits.push(sample);
                 }
             }
         }
         Ok(())
+    }
+
+    pub fn wants_terms(&self, rule: RuleRef) -> bool {
+        rule.set.kind != Kind::Explore && self.terms.len() < MOST_TERMS
     }
 
     /// Tries the values that a solver has found.
@@ -63,6 +77,14 @@ impl Evidence {
         let all = sampler.all_bytes().filter(|_| enumerates);
         self.is_exhaustive |= all.is_some();
         all.into_iter().flatten().try_for_each(|sample| self.add(instance, sample))
+    }
+
+    /// Tries cases on tensors until they have fired about so often.
+    pub fn sample_tensors(&mut self, rule: RuleRef, cases: &[&Case], count: usize) -> Result<(), Counterexample> {
+        for case in cases {
+            super::tensors::sample(rule, case, (count / cases.len()).max(count / 4), self)?;
+        }
+        Ok(())
     }
 
     pub fn has_fired(&self) -> bool {

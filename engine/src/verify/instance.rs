@@ -2,6 +2,7 @@
 
 use super::arithmetic::Theory;
 use super::judge::{Judgement, Leaves, judge};
+use crate::analysis::{FloatBounds, KnownBits};
 use crate::rewrite::{Rewriter, RuleRef};
 use crate::{DType, DTypes, Facts, Graph, Id, Math, Number, Op, Role, RuleSet, Type, eval};
 use std::collections::HashMap;
@@ -25,6 +26,17 @@ pub struct Unknown {
 pub struct Value {
     pub bits: u64,
     pub facts: Facts,
+    /// A mask of the bits that are known beyond those that `facts` give.
+    pub known_bits: u64,
+    pub float_bounds: FloatBounds,
+    pub is_constant: bool,
+}
+
+impl Value {
+    /// One of which the rule is told only `facts`.
+    pub fn new(bits: u64, facts: Facts) -> Value {
+        Value { bits, facts, known_bits: 0, float_bounds: FloatBounds::NONE, is_constant: false }
+    }
 }
 
 /// What a rule is tried on.
@@ -56,6 +68,10 @@ pub struct Instance {
     pub is_expansion: bool,
     /// Some samples on which it has fired.
     pub hits: Vec<Sample>,
+    /// How many of its terms have been kept.
+    pub terms_kept: usize,
+    /// Whether it asks for more than the [`Facts`] of a value.
+    pub reads_analyses: bool,
     rules: RuleSet,
     /// What each sample gives, if the rule can read nothing of one.
     same_for_all: Option<Firing>,
@@ -71,12 +87,14 @@ struct Firing {
     has_unfit_constant: bool,
 }
 
-pub fn is_on_scalars(case: &Case) -> bool {
-    case.terms().all(is_scalar)
+pub fn is_on_scalars(rule: RuleRef, case: &Case) -> bool {
+    let is_own_tensor =
+        |term: &Term| matches!(term.kind, Kind::Own(number) if (rule.set.own_ops)()[number].is_on_tensors());
+    case.terms().all(is_scalar) && !case.any(is_own_tensor)
 }
 
 /// The result of each match at `root`, and whether a match failed only for a constant that did not fit.
-pub fn fire(rules: &RuleSet, graph: &mut Graph, root: Id) -> (Vec<Id>, bool) {
+fn fire(rules: &RuleSet, graph: &mut Graph, root: Id) -> (Vec<Id>, bool) {
     let mut results = Vec::new();
     let mut rewriter = Rewriter::new(rules, Math::Fast);
     let keep = |_, result| {
@@ -107,7 +125,8 @@ fn is_scalar(term: &Term) -> bool {
     let is_known = match &term.kind {
         Kind::Op(op) => op.is_elementwise(),
         Kind::Elementwise => return matches!(&term.args[..], [only] if only.kind == Kind::Spread("_".into())),
-        Kind::Spread(_) | Kind::Each(_) => false,
+        Kind::Spread(_) | Kind::Each(_) | Kind::Splice | Kind::Item | Kind::Slice | Kind::Total(_) => false,
+        Kind::Shaped | Kind::Shape | Kind::Broadcast | Kind::Roots | Kind::Reindex => false,
         _ => true,
     };
     is_known && term.args.iter().all(is_scalar)
@@ -129,7 +148,7 @@ impl Instance {
     /// The case at each choice of types where it applies; none if it is not on scalars.
     pub fn all(rule: RuleRef, case: &Case) -> Vec<Instance> {
         let mut case = case.clone();
-        if !is_on_scalars(&case) {
+        if !is_on_scalars(rule, &case) {
             return Vec::new();
         }
         name_all(&mut case.pattern, &mut 0);
@@ -183,20 +202,29 @@ impl Instance {
             }
             _ => {}
         });
-        let values = unknowns.iter().map(|unknown| Value { bits: 0, facts: Facts::stored(unknown.dtype) }).collect();
+        let values = unknowns.iter().map(|unknown| Value::new(0, Facts::stored(unknown.dtype))).collect();
         let reads_samples = |term: &Term| match term.kind {
             Kind::Call(function) => function.reads_value(),
-            ref kind => matches!(kind, Kind::Constant(_) | Kind::Rust(_)),
+            ref kind => matches!(kind, Kind::Constant(_) | Kind::Rust(_) | Kind::Fact(_)),
         };
         let is_blind = !case.terms().any(|root| root.any(&reads_samples));
+        let reads_analyses = case.any(|term| match term.kind {
+            Kind::Call(Func::Lo | Func::Hi) => dtypes[term.args[0].class].is_float(),
+            Kind::Call(function) => {
+                matches!(function, Func::KnownZeros | Func::KnownOnes | Func::NeverNan | Func::IsConstant)
+            }
+            _ => false,
+        });
         let mut instance = Instance {
             rule,
+            reads_analyses,
             case,
             dtypes,
             unknowns,
             lanes,
             is_expansion: false,
             hits: Vec::new(),
+            terms_kept: 0,
             rules: rule.alone(),
             same_for_all: None,
         };
@@ -214,6 +242,12 @@ impl Instance {
         let results = results.into_iter().map(|result| expanded(&mut graph, result)).collect();
         let pattern = expanded(&mut graph, pattern);
         Some(Firing { graph, pattern, leaves, results, has_unfit_constant })
+    }
+
+    /// Its pattern on a sample, in a graph of its own.
+    pub fn pattern(&self, sample: &Sample) -> Option<(Graph, Id)> {
+        let mut graph = Graph::default();
+        self.build(&mut graph, sample).map(|(pattern, _)| (graph, pattern))
     }
 
     fn calls(&self, functions: &[Func]) -> bool {
@@ -250,6 +284,20 @@ impl Instance {
             ty => graph.declare(&unknown.name, ty, Role::Local, value.facts),
         };
         let leaves: Vec<Id> = self.unknowns.iter().zip(&sample.values).map(leaf).collect();
+        for (leaf, value) in leaves.iter().zip(&sample.values).filter(|_| self.reads_analyses) {
+            if graph.op(*leaf) == Op::Var {
+                let known = graph.known_bits(*leaf);
+                let mask = if graph.dtype(*leaf).is_int() {
+                    graph.dtype(*leaf).wrap(value.known_bits.into()) as u64
+                } else {
+                    0
+                };
+                let zeros = known.zeros | graph.dtype(*leaf).wrap((mask & !value.bits).into()) as u64;
+                graph.answers.bits.insert(*leaf, KnownBits { zeros, ones: known.ones | mask & value.bits });
+                graph.answers.floats.insert(*leaf, value.float_bounds);
+                graph.answers.is_constant.insert(*leaf, value.is_constant);
+            }
+        }
         Some((self.term(graph, &self.case.pattern, &leaves, lanes)?, leaves))
     }
 
@@ -291,7 +339,7 @@ impl Instance {
         let mut shrank = true;
         while std::mem::take(&mut shrank) {
             for (place, unknown) in self.unknowns.iter().enumerate().filter(|unknown| unknown.1.dtype.is_int()) {
-                let Value { bits, facts } = sample.values[place];
+                let Value { bits, facts, .. } = sample.values[place];
                 let value = eval::to_int(unknown.dtype, bits);
                 let nearer = [0, 1, -1, 2, value / 2, value - value / 16, value - value.signum()]
                     .into_iter()
@@ -299,7 +347,7 @@ impl Instance {
                 for near in nearer.take(if value.abs() < 300 { 7 } else { 5 }) {
                     let mut smaller = sample.clone();
                     let facts = Facts { depth: facts.depth, ..Facts::between(facts.lo.min(near), facts.hi.max(near)) };
-                    smaller.values[place] = Value { bits: near as u64, facts };
+                    smaller.values[place] = Value { bits: near as u64, facts, ..sample.values[place] };
                     if let Outcome::Fired(Judgement::Wrong(texts)) = self.run(&smaller) {
                         (sample, sides, shrank) = (smaller, texts, true);
                         break;
@@ -317,8 +365,15 @@ impl Instance {
     /// A sample, with the facts that the rule reads.
     fn describe(&self, sample: &Sample) -> String {
         let mut parts = Vec::new();
-        for (Unknown { name, dtype, is_constant }, Value { bits, facts }) in self.unknowns.iter().zip(&sample.values) {
+        for (Unknown { name, dtype, is_constant }, value) in self.unknowns.iter().zip(&sample.values) {
+            let Value { bits, facts, known_bits, float_bounds, .. } = value;
             let mut known = String::new();
+            if self.calls(&[Func::Lo, Func::Hi]) && dtype.is_float() && !is_constant {
+                known += &format!(" in {:?}..={:?}", float_bounds.lo, float_bounds.hi);
+            }
+            if self.calls(&[Func::KnownZeros, Func::KnownOnes]) && dtype.is_int() && !is_constant {
+                known += &format!(" with the bits {:#x} known", known_bits & u64::MAX >> (64 - dtype.bits()));
+            }
             if self.calls(&[Func::Lo, Func::Hi]) && dtype.is_int() && !is_constant {
                 known += &format!(" in {}..={}", facts.lo, facts.hi);
             }
@@ -341,13 +396,31 @@ impl Instance {
                 let fact = |function: &str| model.get(&format!("{function}({name})")).copied();
                 let depth = fact("depth").or(deepest.filter(|_| has_bounds)).unwrap_or(0) as u8;
                 let value = model.get(name).copied().unwrap_or(0);
+                let is_constant = fact("is_constant") == Some(1);
                 if dtype.is_float() {
-                    return Value { bits: value as u64, facts: Facts { depth, ..Facts::NONE } };
+                    let exact = FloatBounds::exactly(eval::to_f64(*dtype, value as u64));
+                    let bound =
+                        |side: &str| fact(side).filter(|_| has_bounds).map(|bits| eval::to_f64(*dtype, bits as u64));
+                    let float_bounds = FloatBounds {
+                        lo: bound("lo").unwrap_or(exact.lo),
+                        hi: bound("hi").unwrap_or(exact.hi),
+                        ..exact
+                    };
+                    return Value {
+                        float_bounds,
+                        is_constant,
+                        ..Value::new(value as u64, Facts { depth, ..Facts::NONE })
+                    };
                 }
+                let masks = [fact("known_zeros"), fact("known_ones")].into_iter().flatten();
+                let known_bits = masks.fold(0, |all, mask| all | mask as u64);
                 let value = dtype.wrap(value);
                 let bound = |side: &str| fact(side).filter(|_| has_bounds).map_or(value, |bound| dtype.wrap(bound));
-                let facts = Facts::between(bound("lo").min(value), bound("hi").max(value));
-                Value { bits: value as u64, facts: Facts { depth, ..facts } }
+                let facts = match known_bits != 0 && has_bounds && fact("lo").or(fact("hi")).is_none() {
+                    true => Facts::stored(*dtype),
+                    false => Facts::between(bound("lo").min(value), bound("hi").max(value)),
+                };
+                Value { known_bits, is_constant, ..Value::new(value as u64, Facts { depth, ..facts }) }
             };
             Sample { values: self.unknowns.iter().map(value).collect(), lanes }
         })

@@ -6,6 +6,7 @@ mod evidence;
 mod instance;
 mod intervals;
 mod judge;
+mod loops;
 mod products;
 mod proof;
 mod reals;
@@ -14,11 +15,13 @@ mod solver;
 mod tensors;
 
 use crate::rewrite::{Kind, RuleRef};
-use crate::{DType, OwnOp, RuleSet};
+use crate::{DType, Graph, Id, OwnOp, RuleSet};
 use evidence::{Counterexample, Evidence};
 use instance::{Instance, is_on_scalars};
+pub use loops::loops;
 use proof::Proof;
 use solver::Solver;
+pub use solver::USUAL_WORK;
 use std::path::Path;
 use upat_ops::rule::{self, Case};
 
@@ -27,16 +30,20 @@ const VERSION: u32 = 1;
 /// How many samples a rule gets at each type before the solver is asked, and in place of a proof.
 const FIRST_SAMPLES: usize = 400;
 const MORE_SAMPLES: usize = 6_000;
+/// The same for a rule on tensors, as firings of all its alternatives.
+const FIRST_TENSORS: usize = 200;
+const MORE_TENSORS: usize = 2_000;
 
 /// What is known of a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Verdict {
-    /// A solver showed that it is right at every type and value, by what its math mode promises.
+    /// It is right at every type, value and size, by what its math mode promises. For tensors, the report says up to
+    /// which rank.
     Proved,
     /// It gave the right value each time that it was tried.
     Tested,
-    /// It gave a wrong value, or can never fire.
+    /// It gave a wrong value or a wrong shape, or can never fire.
     Refuted,
     /// Nothing that was tried made it fire.
     Untested,
@@ -52,6 +59,8 @@ pub struct Finding {
     pub is_on_scalars: bool,
     /// The dtypes of a rule on scalar values, as its patterns have them; empty for any other rule.
     pub dtypes: Vec<DType>,
+    /// Some terms on which it has fired, if it is greedy.
+    terms: Vec<(Graph, Id)>,
 }
 
 /// Keeps a solver's answers from run to run.
@@ -62,12 +71,12 @@ pub trait Store: Sync {
 
 /// None if it does not work.
 pub fn solver_version(solver: &Path) -> Option<String> {
-    Solver::new(solver, &[]).version()
+    Solver::new(solver, USUAL_WORK, &[]).version()
 }
 
 /// A finding for each rule that rewrites, and one for each own op of theirs that disagrees with itself. Rules on
 /// vectors and memory are left untested.
-pub fn verify(rules: &RuleSet, solver: Option<&Path>, store: Option<&dyn Store>) -> Vec<Finding> {
+pub fn verify(rules: &RuleSet, solver: Option<&Path>, most_work: u32, store: Option<&dyn Store>) -> Vec<Finding> {
     let mut work = Vec::new();
     for part in rules.parts.iter().filter(|part| !matches!(part.set.kind, Kind::Spell | Kind::Check | Kind::Fact)) {
         let all =
@@ -80,7 +89,7 @@ pub fn verify(rules: &RuleSet, solver: Option<&Path>, store: Option<&dyn Store>)
         let key = format!("verifier {VERSION}\n{}::{}", rule.set.name, rule.text);
         let earlier = store.and_then(|store| store.read(&key)).unwrap_or_default();
         // A process for each rule, so that no answer depends on which thread had which rule.
-        let mut solver = solver.map(|program| Solver::new(program, &earlier));
+        let mut solver = solver.map(|program| Solver::new(program, most_work, &earlier));
         let finding = check(rule, &cases, solver.as_mut());
         if let Some((store, answers)) = store.zip(solver.and_then(|solver| solver.news())) {
             store.write(&key, &answers);
@@ -114,7 +123,15 @@ fn check_own_op(op: &OwnOp) -> Option<Finding> {
         Evidence::default().sample(&mut instance, MORE_SAMPLES, true).err()
     };
     let detail = instances(rule, &op.cases()).into_iter().find_map(sample)?;
-    Some(Finding { rule, verdict: Verdict::Refuted, detail, has_fired: true, is_on_scalars: true, dtypes: Vec::new() })
+    Some(Finding {
+        rule,
+        verdict: Verdict::Refuted,
+        detail,
+        has_fired: true,
+        is_on_scalars: true,
+        dtypes: Vec::new(),
+        terms: Vec::new(),
+    })
 }
 
 /// The narrowest types come first, where a counterexample is a small one.
@@ -130,18 +147,23 @@ fn check(rule: RuleRef, cases: &[Case], solver: Option<&mut Solver>) -> Finding 
     dtypes.sort();
     dtypes.dedup();
     let mut evidence = Evidence::default();
-    let types = format!("at {} type{}", instances.len(), if instances.len() == 1 { "" } else { "s" });
     let (verdict, detail) = match decide(rule, cases, &mut instances, &mut evidence, solver) {
         Err(counterexample) => (Verdict::Refuted, counterexample),
-        Ok(Proof::OverReals) => (Verdict::Proved, format!("{types}, over the reals{}", evidence.misfits())),
-        Ok(Proof::Whole) => (Verdict::Proved, types + &evidence.misfits()),
+        Ok(Proof::Found { rank, is_over_reals }) => {
+            let reach = match rank {
+                Some(rank) => format!("for any sizes, at ranks 0 to {rank}"),
+                None => format!("at {} type{}", instances.len(), if instances.len() == 1 { "" } else { "s" }),
+            };
+            let reals = if is_over_reals { ", over the reals" } else { "" };
+            (Verdict::Proved, format!("{reach}{reals}{}", evidence.misfits()))
+        }
         Ok(Proof::Missing(why)) => match evidence.lack() {
             Some(lack) => (Verdict::Untested, format!("{why}, and {lack}")),
             None => (Verdict::Tested, format!("{} ({why}){}", evidence.summary(rule.math), evidence.misfits())),
         },
     };
-    let is_on_scalars = cases.iter().all(is_on_scalars);
-    Finding { rule, verdict, detail, has_fired: evidence.has_fired(), is_on_scalars, dtypes }
+    let is_on_scalars = cases.iter().all(|case| is_on_scalars(rule, case));
+    Finding { rule, verdict, detail, has_fired: evidence.has_fired(), is_on_scalars, dtypes, terms: evidence.terms }
 }
 
 fn decide(
@@ -152,16 +174,15 @@ fn decide(
     mut solver: Option<&mut Solver>,
 ) -> Result<Proof, Counterexample> {
     instances.iter_mut().try_for_each(|instance| evidence.sample(instance, FIRST_SAMPLES, false))?;
-    for case in cases.iter().filter(|case| !is_on_scalars(case)) {
-        evidence.firings += tensors::sample(rule, case)?;
-    }
+    let on_tensors: Vec<&Case> = cases.iter().filter(|case| !is_on_scalars(rule, case)).collect();
+    evidence.sample_tensors(rule, &on_tensors, FIRST_TENSORS)?;
     let proof = match solver.as_deref_mut() {
-        _ if instances.is_empty() || !cases.iter().all(is_on_scalars) => Proof::Missing("it is not on scalars".into()),
         _ if rule.has_rust => Proof::Missing("it has a Rust block".into()),
         None => Proof::Missing("there is no solver".into()),
-        Some(solver) => proof::prove(instances, evidence, solver)?,
+        Some(solver) => proof::prove(rule, instances, &on_tensors, evidence, solver)?,
     };
     if let Proof::Missing(_) = proof {
+        evidence.sample_tensors(rule, &on_tensors, MORE_TENSORS)?;
         let count = MORE_SAMPLES * if instances.len() < 3 { 10 } else { 1 };
         for instance in instances {
             if let Some(solver) = solver.as_deref_mut() {

@@ -3,38 +3,52 @@
 use super::encode::Query;
 use super::evidence::{Counterexample, Evidence};
 use super::instance::Instance;
-use super::reals;
 use super::solver::{Answer, Solver};
+use super::{reals, tensors};
 use crate::Math;
+use crate::rewrite::RuleRef;
+use upat_ops::rule::Case;
 
 /// With so many samples that meet its guard, an instance needs none from the solver.
 const ENOUGH_HITS: usize = 64;
 
 pub enum Proof {
-    /// For each value of each type.
-    Whole,
-    OverReals,
+    /// For each value of each type, and for tensors up to a rank.
+    Found { rank: Option<usize>, is_over_reals: bool },
     /// Why there is none.
     Missing(String),
 }
 
 pub fn prove(
+    rule: RuleRef,
     instances: &mut [Instance],
+    on_tensors: &[&Case],
     evidence: &mut Evidence,
     solver: &mut Solver,
 ) -> Result<Proof, Counterexample> {
-    if !evidence.has_fired() && !can_fire(instances, evidence, solver)? {
+    let mut rank = None;
+    let mut is_over_reals = false;
+    if !on_tensors.is_empty() {
+        match tensors::prove(rule, on_tensors, evidence, solver)? {
+            Ok(reach) => {
+                rank = Some(reach.rank);
+                is_over_reals = reach.is_over_reals;
+            }
+            Err(why) => return Ok(Proof::Missing(why)),
+        }
+    } else if instances.is_empty() {
+        return Ok(Proof::Missing("no types suit it".into()));
+    } else if !evidence.has_fired() && !can_fire(instances, evidence, solver)? {
         return Err("it can never fire: its guard can never hold, or its result never fits".into());
     }
-    let mut proof = Proof::Whole;
     for instance in instances {
-        if instance.rule.math == Math::Fast && reals::prove(instance, evidence, solver)? {
-            proof = Proof::OverReals;
+        if rule.math == Math::Fast && reals::prove(instance, evidence, solver)? {
+            is_over_reals = true;
         } else if let Some(why) = prove_instance(instance, evidence, solver)? {
             return Ok(Proof::Missing(why));
         }
     }
-    Ok(proof)
+    Ok(Proof::Found { rank, is_over_reals })
 }
 
 /// False only if the solver shows that no values meet the rule's conditions.

@@ -1,6 +1,7 @@
 //! Values to try a rule on: small ones, the edges of each type, and those that its own numbers suggest.
 
 use super::instance::{Instance, Sample, Unknown, Value};
+use crate::analysis::FloatBounds;
 use crate::{DType, Facts, Number, eval};
 use fastrand::Rng;
 use upat_ops::rule::Case;
@@ -11,6 +12,7 @@ pub struct Sampler {
     literals: Vec<Number>,
     /// The numbers of lanes to choose among.
     lanes: Vec<u16>,
+    reads_analyses: bool,
 }
 
 impl Sampler {
@@ -20,14 +22,19 @@ impl Sampler {
             None if instance.reads_lanes() || instance.rule.has_rust => vec![1, 1, 2, 4, 8, 16, 64],
             None => vec![1],
         };
-        Sampler { unknowns: instance.unknowns.clone(), lanes, ..Sampler::of_numbers(&instance.case, seed) }
+        Sampler {
+            unknowns: instance.unknowns.clone(),
+            lanes,
+            reads_analyses: instance.reads_analyses,
+            ..Sampler::of_numbers(&instance.case, seed)
+        }
     }
 
     /// One that gives only single numbers.
     pub fn of_numbers(case: &Case, seed: u64) -> Self {
         let mut literals = vec![Number::Int(0)];
         case.terms().for_each(|root| root.walk(&mut |term| literals.extend(Number::of_literal(term))));
-        Sampler { rng: Rng::with_seed(seed), unknowns: Vec::new(), literals, lanes: vec![1] }
+        Sampler { rng: Rng::with_seed(seed), unknowns: Vec::new(), literals, lanes: vec![1], reads_analyses: false }
     }
 
     /// Every choice of values, if the unknowns are no more than two bytes.
@@ -35,9 +42,8 @@ impl Sampler {
         let dtypes: Vec<DType> = self.unknowns.iter().map(|unknown| unknown.dtype).collect();
         let is_small = dtypes.len() <= 2 && dtypes.iter().all(|dtype| dtype.is_int() && dtype.bits() == 8);
         let lanes = self.lanes[0];
-        let point = |dtype: DType, bits: i128| Value {
-            bits: dtype.wrap(bits) as u64,
-            facts: Facts::between(dtype.wrap(bits), dtype.wrap(bits)),
+        let point = |dtype: DType, bits: i128| {
+            Value::new(dtype.wrap(bits) as u64, Facts::between(dtype.wrap(bits), dtype.wrap(bits)))
         };
         is_small.then(|| {
             (0..1 << (8 * dtypes.len())).map(move |bits| {
@@ -59,11 +65,13 @@ impl Sampler {
             let value = match hit.filter(|_| self.rng.u8(..4) < if is_constant { 3 } else { 1 }) {
                 Some(hit) => hit.values[place],
                 None if dtype.is_float() => {
-                    Value { bits: self.float(dtype, &floats), facts: Facts { depth, ..Facts::NONE } }
+                    let bits = self.float(dtype, &floats);
+                    self.analysed(dtype, Value::new(bits, Facts { depth, ..Facts::NONE }))
                 }
                 None => {
                     let value = self.integer(dtype, is_small, is_constant, &integers);
-                    Value { bits: value as u64, facts: Facts { depth, ..self.facts(dtype, value) } }
+                    let facts = Facts { depth, ..self.facts(dtype, value) };
+                    self.analysed(dtype, Value::new(value as u64, facts))
                 }
             };
             match Number::from_bits(dtype, value.bits) {
@@ -75,6 +83,25 @@ impl Sampler {
         }
         let lanes = self.pick(&self.lanes.clone());
         Sample { values, lanes: hit.map_or(lanes, |hit| hit.lanes) }
+    }
+
+    /// A value, with some of what the other analyses could know of it.
+    fn analysed(&mut self, dtype: DType, mut value: Value) -> Value {
+        if !self.reads_analyses {
+            return value;
+        }
+        value.is_constant = self.rng.bool();
+        value.known_bits = self.rng.u64(..) | self.pick(&[0, !value.bits, u64::MAX]);
+        if dtype.is_float() && self.rng.u8(..4) > 0 {
+            let other = self.float(dtype, &[1.0]);
+            let [own, other] = [value.bits, other].map(|bits| eval::to_f64(dtype, bits));
+            let bounds = FloatBounds::exactly(self.pick(&[own, other]));
+            value.float_bounds = match own.is_nan() {
+                true => FloatBounds { may_be_nan: true, ..bounds },
+                false => bounds.either(FloatBounds::exactly(own)),
+            };
+        }
+        value
     }
 
     fn pick<T: Copy>(&mut self, items: &[T]) -> T {

@@ -9,8 +9,8 @@ use std::sync::mpsc::{Receiver, channel};
 use std::time::Duration;
 
 /// How much work one query may take, by z3's own count, which is the same on each machine. It is some seconds.
-const WORK: u32 = 5_000_000;
-/// A solver that is silent for so long has hung.
+pub const USUAL_WORK: u32 = 5_000_000;
+/// A solver that is silent for so long on the usual work has hung.
 const PATIENCE: Duration = Duration::from_secs(120);
 const END: &str = "upat:end";
 
@@ -29,6 +29,7 @@ type Answers = BTreeMap<[u8; 32], Answer>;
 
 pub struct Solver {
     program: PathBuf,
+    most_work: u32,
     process: Option<(Child, Receiver<String>)>,
     earlier: Answers,
     answers: Answers,
@@ -36,9 +37,9 @@ pub struct Solver {
 
 impl Solver {
     /// `earlier` is what [`Solver::news`] gave for the same program.
-    pub fn new(program: &Path, earlier: &[u8]) -> Solver {
+    pub fn new(program: &Path, most_work: u32, earlier: &[u8]) -> Solver {
         let earlier = postcard::from_bytes(earlier).unwrap_or_default();
-        Solver { program: program.into(), process: None, earlier, answers: Answers::new() }
+        Solver { program: program.into(), most_work: most_work.max(1), process: None, earlier, answers: Answers::new() }
     }
 
     /// Its answers, unless it had them all before.
@@ -63,9 +64,10 @@ impl Solver {
             std::thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
             self.process = Some((child, receiver));
         }
+        let patience = PATIENCE * self.most_work.div_ceil(USUAL_WORK);
         let (child, receiver) = self.process.as_mut()?;
         let is_sent = writeln!(child.stdin.as_mut()?, "{script}\n(echo \"{END}\")").is_ok();
-        let lines = std::iter::repeat_with(|| receiver.recv_timeout(PATIENCE).ok().filter(|_| is_sent));
+        let lines = std::iter::repeat_with(|| receiver.recv_timeout(patience).ok().filter(|_| is_sent));
         let lines: Option<Vec<String>> =
             lines.take_while(|line| line.as_ref().is_none_or(|line| !line.contains(END))).collect();
         lines.or_else(|| {
@@ -82,7 +84,7 @@ impl Solver {
 
     /// Whether the assertions can hold together. `symbols` has the name of each value that a model is to give.
     pub fn ask(&mut self, assertions: &str, symbols: &[(String, String)]) -> Answer {
-        let script = format!("(reset)\n(set-option :rlimit {WORK})\n{assertions}\n(check-sat)");
+        let script = format!("(reset)\n(set-option :rlimit {})\n{assertions}\n(check-sat)", self.most_work);
         let hash: [u8; 32] = Sha256::digest(format!("{script}{symbols:?}")).into();
         let known = self.answers.get(&hash).or(self.earlier.get(&hash)).cloned();
         let answer = known.unwrap_or_else(|| self.solve(&script, symbols));

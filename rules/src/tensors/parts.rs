@@ -19,7 +19,8 @@ upat! {
         take_before_arithmetic: take(f @ (+ or - or *)(a, b), i, axis) => f(take(a, i, axis), take(b, i, axis));
         take_before_expand: t @ take(expand(x: [n, rest..], [n, others..]), i, 0) => expand(take(x, i, 0), shape(t))
             if len(rest) == len(others);
-        take_before_reshape: t @ take(reshape(x: [n, ..], [n, ..]), i, 0) => reshape(take(x, i, 0), shape(t));
+        take_before_reshape: t @ take(reshape(x: [n, rest..], [n, others..]), i, 0) => reshape(take(x, i, 0), shape(t))
+            if product(rest) == product(others);
         take_before_product: take(matmul(a: [m, k], b: [k, n]), i: [_, ..], 0) => matmul(take(a, i, 0), b)
             if is_in_range(i, m);
         take_twice: take(take(x, inner: [n], AXIS), i, AXIS) => take(x, take(inner, i, 0), AXIS) if is_in_range(i, n);

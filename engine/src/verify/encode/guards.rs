@@ -1,7 +1,6 @@
 //! Translates the guards' language: exact arithmetic on constants, and facts.
 
 use super::super::arithmetic::{Int, Theory};
-use super::super::instance::LANES;
 use super::{Encoder, Exact, Result, Value, all, on_truths, truth};
 use crate::{DType, Number, Op};
 use upat_ops::rule::{Func, Kind, Term};
@@ -9,27 +8,48 @@ use upat_ops::rule::{Func, Kind, Term};
 impl Encoder<'_> {
     /// A computed constant as a `dtype`. The rule fires only where it is defined and fits.
     pub(super) fn typed(&mut self, Exact(value, defined): Exact, dtype: DType) -> Result<Value> {
-        self.script.assert(&defined);
+        self.fires_only_if(&defined);
         match value {
             Value::Int(Int { known: Some(known), .. }) if dtype.is_float() => {
                 let bits = Number::Int(known).to_bits(dtype);
-                self.script.assert(&bits.is_some().to_string());
+                self.fires_only_if(&bits.is_some().to_string());
                 self.constant(dtype, bits.unwrap_or(0))
             }
             Value::Int(int) if !dtype.is_float() => {
-                self.script.assert(&self.script.fits(&int, dtype));
+                self.fires_only_if(&self.script.fits(&int, dtype));
                 Ok(if dtype == DType::Bool { Value::Truth(self.script.is(&int, Op::Eq, 1)) } else { Value::Int(int) })
             }
             Value::Float(ref text, from) if dtype.is_float() => {
                 let Value::Float(rounded, _) = self.cast(dtype, from, &value)? else {
                     unreachable!("a float was asked for")
                 };
-                self.script.assert(&format!("(= (fp.isInfinite {text}) (fp.isInfinite {rounded}))"));
+                self.fires_only_if(&format!("(= (fp.isInfinite {text}) (fp.isInfinite {rounded}))"));
                 Ok(Value::Float(rounded, dtype))
             }
             Value::Truth(_) if dtype == DType::Bool => Ok(value),
             _ => Err("a constant of another kind of type".into()),
         }
+    }
+
+    fn fires_only_if(&mut self, condition: &str) {
+        let condition = self.branches.iter().fold(condition.into(), |inner, taken| format!("(=> {taken} {inner})"));
+        self.script.assert(&condition);
+    }
+
+    /// An `if` in a result. Only the branch that is taken is built.
+    pub(super) fn branch(&mut self, term: &Term) -> Result<Value> {
+        let Exact(condition, defined) = self.exact(&term.args[0])?;
+        let condition = truth(&condition)?;
+        self.fires_only_if(&defined);
+        let mut values = Vec::new();
+        for (body, taken) in term.args[1..].iter().zip([condition.clone(), format!("(not {condition})")]) {
+            let earlier = self.preconditions.len();
+            self.branches.push(taken.clone());
+            values.push(self.term(body)?);
+            self.branches.pop();
+            self.preconditions[earlier..].iter_mut().for_each(|own| *own = format!("(=> {taken} {own})"));
+        }
+        self.select(&condition, &values[0], &values[1])
     }
 
     /// The value of a term of the guards' language that has no unknown in it.
@@ -60,6 +80,14 @@ impl Encoder<'_> {
             (_, Kind::Exact) => self.exact(&term.args[0]),
             (_, Kind::Constant(name)) => always(self.unknown(name, self.dtypes[term.class])?),
             (_, Kind::Call(function)) if function.reads_value() => self.fact(*function, term),
+            (_, Kind::Fact(_)) => Err("a fact that rules define".into()),
+            (_, Kind::Call(Func::Known)) => {
+                let Exact(condition, defined) = self.exact(&term.args[0])?;
+                let reads_facts = term.any(&|part| matches!(part.kind, Kind::Call(function) if function.reads_value()));
+                let is_seen =
+                    if reads_facts { self.script.declare(&format!("{term:?}"), "Bool").0 } else { "true".into() };
+                always(Value::Truth(all(&[is_seen, defined, truth(&condition)?])))
+            }
             (_, kind) => {
                 let (values, defined): (Vec<Value>, Vec<String>) = term
                     .args
@@ -68,6 +96,7 @@ impl Encoder<'_> {
                     .collect::<Result<_>>()?;
                 match kind {
                     Kind::Op(op) => self.exact_op(*op, values, defined),
+                    Kind::If => self.exact_op(Op::Select, values, defined),
                     Kind::Call(function) => self.call(*function, &values, &defined),
                     _ => Err("this constant".into()),
                 }
@@ -152,49 +181,7 @@ impl Encoder<'_> {
                 }
                 Ok(Exact(Value::Int(divisor), all(defined)))
             }
-            _ => Err("`gcd`".into()),
+            _ => Err(format!("`{}`", function.name())),
         }
-    }
-
-    /// In a proof, a fact is anything that could be known of the value.
-    fn fact(&mut self, function: Func, term: &Term) -> Result<Exact> {
-        let (subject, always) = (&term.args[0], "true".to_string());
-        let (Kind::Name(name) | Kind::Constant(name)) = &subject.kind else { return Err("this fact".into()) };
-        let key = format!("{}({name})", format!("{function:?}").to_lowercase());
-        if function == Func::Splits {
-            return Ok(Exact(Value::Truth(self.script.declare(&format!("{key} {term:?}"), "Bool").0), always));
-        }
-        if function == Func::Lanes {
-            // All parts of a pattern have the same lanes.
-            return Ok(Exact(self.unknown(if self.lets.contains(name) { &key } else { LANES }, DType::U16)?, always));
-        }
-        if function == Func::Depth {
-            return Ok(Exact(self.unknown(&key, DType::U8)?, always));
-        }
-        let dtype = self.dtypes[subject.class];
-        let value = self.unknown(name, dtype).and_then(|value| self.int(&value))?;
-        if function == Func::MultipleOf {
-            let Exact(factor, defined) = self.exact(&term.args[1])?;
-            let factor = self.int(&factor)?;
-            let (rest, is_known) = (
-                self.script.divide(&value, &factor, true).1,
-                self.script.declare(&format!("{key} {}", factor.text), "Bool").0,
-            );
-            let divides = format!("(and {} {})", self.script.is(&factor, Op::Ne, 0), self.script.is(&rest, Op::Eq, 0));
-            return Ok(Exact(Value::Truth(always), format!("(and {defined} {is_known} {divides})")));
-        }
-        if matches!(subject.kind, Kind::Constant(_)) {
-            return Ok(Exact(Value::Int(value), always));
-        }
-        let bound = self
-            .unknown(&key, if dtype == DType::Bool { DType::U8 } else { dtype })
-            .and_then(|bound| self.int(&bound))?;
-        self.script.assert(&if function == Func::Lo {
-            self.script.compare(Op::Le, &bound, &value)
-        } else {
-            self.script.compare(Op::Le, &value, &bound)
-        });
-        self.script.products.gaps.extend(value.polynomial.minus(&bound.polynomial));
-        Ok(Exact(Value::Int(bound), always))
     }
 }

@@ -8,7 +8,9 @@ use choices::Choices;
 use std::collections::HashMap;
 use upat_ops::rule::{Func, Kind, Term};
 
+mod bits;
 mod choices;
+mod facts;
 mod guards;
 mod own;
 
@@ -47,6 +49,8 @@ struct Encoder<'a> {
     symbols: Vec<(String, String)>,
     /// The preconditions of the machine ops so far.
     preconditions: Vec<String>,
+    /// The conditions of the `if`s around the term in hand.
+    branches: Vec<String>,
     /// The names that a result binds.
     lets: Vec<String>,
     own_ops: Vec<&'static OwnOp>,
@@ -138,6 +142,7 @@ impl<'a> Encoder<'a> {
             ops: HashMap::new(),
             symbols: Vec::new(),
             preconditions: Vec::new(),
+            branches: Vec::new(),
             lets: Vec::new(),
             own_ops: Vec::new(),
             choices: Choices::default(),
@@ -264,6 +269,7 @@ impl<'a> Encoder<'a> {
                 self.ops.extend(if let Kind::Op(op) = term.core().kind { Some((name.clone(), op)) } else { None });
                 return term.args.get(1).map_or(Ok(value), |body| self.term(body));
             }
+            Kind::If => return self.branch(term),
             Kind::Op(op) => *op,
             Kind::Again(name) => *self.ops.get(name).ok_or("a bound op")?,
             Kind::Own(number) => {
@@ -464,7 +470,7 @@ impl<'a> Encoder<'a> {
                 let value = script.shift(is_left, a, &count, most, low);
                 if is_left { wrapped(value) } else { Value::Int(value) }
             }
-            _ => return Err(format!("`{}` on integers", op.label())),
+            _ => wrapped(script.on_bits(op, a, b, sized.ok_or_else(|| format!("`{}` on integers", op.label()))?)?),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! Holds the solver's meaning of each op to the interpreter's, on edge values.
 
-use super::super::solver::{Answer, Solver};
+use super::super::solver::{Answer, Solver, USUAL_WORK};
 use super::*;
 use crate::{DTypes, Slot, eval};
 
@@ -50,7 +50,7 @@ fn differences(theory: Theory, op: Op, to: DType, from: DType) -> Option<String>
 
 #[test]
 fn each_op_means_what_the_interpreter_does() {
-    let (mut solver, mut count) = (Solver::new("z3".as_ref(), &[]), 0);
+    let (mut solver, mut count) = (Solver::new("z3".as_ref(), USUAL_WORK, &[]), 0);
     if solver.version().is_none() {
         assert!(std::env::var_os("CI").is_none(), "z3 is not installed");
         return eprintln!("skipped: z3 is not installed");

@@ -37,6 +37,8 @@ mod manual {
     struct Readme;
     #[doc = include_str!("../docs/tutorial.md")]
     struct Tutorial;
+    #[doc = include_str!("../docs/tensors.md")]
+    struct Tensors;
     #[doc = include_str!("../docs/models.md")]
     struct Models;
     #[doc = include_str!("../docs/kernels.md")]

@@ -154,10 +154,16 @@ pub fn allow_broadcasts(case: &mut Case) {
     if !case.broadcasts {
         return;
     }
+    let mut shaped = Vec::new();
+    case.pattern.walk(&mut |term| match (&term.kind, &term.core().kind) {
+        (Kind::Shaped, Kind::Name(name)) => shaped.push(name.clone()),
+        (Kind::Bind(name), _) if has_own_shape(term, &[]) => shaped.push(name.clone()),
+        _ => {}
+    });
     visit(&mut case.pattern, &mut |term| {
         let is_open = term.args.iter().any(Term::is_several);
         if is_elementwise(term) && !is_open && term.args.iter().filter(|arg| !arg.is_constant()).count() > 1 {
-            for arg in term.args.iter_mut().filter(|arg| has_own_shape(arg)) {
+            for arg in term.args.iter_mut().filter(|arg| has_own_shape(arg, &shaped)) {
                 *arg = Term::new(Kind::Broadcast, vec![arg.clone()], arg.at);
             }
         }
@@ -184,9 +190,11 @@ fn frontier(term: &Term) -> Vec<&Term> {
     }
 }
 
-/// Whether a part of a pattern says what its shape is, whatever stands beside it.
-fn has_own_shape(term: &Term) -> bool {
-    frontier(term).into_iter().any(|part| match part.kind {
+/// Whether a part of a pattern says what its shape is, whatever stands beside it. The names in `shaped` have been given
+/// one elsewhere.
+fn has_own_shape(term: &Term, shaped: &[String]) -> bool {
+    frontier(term).into_iter().any(|part| match &part.kind {
+        Kind::Name(name) => shaped.contains(name),
         Kind::Op(Op::Reshape) => {
             part.args.iter().skip(1).flat_map(|sizes| &sizes.args).any(|size| size.kind == Kind::Int(1))
         }

@@ -45,7 +45,8 @@ upat! {
     rules tensors {
         right: permute(permute(x, [1, 0]), [1, 0]) => x;
         wrong: flip(x, _) => x;
-        unseen: permute(reshape(x, [7, 11, 13]), [2, 1, 0]) => reshape(x, [13, 11, 7]);
+        rare: permute(reshape(x, [7, 11, 13]), [2, 1, 0]) => reshape(x, [13, 11, 7]);
+        unseen: permute(reshape(x, [700, 11, 13]), [2, 1, 0]) => reshape(x, [13, 11, 700]);
     }
 }
 
@@ -101,22 +102,30 @@ fn a_solver_that_gives_no_answer_proves_nothing() {
 }
 
 #[test]
-fn rules_on_tensors_are_tested_in_programs() {
-    let program = upat::Program::parse("fn f(x: f32[9, 2]) { permute(permute(x, [1, 0]), [1, 0]) }").unwrap();
-    let report = Verifier::new().program(program).verify(&tensors());
+fn rules_on_tensors_are_tested_without_a_solver() {
+    let report = Verifier::new().solver(None).verify(&tensors());
     let verdicts: Vec<Verdict> = report.verdicts().map(|verdict| verdict.1).collect();
-    assert_eq!(verdicts, [Verdict::Tested, Verdict::Refuted, Verdict::Untested], "{report}");
+    assert_eq!(verdicts, [Verdict::Tested, Verdict::Refuted, Verdict::Refuted, Verdict::Untested], "{report}");
 }
 
 #[test]
 fn each_shipped_rule_fires_and_is_proved_or_tested() {
     let (has_solver, report) = (tool(&["z3"]).is_some(), upat::verify(&upat::shipped_rules()));
-    assert!(report.is_ok(), "{report}");
+    assert!(report.is_ok() && report.warnings().is_empty(), "{report}");
     let idle: Vec<&str> =
         report.findings().iter().filter(|finding| !finding.has_fired).map(|finding| finding.rule.name).collect();
     assert!(idle.is_empty(), "{idle:?}");
     let scalar: Vec<_> = report.findings().iter().filter(|finding| !finding.dtypes.is_empty()).collect();
-    assert!(scalar.iter().filter(|finding| finding.rule.has_rust).count() * 10 <= scalar.len());
+    let with_rust: Vec<_> = report.findings().iter().filter(|finding| finding.rule.has_rust).collect();
+    assert!(
+        with_rust.len() * 20 <= report.findings().len()
+            && with_rust.iter().all(|own| !own.rule.name.starts_with("at_"))
+    );
+    let is_on_tensors = |file: &str| file.contains("tensors") || file.ends_with("indexing.rs");
+    let tensor: Vec<_> = report.findings().iter().filter(|finding| is_on_tensors(finding.rule.set.file)).collect();
+    let proved = tensor.iter().filter(|finding| finding.verdict == Verdict::Proved).count();
+    eprintln!("{proved} of {} rules on tensors are proved; {} rules have Rust", tensor.len(), with_rust.len());
+    assert!(tensor.len() >= 60 && (!has_solver || proved * 10 >= tensor.len() * 8), "{report}");
     // An approximation of a float function is no rule on integers, whatever it does with their bits.
     let exact = scalar.iter().filter(|finding| finding.rule.math == upat::Math::Strict);
     let integer: Vec<_> = exact.filter(|finding| finding.dtypes.iter().any(|dtype| !dtype.is_float())).collect();

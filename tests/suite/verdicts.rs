@@ -55,17 +55,17 @@ upat! {
         high_of_power: mul_high(x, 256) => x >> 8;
         wrapped: ((x: T @ unsigned) >> K) << K => x & wrap(max(T) << K, T) if K < bits(T);
         wrapped_signed: (x: i8) * A * B => x * wrap(A * B, i8);
+        #[math(fast)] scale_outside: reduce_add((x: float) * C, axes) => reduce_add(x, axes) * C;
+        flipped_sum: reduce_add(flip(exp(x), axes), axes) => reduce_add(exp(x), axes);
+        flipped_maximum: reduce_max(flip(x, axes), axes) => reduce_max(x, axes);
+        flips_twice: flip(flip(x, axes), axes) => x;
+        negated_maximum: reduce_max(-(x: float), axes) => -reduce_min(x, axes);
     }
 
     explore tested {
         #[math(fast)] exp_of_sum: exp(a + b) => exp(a) * exp(b);
         #[math(fast)] fused: log(1.0 + exp(x)) => softplus(x);
-        #[math(fast)] scale_outside: reduce_add((x: float) * C, axes) => reduce_add(x, axes) * C;
-        flipped_sum: reduce_add(flip(exp(x), axes), axes) => reduce_add(exp(x), axes);
         split_sum: reduce_add(x: float, [0, 1]) => reduce_add(reduce_add(x, [0]), [1]);
-        flipped_maximum: reduce_max(flip(x, axes), axes) => reduce_max(x, axes);
-        flips_twice: flip(flip(x, axes), axes) => x;
-        negated_maximum: reduce_max(-(x: float), axes) => -reduce_min(x, axes);
     }
 
     rules seldom {

@@ -116,8 +116,10 @@ impl<'a> Example<'a> {
             let Some(unknown) = self.rng.choice(unknowns) else { return false };
             self.values.remove(&unknown);
             let rest = zero.substitute(&self.values);
-            let repair =
-                (0..=GREATEST_REPAIR).map(Poly::from).find(|value| rest.substitute_one(&unknown, value).vanishes());
+            let root =
+                rest.as_line(&unknown).map(|(slope, offset)| (-&offset).divide(&slope).0).filter(Poly::is_natural);
+            let mut candidates = root.into_iter().chain((0..=GREATEST_REPAIR).map(Poly::from));
+            let repair = candidates.find(|value| rest.substitute_one(&unknown, value).vanishes());
             self.values.extend(repair.map(|value| (unknown, value)));
         }
         zeros.iter().all(|zero| self.number(zero) == Some(0))

@@ -62,7 +62,7 @@ pub fn named_op(file: &File, name: &str) -> Option<Kind> {
 
 pub fn unknown_op(file: &File, name: &str, at: u32) -> syn::Error {
     let helpers = file.helpers.iter().map(|helper| helper.name.as_str());
-    let functions = Func::NAMED.iter().chain(&Func::LATER).map(|row| row.0).chain(SHORTHANDS.map(|row| row.0));
+    let functions = Func::NAMED.iter().chain(&Func::SHADOWABLE).map(|row| row.0).chain(SHORTHANDS.map(|row| row.0));
     let known = Op::ALL.iter().map(|op| op.name()).chain(functions).chain(helpers);
     unknown(name, file.terms.spans[at as usize], "op", known)
 }

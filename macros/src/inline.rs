@@ -150,7 +150,7 @@ impl<'a> Inliner<'a> {
         if let Some((_, fact)) = self.file.facts.iter().find(|fact| fact.0 == name) {
             return Ok(term(fact.clone(), args));
         }
-        let function = Func::LATER.iter().find(|row| row.0 == name);
+        let function = Func::SHADOWABLE.iter().find(|row| row.0 == name);
         let count = function.map(|row| row.2).or(SHORTHANDS.iter().find(|row| row.0 == name).map(|row| row.1));
         let count = count.ok_or_else(|| unknown_op(self.file, name, at))?;
         if count != args.len() {

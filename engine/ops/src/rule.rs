@@ -184,8 +184,8 @@ impl Func {
         ("bits", Func::Bits, 1),
     ];
 
-    /// Those that release 0.1 lacked. A helper or an own op may take their names.
-    pub const LATER: [(&str, Func, usize); 9] = [
+    /// Those whose names a helper or an own op may take.
+    pub const SHADOWABLE: [(&str, Func, usize); 9] = [
         ("known", Func::Known, 1),
         ("known_zeros", Func::KnownZeros, 1),
         ("known_ones", Func::KnownOnes, 1),
@@ -203,7 +203,7 @@ impl Func {
             Func::OneOf => "||",
             Func::Least => "min",
             Func::Greatest => "max",
-            _ => Func::NAMED.iter().chain(&Func::LATER).find(|row| row.1 == self).map_or("", |row| row.0),
+            _ => Func::NAMED.iter().chain(&Func::SHADOWABLE).find(|row| row.1 == self).map_or("", |row| row.0),
         }
     }
 
@@ -329,7 +329,7 @@ impl Case {
         self.has_rust() || self.pattern.any(&|term| matches!(term.kind, Kind::Bind(_)) && term.is_constant())
     }
 
-    /// Whether it says what release 0.1 could not: a shape, several roots, or an op that is short for others.
+    /// Whether it has a shape, several roots, or an op that is short for others.
     pub fn speaks_of_shapes(&self) -> bool {
         self.any(|term| match term.kind {
             Kind::Shaped | Kind::Shape | Kind::Roots => true,

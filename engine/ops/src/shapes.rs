@@ -49,7 +49,7 @@ pub fn check_shapes(case: &Case) -> Result<()> {
     });
     let wanted = case.roots().iter().map(|root| checker.shape(root)).collect::<Result<Vec<_>>>()?;
     checker.in_pattern = false;
-    checker.is_loose |= case.guard.as_ref().is_some_and(|guard| guard.any(&ties_sizes));
+    checker.is_loose |= case.guard.as_ref().is_some_and(may_tie_sizes);
     let mut result = &case.result;
     while let Kind::Let(name) = &result.kind {
         checker.bind(name, &result.args[0])?;
@@ -70,8 +70,11 @@ pub fn check_shapes(case: &Case) -> Result<()> {
     Ok(())
 }
 
-fn ties_sizes(term: &Term) -> bool {
-    matches!(term.kind, Kind::Op(Op::Eq | Op::Le | Op::Lt | Op::Ne) | Kind::Rust(_))
+/// One inequality cannot make two sizes equal, but two can.
+fn may_tie_sizes(guard: &Term) -> bool {
+    let mut inequalities = 0;
+    guard.walk(&mut |term| inequalities += usize::from(matches!(term.kind, Kind::Op(Op::Le | Op::Lt))));
+    inequalities > 1 || guard.any(&|term| matches!(term.kind, Kind::Op(Op::Eq | Op::Ne) | Kind::Rust(_)))
 }
 
 fn mistake(term: &Term, message: &str) -> Mistake {

@@ -30,11 +30,11 @@ pub fn prove(
     let mut is_over_reals = false;
     if !on_tensors.is_empty() {
         match tensors::prove(rule, on_tensors, evidence, solver)? {
-            Ok(reach) => {
-                rank = Some(reach.rank);
-                is_over_reals = reach.is_over_reals;
+            Proof::Found { rank: reached, is_over_reals: needs_reals } => {
+                rank = reached;
+                is_over_reals = needs_reals;
             }
-            Err(why) => return Ok(Proof::Missing(why)),
+            missing => return Ok(missing),
         }
     } else if instances.is_empty() {
         return Ok(Proof::Missing("no types suit it".into()));

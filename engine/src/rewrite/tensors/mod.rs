@@ -16,6 +16,8 @@ use forms::Forms;
 
 /// A value that has so many forms gets no more. Each one multiplies the matches of the rules around it.
 const MOST_FORMS: usize = 48;
+/// Rules with several roots run in so many rounds. Later they would join each new form of a value with each other's.
+const ROUNDS_AT_ROOTS: usize = 3;
 
 /// Gives the price of each of these nodes. Their operands lead to the oldest form of each value.
 pub type Prices<'a> = dyn Fn(&mut Graph, &[Id]) -> Result<Vec<Price>> + 'a;
@@ -74,16 +76,21 @@ impl Saturation<'_> {
     }
 
     fn run(&mut self, rounds: usize) -> Stop {
-        for _ in 0..rounds {
+        for round in 0..rounds {
             self.search().into_iter().for_each(|step| self.equate(step));
-            for step in self.search_at_roots() {
+            let steps = if round < ROUNDS_AT_ROOTS { self.search_at_roots() } else { Vec::new() };
+            for step in steps {
                 let [roots, results] = [step.before, step.after].map(|list| self.forms.graph.operands(list).to_vec());
                 self.spent.extend(roots.iter().filter_map(|root| Some((step.rule?, *root))));
                 roots.iter().zip(&results).for_each(|(&before, &after)| self.equate(Step { before, after, ..step }));
                 self.joint.push(results);
             }
             if !self.forms.lay_out() {
-                return if self.is_cut_short { Stop::Nodes } else { Stop::Saturated };
+                return match self.is_cut_short {
+                    true => Stop::Nodes,
+                    false if self.rewriter.matcher.fuel == 0 => Stop::Terms,
+                    false => Stop::Saturated,
+                };
             }
         }
         Stop::Rounds

@@ -20,7 +20,7 @@ impl Encoder<'_> {
             Func::Depth => self.unknown(&key, DType::U8)?,
             Func::IsConstant => self.unknown(&key, DType::Bool)?,
             Func::MultipleOf => return self.multiple_of(&key, term),
-            _ => match self.term(subject)? {
+            _ => match self.subject(subject)? {
                 Value::Float(value, dtype) => return self.fact_of_float(function, &key, &value, dtype),
                 value => self.fact_of_integer(function, &key, &value, subject)?,
             },
@@ -28,8 +28,18 @@ impl Encoder<'_> {
         Ok(Exact(answer, "true".into()))
     }
 
+    /// The value of which a fact is asked. A guard may never get that far, so nothing is assumed on the way.
+    fn subject(&mut self, term: &Term) -> Result<Value> {
+        let preconditions = self.preconditions.len();
+        self.branches.push("false".into());
+        let value = self.term(term);
+        self.branches.pop();
+        self.preconditions.truncate(preconditions);
+        value
+    }
+
     fn multiple_of(&mut self, key: &str, term: &Term) -> Result<Exact> {
-        let value = self.term(&term.args[0]).and_then(|value| self.int(&value))?;
+        let value = self.subject(&term.args[0]).and_then(|value| self.int(&value))?;
         let Exact(factor, defined) = self.exact(&term.args[1])?;
         let factor = self.int(&factor)?;
         let rest = self.script.divide(&value, &factor, true).1;

@@ -1,7 +1,7 @@
 //! Interprets both sides of a rule on tensors, and compares them as far as their meaning is not open.
 
 use super::super::judge::{MOST_ULPS, ulps};
-use super::{is_ordered, numbers, value};
+use super::{is_loose, numbers};
 use crate::notation::{Typer, Value};
 use crate::{Bindings, DType, Id, Math, Number, Op, Place, eval, interp};
 use rustc_hash::FxHashMap;
@@ -14,8 +14,8 @@ pub fn compare(mut typer: Typer, inputs: &[Vec<u8>], sides: [Id; 2], math: Math)
     let graph = &typer.graph;
     let dtype = graph.dtype(sides[0]);
     let parts = graph.postorder(&sides);
-    let has_order = parts.iter().any(|id| is_ordered(graph.op(*id)));
-    let is_loose = has_order || math == Math::Fast;
+    let is_loose = math == Math::Fast || parts.iter().any(|id| is_loose(graph.op(*id), math));
+    let of_pattern = graph.postorder(&sides[..1]).into_iter().filter(|id| graph.dtype(*id).is_float()).count();
     let floats: Vec<Id> = parts.into_iter().filter(|id| is_loose && graph.dtype(*id).is_float()).collect();
     let epsilon = |dtype: DType| eval::to_f64(dtype, eval::from_f64(dtype, 1.0) + 1) - 1.0;
     let epsilon = floats.iter().map(|id| epsilon(graph.dtype(*id))).fold(0.0, f64::max);
@@ -27,13 +27,14 @@ pub fn compare(mut typer: Typer, inputs: &[Vec<u8>], sides: [Id; 2], math: Math)
     let values = interpret(typer, &[roots, floats].concat(), inputs)?;
     let (wanted, found, on_the_way) = (&values[..3], &values[3..6], &values[6..]);
     let sizes = || on_the_way.iter().flatten().map(|number| number.as_f64().abs());
-    if wanted[0].is_empty() || math == Math::Fast && sizes().any(f64::is_infinite) {
+    // The pattern's parts come first. Where one is no real number, `fast` promises nothing.
+    let has_nan = || on_the_way[..of_pattern].iter().flatten().any(|number| number.as_f64().is_nan());
+    if wanted[0].is_empty() || math == Math::Fast && (has_nan() || sizes().any(f64::is_infinite)) {
         return None;
     }
     let tolerance = LOOSE_ULPS * epsilon * sizes().filter(|size| size.is_finite()).fold(1.0, f64::max);
     let most_ulps = if math == Math::Strict { 0 } else { MOST_ULPS };
     let allows = |wanted: Number, found: Number| match (wanted, found) {
-        (Number::Float(a), _) if a.is_nan() && math == Math::Fast => true,
         (Number::Float(a), Number::Float(b)) if is_loose && (a - b).abs() <= tolerance => true,
         _ => ulps(dtype, wanted, found).is_some_and(|ulps| ulps <= most_ulps),
     };
@@ -69,8 +70,8 @@ fn with_zeros(typer: &mut Typer, root: Id, is_negative: bool) -> Option<Id> {
             changed.insert(id, usual);
             continue;
         };
-        let names = [("a", operands[0]), ("b", operands[1]), ("usual", usual)]
-            .map(|(name, id)| (name, value(&typer.graph, id)));
+        let names =
+            [("a", operands[0]), ("b", operands[1]), ("usual", usual)].map(|(name, id)| (name, typer.value_of(id)));
         let chosen = typer.formula(formula, names).ok()?;
         changed.insert(id, typer.typed(&chosen, None).ok()?);
     }

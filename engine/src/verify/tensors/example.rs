@@ -3,16 +3,16 @@
 use super::super::sample::Sampler;
 use super::algebra::{Atom, Poly, Values};
 use super::symbolic::{Match, Node, Tensor, Type, Value};
-use super::{has_op, is_ordered, numbers};
+use super::{has_op, is_loose, numbers};
 use crate::analysis::FloatBounds;
 use crate::notation::{self, Size, Typer};
 use crate::{DType, DTypes, Facts, Id, Math, Number, Op, Role, Slot, eval};
 use fastrand::Rng;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
-use upat_ops::rule::{Case, Kind};
+use upat_ops::rule::{Case, Kind, Term};
 
-const MOST_ELEMENTS: i128 = 1 << 14;
+const LARGEST_TENSOR: i128 = 1 << 14;
 /// How often sizes are drawn to meet what a match assumes, and how far one of them is then varied.
 const DRAWS: usize = 6;
 const GREATEST_REPAIR: i128 = 24;
@@ -26,6 +26,8 @@ enum Elements {
     Positive,
     /// Only 0 and 1.
     Tied,
+    /// Floats from a range, of which no two are likely to be close.
+    Untied,
     /// The tame ones, with NaN, the infinities and -0.
     Special,
     /// All that a rule on scalars is tried on.
@@ -68,11 +70,13 @@ impl<'a> Example<'a> {
             });
         }
         let palettes = [&[2][..], &[1, 2], &[1, 2, 3], &[0, 1, 2], &[0, 0, 0, 1, 3], &[0, 1, 2, 3, 4, 5, 6], &literals];
+        let is_loose = math == Math::Fast || has_op(case, |op| is_loose(op, math));
         let palette = rng.choice(palettes)?.to_vec();
         let elements =
             match rng.choice([Elements::Tame, Elements::Positive, Elements::Tied, Elements::Special, Elements::Any])? {
+                _ if is_loose && shows_rounding(case) => Elements::Untied,
                 Elements::Special | Elements::Any if math == Math::Fast => Elements::Tame,
-                Elements::Any if has_op(case, is_ordered) => Elements::Special,
+                Elements::Any if is_loose => Elements::Special,
                 elements => elements,
             };
         let mut example = Example {
@@ -96,7 +100,7 @@ impl<'a> Example<'a> {
         let tensors = found.named.iter().filter_map(|named| named.1.tensor().ok());
         let sizes: Vec<Option<i128>> =
             tensors.flat_map(|tensor| &tensor.dims).map(|size| example.number(size)).collect();
-        if math == Math::Fast && sizes.contains(&Some(0)) {
+        if math == Math::Fast && sizes.contains(&Some(0)) && !shows_rounding(case) {
             example.elements = Elements::Positive;
         }
         Some(example)
@@ -173,6 +177,7 @@ impl<'a> Example<'a> {
                 eval::from_f64(dtype, [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, -0.0, 0.0][self.rng.usize(..5)])
             }
             Elements::Tied => eval::from_f64(dtype, small.into()),
+            Elements::Untied => eval::from_f64(dtype, self.rng.f64() * 3.0 - f64::from(small.signum() + 1)),
             _ => eval::from_f64(dtype, f64::from(small) * if self.rng.bool() { 0.25 } else { 1.0 }),
         };
         self.floats.extend(is_constant.then(|| eval::to_f64(dtype, bits)));
@@ -210,8 +215,9 @@ impl<'a> Example<'a> {
         let sizes: Vec<i128> = tensor.dims.iter().map(|size| self.number(size)).collect::<Option<_>>()?;
         let count =
             sizes.iter().try_fold(1i128, |count, size| count.checked_mul((*size >= 0).then_some(*size.max(&1))?));
-        count.filter(|count| *count <= MOST_ELEMENTS)?;
-        let dtype = self.dtype(tensor.ty)?;
+        count.filter(|count| *count <= LARGEST_TENSOR)?;
+        let is_coarse = |dtype: DType| dtype.is_float() && dtype.bits() < 32;
+        let dtype = self.dtype(tensor.ty).filter(|dtype| self.elements != Elements::Untied || !is_coarse(*dtype))?;
         let id = match &tensor.node {
             Node::Leaf(number) => self.leaf(*number, dtype, &sizes)?,
             Node::Op(op, operands) => {
@@ -274,7 +280,7 @@ impl<'a> Example<'a> {
         let count = sizes.iter().product::<i128>() as usize;
         let mut bytes = vec![0; count * dtype.bytes()];
         for at in 0..count {
-            let bits = range.clone().map_or_else(|| None, |range| Some(self.rng.i128(range) as u64));
+            let bits = range.clone().map(|range| self.rng.i128(range) as u64);
             eval::write(dtype, &mut bytes, at, bits.unwrap_or_else(|| self.element(dtype, false)));
         }
         let elements = numbers(dtype, &bytes);
@@ -333,6 +339,17 @@ impl<'a> Example<'a> {
                 .then(|| format!("{name} = `{}`", graph.op(id).label())),
         }
     }
+}
+
+/// Whether it rounds even tame floats, and has an op at which the least difference may make a jump.
+fn shows_rounding(case: &Case) -> bool {
+    use Op::*;
+    let rounds = |op: Op| op == Div || (Exp..=Pow).contains(&op);
+    let jumps = |op: Op| matches!(op, Lt | Le | Eq | Ne | Floor | Ceil | Round | Trunc | Rem | ArgMax | ArgMin);
+    let is_cast_to_integer =
+        |term: &Term| term.kind == Kind::Op(Cast) && !case.classes[term.class].dtypes.within(DTypes::FLOAT);
+    case.pattern.any(&|term| matches!(term.kind, Kind::Op(op) if rounds(op)))
+        && case.pattern.any(&|term| is_cast_to_integer(term) || matches!(term.kind, Kind::Op(op) if jumps(op)))
 }
 
 fn unknowns(size: &Poly) -> Vec<Rc<Atom>> {

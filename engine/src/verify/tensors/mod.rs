@@ -7,8 +7,7 @@ mod proof;
 mod sample;
 mod symbolic;
 
-use crate::notation::{Typer, Value};
-use crate::{DType, Graph, Id, Number, Op, eval};
+use crate::{DType, Math, Number, Op, eval};
 pub use proof::prove;
 pub use sample::sample;
 use upat_ops::rule::{Case, Kind, Term};
@@ -30,39 +29,17 @@ fn greatest_rank(case: &Case) -> usize {
     ranks.into_iter().filter(|rank| RANKS.contains(rank)).max().unwrap_or_default()
 }
 
-fn has_op(case: &Case, test: fn(Op) -> bool) -> bool {
+fn has_op(case: &Case, test: impl Fn(Op) -> bool) -> bool {
     case.terms().any(|root| root.any(&|term: &Term| matches!(term.kind, Kind::Op(op) if test(op))))
 }
 
-/// Whether its floats depend on the order of its terms, which is open.
-fn is_ordered(op: Op) -> bool {
-    matches!(op, Op::ReduceAdd | Op::ReduceMul | Op::MatMul)
+/// Whether it is open how its floats are rounded: by the order of its terms, or by a product that is fused.
+fn is_loose(op: Op, math: Math) -> bool {
+    matches!(op, Op::ReduceAdd | Op::ReduceMul | Op::MatMul) || op == Op::Fma && math > Math::Strict
 }
 
 fn is_interpreted(op: Op) -> bool {
     op.is_on_tensors() || op.is_elementwise() || matches!(op, Op::List | Op::Const | Op::Var)
-}
-
-/// What the notation would say against this node, if it is a tensor op whose arguments do not suit it.
-fn mistake(typer: &mut Typer, id: Id) -> Option<crate::Error> {
-    let node = typer.graph.node(id).clone();
-    node.op.is_on_tensors().then(|| check(typer, node.op, &node.srcs).err())?
-}
-
-/// A node as the notation has it.
-fn value(graph: &Graph, id: Id) -> Value {
-    match graph.op(id) {
-        Op::List => Value::List(graph.operands(id).iter().map(|item| value(graph, *item)).collect()),
-        _ => Value::Node(id),
-    }
-}
-
-fn check(typer: &mut Typer, op: Op, operands: &[Id]) -> crate::Result<()> {
-    let names = &["a", "b", "c", "d"][..operands.len()];
-    let call =
-        if op == Op::Concat { "concat([a, b], c)".into() } else { format!("{}({})", op.name(), names.join(", ")) };
-    let values: Vec<_> = names.iter().zip(operands).map(|(name, id)| (*name, value(&typer.graph, *id))).collect();
-    typer.formula(&call, values).map(drop)
 }
 
 fn numbers(dtype: DType, bytes: &[u8]) -> Vec<Number> {

@@ -1,9 +1,10 @@
 //! Proves a rule on tensors, rank by rank, by comparing its two sides at unknown coordinates.
 
 use super::super::evidence::{Counterexample, Evidence};
+use super::super::proof::Proof;
 use super::super::solver::{Answer, Solver};
 use super::algebra::{Atom, Poly, Script, Values};
-use super::symbolic::{Flow, Match, Meaning, Reader, Stop};
+use super::symbolic::{Flow, Halt, Match, Meaning, Reader};
 use super::{greatest_rank, has_op, sample};
 use crate::rewrite::RuleRef;
 use crate::{Math, Op};
@@ -17,12 +18,6 @@ const MOST_RUNS: usize = 45_000;
 const MOST_QUESTIONS: usize = 600;
 /// The solver is asked for a counterexample with sizes up to each of these.
 const SMALL_SIZES: [i128; 4] = [2, 5, 20, 200];
-
-pub struct Reach {
-    /// It holds where no tensor of the pattern has a greater rank.
-    pub rank: usize,
-    pub is_over_reals: bool,
-}
 
 enum Failure {
     Refuted(Counterexample),
@@ -59,20 +54,24 @@ pub fn prove(
     cases: &[&Case],
     evidence: &mut Evidence,
     solver: &mut Solver,
-) -> Result<Result<Reach, String>, Counterexample> {
-    let mut whole = Reach { rank: usize::MAX, is_over_reals: false };
+) -> Result<Proof, Counterexample> {
+    let mut least_rank = usize::MAX;
+    let mut needs_reals = false;
     for case in cases {
         match prove_case(rule, case, evidence, solver)? {
-            Ok(reach) => {
-                whole.rank = whole.rank.min(reach.rank);
-                whole.is_over_reals |= reach.is_over_reals;
+            Proof::Found { rank, is_over_reals } => {
+                least_rank = rank.map_or(least_rank, |rank| rank.min(least_rank));
+                needs_reals |= is_over_reals;
             }
-            Err(why) => return Ok(Err(why)),
+            missing => return Ok(missing),
         }
     }
     // Assumptions that contradict each other would prove anything. The interpreter runs no `at`, so programs try those.
     let is_vacuous = !evidence.has_fired() && !cases.iter().any(|case| has_op(case, |op| op == Op::At));
-    Ok(if is_vacuous { Err("its guard may never hold".into()) } else { Ok(whole) })
+    Ok(match is_vacuous {
+        true => Proof::Missing("its guard may never hold".into()),
+        false => Proof::Found { rank: Some(least_rank), is_over_reals: needs_reals },
+    })
 }
 
 fn prove_case(
@@ -80,9 +79,9 @@ fn prove_case(
     case: &Case,
     evidence: &mut Evidence,
     solver: &mut Solver,
-) -> Result<Result<Reach, String>, Counterexample> {
+) -> Result<Proof, Counterexample> {
     if case.reshapes_constants() {
-        return Ok(Err("it names a constant as a tensor".into()));
+        return Ok(Proof::Missing("it names a constant as a tensor".into()));
     }
     let mut first_failure = None;
     for is_over_reals in [true, false].into_iter().filter(|is_over_reals| !is_over_reals || rule.math == Math::Fast) {
@@ -90,14 +89,14 @@ fn prove_case(
         for has_flat_leaves in [false, true].into_iter().filter(|is_flat| !is_flat || reshapes) {
             let mut prover = Prover { rule, case, evidence, solver, runs: 0, asked: BTreeSet::new(), can_fire: false };
             match prover.all_ranks(Meaning { is_over_reals, has_flat_leaves }) {
-                Ok(rank) => return Ok(Ok(Reach { rank, is_over_reals })),
+                Ok(rank) => return Ok(Proof::Found { rank: Some(rank), is_over_reals }),
                 Err(Failure::Refuted(counterexample)) => return Err(counterexample),
-                Err(Failure::Length) => return Ok(Err("it matches in too many ways".into())),
+                Err(Failure::Length) => return Ok(Proof::Missing("it matches in too many ways".into())),
                 Err(Failure::Effort(why) | Failure::Doubt(why)) => _ = first_failure.get_or_insert(why),
             }
         }
     }
-    Ok(Err(first_failure.unwrap_or_default()))
+    Ok(Proof::Missing(first_failure.unwrap_or_default()))
 }
 
 impl Prover<'_> {
@@ -121,10 +120,10 @@ impl Prover<'_> {
             match branch {
                 _ if self.runs > MOST_RUNS => return Err(Failure::Length),
                 Ok(branch) => found.push(branch),
-                Err(Stop::Unsupported(what)) => {
+                Err(Halt::Unsupported(what)) => {
                     return Err(Failure::Doubt(format!("the solver is not told the meaning of {what}")));
                 }
-                Err(Stop::Never | Stop::Undecided) => {}
+                Err(Halt::Never | Halt::Undecided) => {}
             }
         }
         Ok(found)
@@ -137,7 +136,7 @@ impl Prover<'_> {
         self.asked.clear();
         let matches = |found: &mut Match| {
             found.match_pattern(case)?;
-            if found.rank == rank { found.assume_guard(case) } else { Err(Stop::Never) }
+            if found.rank == rank { found.assume_guard(case) } else { Err(Halt::Never) }
         };
         let matches = self.branches(&Match::new(self.rule, case, meaning, rank), matches)?;
         if self.runs + 2 * matches.len() > MOST_RUNS {
@@ -240,15 +239,16 @@ fn equalities(found: &mut Match) -> Flow<Vec<Claim>> {
         let last_outer = found.sizes.number();
         let mut reader = Reader::new(found);
         let wanted = reader.comparable_element(&root, &at)?;
-        let granted: Vec<Poly> = reader.needs.drain(..).map(|[need, _]| renumbered(&need, last_outer)).collect();
+        let granted: Vec<Poly> = reader.needs.drain(..).map(|need| renumbered(&need.where_read, last_outer)).collect();
         let given = reader.comparable_element(&result, &at)?;
         let is_outer =
             |need: &&Poly| !need.any(&|atom| matches!(atom, Atom::Counter(number, _) if *number > last_outer));
         givens.extend(granted.iter().filter(is_outer).cloned());
-        for forms in reader.needs.iter().map(|forms| forms.each_ref().map(|need| renumbered(need, last_outer))) {
-            if !forms.iter().any(|need| granted.contains(need)) {
+        for need in &reader.needs {
+            let where_read = renumbered(&need.where_read, last_outer);
+            if !granted.contains(&where_read) && !granted.contains(&renumbered(&need.truth, last_outer)) {
                 claims.push(Claim {
-                    zero: forms[0].not(),
+                    zero: where_read.not(),
                     givens: givens.clone(),
                     doubt: "its result may be undefined",
                 });

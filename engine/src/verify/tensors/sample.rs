@@ -3,8 +3,8 @@
 use super::super::evidence::{Counterexample, Evidence};
 use super::algebra::Values;
 use super::example::Example;
-use super::symbolic::{Choices, Match, Meaning, Stop};
-use super::{compare, greatest_rank, has_op, is_interpreted, mistake};
+use super::symbolic::{Choices, Halt, Match, Meaning};
+use super::{compare, greatest_rank, has_op, is_interpreted};
 use crate::notation::type_text;
 use crate::rewrite::{Refusal, Rewriter, RuleRef};
 use crate::{Graph, Id, Math, Misfit};
@@ -15,63 +15,73 @@ use upat_ops::rule::Case;
 const ATTEMPTS_PER_FIRING: usize = 40;
 /// How many examples are made at the sizes that the solver suggests.
 const EXAMPLES_PER_MODEL: u64 = 60;
+/// After so many attempts with no hit, or so many hits, the next rank is tried too.
+const ATTEMPTS_PER_RANK: usize = 100;
+const HITS_PER_RANK: usize = 40;
+
+/// The way to a match on which the rule has fired.
+struct Hit {
+    rank: usize,
+    choices: Choices,
+}
 
 /// Tries a case until it has fired so often. The small ranks come first.
 pub fn sample(rule: RuleRef, case: &Case, wanted: usize, evidence: &mut Evidence) -> Result<(), Counterexample> {
     if has_op(case, |op| !is_interpreted(op)) {
         return Ok(());
     }
-    let greatest = greatest_rank(case);
     let mut rng = Rng::with_seed(wanted as u64);
-    let mut firings = 0;
-    let mut ranks_seen = 0;
-    let mut hits: Vec<(usize, Choices)> = Vec::new();
+    let mut hits: Vec<Hit> = Vec::new();
     for attempt in 0..wanted * ATTEMPTS_PER_FIRING {
         let seed = rng.u64(..);
-        let (rank, choices) = match rng.choice(&hits).filter(|_| rng.bool()) {
-            Some((rank, hit)) => (*rank, hit.random_after(rng.usize(..=hit.count()), seed)),
-            None => {
-                let limit = if hits.is_empty() {
-                    1 + attempt / 100
-                } else {
-                    (ranks_seen + firings / 40).min(ranks_seen.max(3) + rng.usize(..2))
-                };
-                (limit.min(greatest), Choices::random(seed))
-            }
+        // Half of the attempts start as an earlier hit did, so that a pattern that is seldom met is met often.
+        let Hit { rank, choices } = match rng.choice(&hits).filter(|_| rng.bool()) {
+            Some(hit) => Hit { choices: hit.choices.random_after(rng.usize(..=hit.choices.count()), seed), ..*hit },
+            None => Hit {
+                rank: next_rank(attempt, &hits, &mut rng).min(greatest_rank(case)),
+                choices: Choices::random(seed),
+            },
         };
         let mut found = Match::new(rule, case, Meaning::default(), rank);
         found.choices = choices;
         match found.match_pattern(case) {
             Ok(()) => {}
-            Err(Stop::Unsupported(_)) => break,
+            Err(Halt::Unsupported(_)) => break,
             Err(_) => continue,
         }
-        // What the text assumes makes the rule fire often. Without it, the compiled code alone decides.
-        let steps = [Match::assume_guard, Match::build_result, Match::fit_results];
-        let mut is_ruled_out = false;
-        for (place, step) in steps.iter().enumerate().take(rng.usize(..8)) {
-            let mut further = found.clone();
-            if let Err(stop) = step(&mut further, case) {
-                is_ruled_out = matches!(stop, Stop::Never) && place == 0;
-                break;
-            }
-            found = further;
-        }
-        if is_ruled_out && rng.u8(..4) > 0 {
-            continue;
-        }
+        let Some(found) = follow_further(found, case, &mut rng) else { continue };
         if run(rule, case, &found, &Values::new(), seed, evidence)? {
-            if hits.is_empty() {
-                ranks_seen = rank;
-            }
-            hits.push((rank, found.choices));
-            firings += 1;
+            hits.push(Hit { rank, choices: found.choices });
         }
-        if firings == wanted {
+        if hits.len() == wanted {
             break;
         }
     }
     Ok(())
+}
+
+/// The greatest rank for a new attempt. It rises until the rule fires, and then on to 3 or 4.
+fn next_rank(attempt: usize, hits: &[Hit], rng: &mut Rng) -> usize {
+    match hits.first() {
+        Some(first) => (first.rank + hits.len() / HITS_PER_RANK).min(first.rank.max(3) + rng.usize(0..=1)),
+        None => 1 + attempt / ATTEMPTS_PER_RANK,
+    }
+}
+
+/// What the guard and the result assume makes the rule fire often. Sometimes less is assumed, and sometimes a match
+/// that the guard rules out is kept, so that the compiled code alone decides.
+fn follow_further(mut found: Match, case: &Case, rng: &mut Rng) -> Option<Match> {
+    let steps = [Match::assume_guard, Match::build_result, Match::fit_results];
+    let count = if rng.bool() { steps.len() } else { rng.usize(0..=steps.len()) };
+    for (place, step) in steps[..count].iter().enumerate() {
+        let mut further = found.clone();
+        match step(&mut further, case) {
+            Ok(()) => found = further,
+            Err(Halt::Never) if place == 0 => return rng.bool().then_some(found),
+            Err(_) => break,
+        }
+    }
+    Some(found)
 }
 
 /// Tries one match, some of whose sizes are given.
@@ -126,7 +136,8 @@ fn run(
     }
     let sides = graph.operands(sides).to_vec();
     // Only a `rust` block can build an op that is not checked.
-    if let Some(error) = parts.iter().filter(|_| case.has_rust()).find_map(|id| mistake(&mut example.typer, *id)) {
+    let unchecked: Vec<Id> = parts.into_iter().filter(|id| case.has_rust() && graph.op(*id).is_on_tensors()).collect();
+    if let Some(error) = unchecked.into_iter().find_map(|id| example.typer.check_arguments(id).err()) {
         return Err(format!("with {}, the result is not well formed: {}", example.describe(), error.message()));
     }
     let place = seed as usize % roots.len();

@@ -16,6 +16,10 @@ use std::rc::Rc;
 /// A function of more conditions than these is not split by them.
 const MOST_CONDITIONS: usize = 10;
 
+/// A larger polynomial is not worked with.
+const MOST_TERMS: usize = 2_000;
+const GREATEST_POWER: i32 = 64;
+
 /// A sorted product of powers.
 pub type Monomial = Vec<(Rc<Atom>, i32)>;
 
@@ -66,6 +70,8 @@ pub struct Function {
 impl Function {
     pub const EXP: &str = "exp";
     pub const SQRT: &str = "sqrt";
+    /// How the name starts of one that gives its argument wherever that lies within its bounds.
+    pub const WRAP: &str = "wrap to";
     const INVERSE: &str = "inverse";
 
     pub fn named(name: impl Into<String>) -> Function {
@@ -203,6 +209,13 @@ impl Poly {
             }
             atom.parts().for_each(|part| part.find_all(test, found));
         }
+    }
+
+    pub fn is_large(&self) -> bool {
+        let has_large_term = |(monomial, coefficient): (&Monomial, &Rational)| {
+            monomial.iter().any(|factor| factor.1.abs() > GREATEST_POWER) || coefficient.numer().bits() > 1 << 12
+        };
+        self.0.len() > MOST_TERMS || self.terms().any(has_large_term)
     }
 
     pub fn vanishes(&self) -> bool {

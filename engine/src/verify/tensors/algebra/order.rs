@@ -45,6 +45,21 @@ impl Poly {
         ((-&slope).has_natural_terms() || holds_at(least)) && (slope.has_natural_terms() || holds_at(greatest))
     }
 
+    /// A bound on its absolute value, if each factor has bounds.
+    pub(super) fn magnitude(&self) -> Option<Poly> {
+        let of_factor = |(atom, power): &(Rc<Atom>, i32)| {
+            let bound = match &**atom {
+                Atom::Sum { ends, body, .. } => ends.iter().map(Poly::abs).product::<Poly>() * body.magnitude()?,
+                _ => atom.bounds().map(|[least, greatest]| greatest.greater(&-&least).greater(&0.into()))?,
+            };
+            (*power > 0 && !bound.any(&|part| matches!(part, Atom::Bound(..)))).then(|| bound.power(*power))
+        };
+        let of_term = |(monomial, coefficient): (&Monomial, &Rational)| {
+            Some(monomial.iter().map(of_factor).product::<Option<Poly>>()? * Poly::term(Vec::new(), coefficient.abs()))
+        };
+        self.terms().map(of_term).sum()
+    }
+
     /// Whether it is known to lie in `0..end`.
     pub fn lies_below(&self, end: &Poly) -> bool {
         self.is_natural() && (end - self - Poly::from(1)).is_natural()

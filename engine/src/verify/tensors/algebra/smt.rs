@@ -166,6 +166,24 @@ impl Script {
                     let squares = self.is_zero(&(value.power(2) - &args[0]));
                     format!("(=> {} (and {squares} {}))", self.compare(">=", &args[0]), self.compare(">=", &value))
                 }
+                (name, [least, greatest]) if name.starts_with(Function::WRAP) => {
+                    let unwrapped = &args[0];
+                    let limit = unwrapped.magnitude().map_or("true".into(), |bound| {
+                        format!(
+                            "(and {} {})",
+                            self.compare(">=", &(&bound - unwrapped)),
+                            self.compare(">=", &(&bound + unwrapped))
+                        )
+                    });
+                    let [fits, is_in_range] = [unwrapped, &value].map(|own| {
+                        format!(
+                            "(and {} {})",
+                            self.compare(">=", &(own - least)),
+                            self.compare(">=", &(greatest - own))
+                        )
+                    });
+                    format!("(and {limit} {is_in_range} (=> {fits} {}))", self.is_zero(&(&value - unwrapped)))
+                }
                 (_, [least, greatest]) => {
                     let sides = [greatest - least, &value - least, greatest - &value];
                     let [is_possible, above, below] = sides.map(|side| self.compare(">=", &side));

@@ -1,6 +1,6 @@
 //! The choices of one run, from which the next run's follow.
 
-use super::{Flow, Match, Stop};
+use super::{Flow, Halt, Match};
 use fastrand::Rng;
 
 #[derive(Clone, Default)]
@@ -30,9 +30,9 @@ impl Choices {
 
     pub(super) fn below(&mut self, count: usize) -> Flow<usize> {
         match count {
-            0 => return Err(Stop::Never),
+            0 => return Err(Halt::Never),
             1 => return Ok(0),
-            _ if self.are_closed => return Err(Stop::Undecided),
+            _ if self.are_closed => return Err(Halt::Undecided),
             _ => {}
         }
         if self.next == self.made.len() {

@@ -4,8 +4,8 @@ use super::super::algebra::{Atom, Function, Poly};
 use super::{Family, Flow, Match, Node, Tensor, Type, Value, unsupported};
 use crate::{DTypes, Op};
 
-/// The most terms of an element.
-const MOST_TERMS: usize = 2_000;
+/// How many tensors may be read for one claim. One that is used twice is read twice.
+const MOST_READS: usize = 5_000;
 
 #[derive(Clone, Copy, Default)]
 pub struct Meaning {
@@ -21,8 +21,15 @@ pub struct Reader<'a> {
     is_chosen: Poly,
     /// The truth that the sums around it have terms.
     has_terms: Poly,
-    /// What must hold for the elements so far to be real numbers: each under a condition, and then by itself.
-    pub needs: Vec<[Poly; 2]>,
+    /// What must hold for the elements so far to be real numbers.
+    pub needs: Vec<Need>,
+    reads: usize,
+}
+
+pub struct Need {
+    pub truth: Poly,
+    /// That it holds wherever its element is read.
+    pub where_read: Poly,
 }
 
 fn flat(coordinates: &[Poly], sizes: &[Poly]) -> Poly {
@@ -80,7 +87,7 @@ impl Match {
 
 impl<'a> Reader<'a> {
     pub fn new(found: &'a mut Match) -> Self {
-        Reader { found, is_chosen: 1.into(), has_terms: 1.into(), needs: Vec::new() }
+        Reader { found, is_chosen: 1.into(), has_terms: 1.into(), needs: Vec::new(), reads: 0 }
     }
 
     fn resolve(&self, size: &Poly) -> Poly {
@@ -105,10 +112,11 @@ impl<'a> Reader<'a> {
 
     /// Notes a truth without which the element in hand is no real number.
     pub(super) fn need(&mut self, truth: Poly) {
-        // What is needed of data is taken to hold even in an empty sum, as it does once the sum is any longer.
-        let reads_data = truth.any(&|atom| matches!(atom, Atom::Apply(..)));
+        // What is needed of single elements is taken to hold even in an empty sum, as it does once the sum is any longer.
+        let reads_data =
+            truth.any(&|atom| matches!(atom, Atom::Apply(..))) && !truth.any(&|atom| matches!(atom, Atom::Sum { .. }));
         let is_read = if reads_data { self.is_chosen.clone() } else { &self.is_chosen * &self.has_terms };
-        self.needs.extend((!truth.is(1)).then(|| [is_read.implies(&truth), truth]));
+        self.needs.extend((!truth.is(1)).then(|| Need { where_read: is_read.implies(&truth), truth }));
     }
 
     /// `first` where the condition holds, and else `second`.
@@ -134,12 +142,18 @@ impl<'a> Reader<'a> {
     }
 
     fn element(&mut self, tensor: &Tensor, at: &[Poly]) -> Flow<Poly> {
+        self.reads += 1;
+        if self.reads > MOST_READS {
+            return unsupported("so long a formula");
+        }
         let ty = tensor.ty;
         let element = match &tensor.node {
             Node::Leaf(number) => {
                 let mut function = self.function(format!("leaf {number}"), ty)?;
-                function.bounds =
-                    self.found.bounds.get(number).into_iter().flatten().map(|end| self.resolve(end)).collect();
+                function.bounds = match self.found.bounds.get(number) {
+                    Some(asked) => asked.iter().map(|bound| self.resolve(bound)).collect(),
+                    None => self.limits(ty),
+                };
                 let at = if self.found.meaning.has_flat_leaves { &[flat(at, &tensor.dims)] } else { at };
                 function.of(&at.iter().map(|coordinate| self.resolve(coordinate)).collect::<Vec<_>>())
             }
@@ -181,7 +195,7 @@ impl<'a> Reader<'a> {
             Node::Op(Op::MatMul, operands) => self.product(operands, tensor, at)?,
             Node::Op(op, operands) => self.reduced(*op, operands, at)?,
         };
-        if element.terms().len() > MOST_TERMS { unsupported("so long a formula") } else { Ok(element) }
+        if element.is_large() { unsupported("so long a formula") } else { Ok(element) }
     }
 
     fn of(&mut self, tensor: &Value, at: &[Poly]) -> Flow<Poly> {
@@ -261,10 +275,13 @@ impl<'a> Reader<'a> {
         }
         let counters: Vec<Poly> = sizes.iter().map(|size| self.found.coordinate(size)).collect();
         let outer = self.has_terms.clone();
-        self.has_terms = &outer * has_terms;
-        let term = term(self, &counters)?;
+        self.has_terms = &outer * &has_terms;
+        let earlier = self.needs.len();
+        let sum = term(self, &counters)?.sum_over(&counters);
         self.has_terms = outer;
-        Ok(term.sum_over(&counters))
+        // A divisor that has moved out of the sum may be cancelled, but is 0 perhaps where there are no terms.
+        let is_conditional = self.needs[earlier..].iter().any(|need| need.where_read != need.truth);
+        Ok(if is_conditional { sum * has_terms } else { sum })
     }
 
     fn reduced(&mut self, op: Op, operands: &[Value], at: &[Poly]) -> Flow<Poly> {

@@ -3,12 +3,12 @@
 //! It is always safe to assume less. So a condition whose meaning is not known here may have either outcome.
 
 use super::super::algebra::Poly;
-use super::{Family, Flow, Match, Node, Reader, Stop, Value, only_if, scalars, unsupported};
+use super::{Family, Flow, Halt, Match, Node, Part, Reader, Value, only_if, scalars, unsupported};
 use crate::{Op, Slot};
 use upat_ops::rule::{Case, Func, Kind, Term};
 
 /// A condition, with the name that a loop binds for it.
-type Part<'a> = (&'a Term, Option<(&'a String, Value)>);
+type Condition<'a> = (&'a Term, Option<(&'a String, Value)>);
 
 pub fn is_condition(term: &Term) -> bool {
     match term.kind {
@@ -39,13 +39,13 @@ impl Match {
 
     fn assume(&mut self, condition: &Term, outcome: bool) -> Flow<()> {
         match self.assume_meaning(condition, outcome) {
-            Err(Stop::Unsupported(_)) => self.assume_nothing(),
+            Err(Halt::Unsupported(_)) => self.assume_nothing(),
             other => other,
         }
     }
 
     fn assume_nothing(&self) -> Flow<()> {
-        if self.choices.are_closed { Err(Stop::Undecided) } else { Ok(()) }
+        if self.choices.are_closed { Err(Halt::Undecided) } else { Ok(()) }
     }
 
     fn assume_meaning(&mut self, condition: &Term, outcome: bool) -> Flow<()> {
@@ -61,10 +61,15 @@ impl Match {
             Kind::Call(function @ (Func::All | Func::Any)) => {
                 let Kind::Each(name) = &args[0].kind else { unreachable!("inference has checked that it is a loop") };
                 let mut parts = Vec::new();
-                self.each(&args[0], |this, _| {
+                let note = |this: &mut Match, _: &Term| {
                     this.named(name).map(|item| parts.push((&args[0].args[0], Some((name, item)))))
-                })?;
-                self.assume_of_parts(parts, outcome, outcome == (*function == Func::Any))
+                };
+                let one_decides = outcome == (*function == Func::Any);
+                match self.each(&args[0], note) {
+                    // The compiled loop may have stopped before the item whose condition fails.
+                    Err(Halt::Never) if one_decides && !parts.is_empty() => self.assume_nothing(),
+                    listed => listed.and_then(|()| self.assume_of_parts(parts, outcome, one_decides)),
+                }
             }
             Kind::If | Kind::Op(Op::Select) => {
                 let holds = self.decide(&args[0])?;
@@ -110,15 +115,21 @@ impl Match {
     fn assume_known(&mut self, condition: &Term, outcome: bool) -> Flow<()> {
         let question = self.for_certain(|this| match (&condition.kind, &condition.args[..]) {
             (Kind::Op(op), [a, b]) => Ok((*op, this.number(a)?.int()?.clone(), this.number(b)?.int()?.clone())),
-            _ => Err(Stop::Undecided),
+            _ => Err(Halt::Undecided),
         });
         if let Some(earlier) = question.as_ref().and_then(|question| self.answers.get(question)) {
             return only_if(*earlier == outcome);
         }
+        // A compiled rule sees less far into a quotient or a maximum than the polynomials here do.
+        let opaque = [Op::Div, Op::Rem, Op::FloorDiv, Op::FloorMod, Op::Shr, Op::Max, Op::Min, Op::Abs];
+        let is_opaque = |term: &Term| matches!(term.kind, Kind::Op(op) if opaque.contains(&op));
         if outcome {
+            if condition.any(&is_opaque) {
+                self.assume_nothing()?;
+            }
             self.assume(condition, true)?;
         } else if !self.is_certain(condition, false) {
-            only_if(!self.is_certain(condition, true))?;
+            only_if(condition.any(&is_opaque) || !self.is_certain(condition, true))?;
             self.assume_nothing()?;
         }
         self.answers.extend(question.map(|question| (question, outcome)));
@@ -126,8 +137,8 @@ impl Match {
     }
 
     /// That all parts have this outcome, or if `one_decides` that some part has.
-    fn assume_of_parts(&mut self, parts: Vec<Part>, outcome: bool, one_decides: bool) -> Flow<()> {
-        let assume = |this: &mut Match, (condition, item): &Part, outcome: bool| {
+    fn assume_of_parts(&mut self, parts: Vec<Condition>, outcome: bool, one_decides: bool) -> Flow<()> {
+        let assume = |this: &mut Match, (condition, item): &Condition, outcome: bool| {
             this.scope.names.extend(item.clone().map(|(name, value)| (name.clone(), value)));
             this.assume(condition, outcome)
         };
@@ -208,7 +219,7 @@ impl Match {
                 let items = self.value(&args[0])?.ints()?;
                 let wanted = self.value(&args[1])?;
                 let gaps = items.iter().map(|item| Ok((item - wanted.int()?).as_int())).collect::<Flow<Vec<_>>>()?;
-                let place = gaps.iter().position(|gap| gap.is_none_or(|gap| gap == 0)).ok_or(Stop::Never)?;
+                let place = gaps.iter().position(|gap| gap.is_none_or(|gap| gap == 0)).ok_or(Halt::Never)?;
                 gaps[place].map_or_else(|| unsupported("`position` among sizes"), |_| Ok(Value::number(place)))
             }
             Kind::Call(side @ (Func::Lo | Func::Hi)) => self.bound(&args[0], *side == Func::Hi).map(Value::Int),
@@ -240,7 +251,7 @@ impl Match {
     fn arithmetic(&mut self, op: Op, operands: &[Value]) -> Flow<Value> {
         let number = |operand: &Value| match operand {
             Value::Int(value) | Value::Real(value) => Ok(value.clone()),
-            _ => Err(Stop::Never),
+            _ => Err(Halt::Never),
         };
         let numbers = operands.iter().map(number).collect::<Flow<Vec<_>>>()?;
         let value = match (op, &numbers[..]) {
@@ -248,7 +259,7 @@ impl Match {
                 scalars::on_integers(op, &numbers).map(Value::Int)
             }
             // A quotient by 0 is an infinity, which a guard may compare.
-            (Op::Div, [a, b]) if self.is_in_result || b.is_zero().is(0) => {
+            (Op::Div, [a, b]) if self.part == Part::Result || b.is_zero().is(0) => {
                 self.require(Op::Ne, b, &0.into())?;
                 Some(Value::Real(a * b.power(-1)))
             }
@@ -257,6 +268,7 @@ impl Match {
             }
             _ => None,
         };
+        let value = value.filter(|_| !numbers.iter().any(Poly::is_large));
         value.map_or_else(|| unsupported(format!("`{}` on constants", op.label())), Ok)
     }
 

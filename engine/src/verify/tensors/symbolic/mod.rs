@@ -34,7 +34,7 @@ use upat_ops::rule::{Case, Term};
 
 /// Why a run ends early.
 #[derive(Debug)]
-pub enum Stop {
+pub enum Halt {
     /// With these choices the rule does not fire.
     Never,
     /// The rule holds this, whose meaning is not known here.
@@ -43,14 +43,14 @@ pub enum Stop {
     Undecided,
 }
 
-pub type Flow<T> = Result<T, Stop>;
+pub type Flow<T> = Result<T, Halt>;
 
 fn unsupported<T>(what: impl Into<String>) -> Flow<T> {
-    Err(Stop::Unsupported(what.into()))
+    Err(Halt::Unsupported(what.into()))
 }
 
 fn only_if(condition: bool) -> Flow<()> {
-    if condition { Ok(()) } else { Err(Stop::Never) }
+    if condition { Ok(()) } else { Err(Halt::Never) }
 }
 
 #[derive(Clone)]
@@ -84,6 +84,14 @@ pub enum Node {
     AnyOp(usize, Vec<Value>),
     /// With its expansion, if that is its meaning.
     Own(&'static OwnOp, Vec<Value>, Option<Rc<Tensor>>),
+}
+
+/// The part of a rule that is being followed.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Pattern,
+    Guard,
+    Result,
 }
 
 /// What the names in a rule, or in an own op's expansion, stand for.
@@ -124,7 +132,7 @@ pub struct Match {
     pub obligations: Vec<Poly>,
     /// Whether the root is an element whose value does not matter.
     pub is_masked: bool,
-    is_in_result: bool,
+    part: Part,
     /// Whether the rule fires only where its result has its root's dtype.
     keeps_types: bool,
 }
@@ -148,7 +156,7 @@ impl Match {
             answers: BTreeMap::new(),
             obligations: Vec::new(),
             is_masked: false,
-            is_in_result: false,
+            part: Part::Pattern,
             keeps_types: rule.set.kind != crate::rewrite::Kind::Lower,
         }
     }
@@ -175,7 +183,7 @@ impl Match {
     fn assume_relation(&mut self, op: Op, a: &Poly, b: &Poly) -> Flow<()> {
         if self.choices.are_closed {
             // A compiled rule may not draw the conclusions that this does, so only numbers decide.
-            let sign = (a - b).as_int().ok_or(Stop::Undecided)?;
+            let sign = (a - b).as_int().ok_or(Halt::Undecided)?;
             return only_if(crate::eval::compare(op, sign, 0));
         }
         self.sizes.assume(op, a, b)
@@ -183,10 +191,11 @@ impl Match {
 
     /// What an op needs of its sizes. A pattern is well formed, and a result must be shown to be.
     fn require(&mut self, op: Op, a: &Poly, b: &Poly) -> Flow<()> {
-        if !self.is_in_result {
-            return self.assume_relation(op, a, b);
+        match self.part {
+            Part::Pattern => self.assume_relation(op, a, b)?,
+            Part::Guard => {}
+            Part::Result => self.obligations.push(sizes::compare(op, &self.sizes.resolve(a), &self.sizes.resolve(b))),
         }
-        self.obligations.push(sizes::compare(op, &self.sizes.resolve(a), &self.sizes.resolve(b)));
         Ok(())
     }
 
@@ -221,7 +230,7 @@ impl Value {
     }
 
     pub fn items(&self) -> Flow<&[Value]> {
-        if let Value::List(items) = self { Ok(items) } else { Err(Stop::Never) }
+        if let Value::List(items) = self { Ok(items) } else { Err(Halt::Never) }
     }
 
     pub fn int(&self) -> Flow<&Poly> {
@@ -233,7 +242,7 @@ impl Value {
     }
 
     pub fn tensor(&self) -> Flow<&Rc<Tensor>> {
-        if let Value::Tensor(tensor) = self { Ok(tensor) } else { Err(Stop::Never) }
+        if let Value::Tensor(tensor) = self { Ok(tensor) } else { Err(Halt::Never) }
     }
 }
 

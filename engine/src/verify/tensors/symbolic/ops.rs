@@ -1,7 +1,7 @@
 //! The type and the sizes that each op in a result gives, and what it needs of its operands.
 
 use super::super::algebra::Poly;
-use super::{Flow, Match, Node, Stop, Tensor, Type, Value, only_if, scalars, unsupported};
+use super::{Flow, Halt, Match, Node, Tensor, Type, Value, only_if, scalars, unsupported};
 use crate::{MOST_ELEMENTS, Op, Slot};
 use std::rc::Rc;
 use upat_ops::Argument;
@@ -30,7 +30,7 @@ impl Match {
                 let sizes = operands.iter().map(|operand| operand.int().cloned()).collect::<Flow<Vec<_>>>();
                 let size = sizes.ok().filter(|_| op.info().result == Slot::T);
                 if let Some(size) = size.and_then(|sizes| scalars::on_integers(op, &sizes)) {
-                    return Ok(Value::Int(size));
+                    return if size.is_large() { unsupported("so long a formula") } else { Ok(Value::Int(size)) };
                 }
                 self.aligned(operands)?
             }
@@ -52,12 +52,14 @@ impl Match {
 
     /// The bounds must hold wherever the value matters. No size or position exceeds the most elements of a tensor.
     fn within(&mut self, operands: &[Value]) -> Flow<Value> {
-        let [value, least, greatest] = operands else { return Err(Stop::Never) };
+        let [value, least, greatest] = operands else { return Err(Halt::Never) };
         let value = self.integer(value)?;
         let least = self.integer(least)?;
         let greatest = self.integer(greatest)?;
-        if !self.is_masked && !greatest.is(MOST_ELEMENTS.into()) {
+        if !self.is_masked {
             self.require(Op::Le, &least, &value)?;
+        }
+        if !self.is_masked && !greatest.is(MOST_ELEMENTS.into()) {
             self.require(Op::Le, &value, &greatest)?;
         }
         Ok(Value::Int(value))
@@ -65,7 +67,7 @@ impl Match {
 
     /// Where its mask holds, an element must lie in its tensor.
     fn at(&mut self, operands: Vec<Value>) -> Flow<Vec<Value>> {
-        let [tensor, coordinates, mask] = &operands[..] else { return Err(Stop::Never) };
+        let [tensor, coordinates, mask] = &operands[..] else { return Err(Halt::Never) };
         let tensor = self.as_tensor(tensor.clone())?;
         let coordinates = coordinates.items()?.iter().map(|item| self.integer(item)).collect::<Flow<Vec<_>>>()?;
         let is_read = self.integer(mask)?;
@@ -191,7 +193,7 @@ impl Match {
                 let pairs = operands[1].items()?;
                 only_if(pairs.len() == dims.len() && operands[2..].iter().all(Value::is_scalar))?;
                 for (size, pair) in dims.iter_mut().zip(pairs) {
-                    let [first, second] = pair.ints()?.try_into().map_err(|_| Stop::Never)?;
+                    let [first, second] = pair.ints()?.try_into().map_err(|_| Halt::Never)?;
                     let (parts, new) = match op {
                         Op::Pad => (vec![first.clone(), second.clone()], first + &*size + second),
                         _ => (vec![&second - &first, &*size - &second, first.clone()], second - first),
@@ -218,8 +220,8 @@ impl Match {
                 self.require(Op::Lt, &0.into(), &size)?;
             }
             Op::MatMul => {
-                let (left, [m, columns]) = operand.dims.split_last_chunk().ok_or(Stop::Never)?;
-                let (right, [rows, n]) = operands[1].tensor()?.dims.split_last_chunk().ok_or(Stop::Never)?;
+                let (left, [m, columns]) = operand.dims.split_last_chunk().ok_or(Halt::Never)?;
+                let (right, [rows, n]) = operands[1].tensor()?.dims.split_last_chunk().ok_or(Halt::Never)?;
                 self.assume_equal(columns, rows)?;
                 dims = self.common_sizes(left, right)?;
                 dims.extend([m.clone(), n.clone()]);
@@ -246,13 +248,13 @@ impl Match {
     }
 
     fn concat(&mut self, mut operands: Vec<Value>, ty: Type) -> Flow<Value> {
-        let axis = operands.pop().ok_or(Stop::Never)?;
-        let (first, others) = operands.split_first().ok_or(Stop::Never)?;
+        let axis = operands.pop().ok_or(Halt::Never)?;
+        let (first, others) = operands.split_first().ok_or(Halt::Never)?;
         let mut joined = first.tensor()?.clone();
         let axis = self.axis(&axis, joined.dims.len())?;
         for part in others {
             let mut dims = part.tensor()?.dims.clone();
-            let length = std::mem::replace(dims.get_mut(axis).ok_or(Stop::Never)?, joined.dims[axis].clone());
+            let length = std::mem::replace(dims.get_mut(axis).ok_or(Halt::Never)?, joined.dims[axis].clone());
             self.assume_same_sizes(&dims, &joined.dims)?;
             dims[axis] = length + &joined.dims[axis];
             let operands = vec![Value::Tensor(joined), part.clone(), Value::number(axis)];

@@ -1,7 +1,7 @@
 //! Makes the most general tensors that a pattern matches. Each part is told its sizes, and finds those of its operands.
 
 use super::super::algebra::{Atom, Poly};
-use super::{Flow, Match, Node, Tensor, Value, only_if, unsupported};
+use super::{Flow, Match, Node, Part, Tensor, Value, only_if, unsupported};
 use crate::{DType, DTypes, Number, Op};
 use std::rc::Rc;
 use upat_ops::rule::{Case, Kind, Term};
@@ -45,20 +45,24 @@ fn replaced(dims: &[Poly], axis: usize, size: Poly) -> Vec<Poly> {
 
 impl Match {
     pub fn match_pattern(&mut self, case: &Case) -> Flow<()> {
+        if case.pattern.core().args.iter().any(|part| part.any(&|term| term.kind == Kind::Op(Op::At))) {
+            return unsupported("`at` below the root");
+        }
         for root in case.roots() {
             let tensor = self.of_any_shape(root)?;
             self.roots.push(tensor);
         }
+        self.part = Part::Guard;
         Ok(())
     }
 
-    fn known(&self, term: &Term) -> Option<&Value> {
+    fn bound_to(&self, term: &Term) -> Option<&Value> {
         let (Kind::Name(name) | Kind::Constant(name)) = &term.core().kind else { return None };
         self.scope.names.get(name)
     }
 
     fn choose_rank(&mut self, term: &Term, ranks: impl Iterator<Item = usize>) -> Flow<usize> {
-        let known = match (&term.core().kind, self.known(term)) {
+        let known = match (&term.core().kind, self.bound_to(term)) {
             (Kind::Name(_), Some(Value::Tensor(tensor))) => Some(tensor.dims.len()),
             _ => None,
         };
@@ -79,7 +83,7 @@ impl Match {
         only_if(dims.len() <= self.most_rank && may_have_rank(term, dims.len()))?;
         self.rank = self.rank.max(dims.len());
         let ty = self.type_of(term);
-        let node = match (&term.kind, self.known(term).cloned()) {
+        let node = match (&term.kind, self.bound_to(term).cloned()) {
             (Kind::Limit(limit), _) if limit.lanes.is_some() => return unsupported("lanes"),
             (Kind::Limit(_), _) => return self.pattern(&term.args[0], dims),
             (Kind::Shaped, _) => {
@@ -114,7 +118,7 @@ impl Match {
         };
         let tensor = Tensor::new(dims, ty, node);
         match &term.kind {
-            Kind::Name(name) | Kind::Constant(name) if self.known(term).is_none() => {
+            Kind::Name(name) | Kind::Constant(name) if self.bound_to(term).is_none() => {
                 self.name(name, &(&tensor).into())?
             }
             Kind::Any => self.named.push(("_".into(), (&tensor).into())),
@@ -130,18 +134,28 @@ impl Match {
     fn own_pattern(&mut self, number: usize, term: &Term, dims: &[Poly]) -> Flow<Rc<Tensor>> {
         let op = self.scope.own_ops[number];
         let terms = self.choices.among(operands(term, op.operands().len()))?;
-        let operands = match op.is_on_tensors() {
-            true => {
-                let operand =
-                    |term: &&Term| if term.is_constant() { self.pattern(term, &[]) } else { self.of_any_shape(term) };
-                terms.iter().map(operand).map(|tensor| tensor.map(Value::Tensor)).collect::<Flow<_>>()?
-            }
-            false => self.elementwise_operands(&terms, dims)?,
+        let operands = if op.is_on_tensors() {
+            let cases = op.cases();
+            let params = cases.iter().take(1).flat_map(|case| &case.pattern.core().args);
+            terms.iter().zip(params).map(|(term, param)| self.own_operand(term, param)).collect::<Flow<_>>()?
+        } else {
+            self.elementwise_operands(&terms, dims)?
         };
         self.bind_spread(term, &operands)?;
         let ty = self.type_of(term);
         let tensor = self.own(op, operands, ty)?;
         self.assume_same_sizes(&tensor.dims, dims).map(|()| tensor)
+    }
+
+    fn own_operand(&mut self, term: &Term, param: &Term) -> Flow<Value> {
+        if param.is_constant() && matches!(term.core().kind, Kind::Name(_) | Kind::Any) && self.bound_to(term).is_none()
+        {
+            let ty = self.type_of(term);
+            let constant =
+                Value::Tensor(Tensor::new(&[], ty, Node::Constant(Atom::Integer(self.sizes.number()).into())));
+            return self.bind(term, &constant).map(|()| constant);
+        }
+        if term.is_constant() { self.operand(term, &[]) } else { self.of_any_shape(term).map(Value::Tensor) }
     }
 
     fn elementwise_operands(&mut self, terms: &[&Term], dims: &[Poly]) -> Flow<Vec<Value>> {
@@ -186,7 +200,7 @@ impl Match {
     }
 
     fn choose_axis(&mut self, term: &Term, axes: impl Iterator<Item = usize>) -> Flow<usize> {
-        let known = match (&term.core().kind, self.known(term)) {
+        let known = match (&term.core().kind, self.bound_to(term)) {
             (Kind::Int(axis), _) => Some(*axis),
             (_, Some(Value::Int(axis))) => axis.as_int(),
             _ => None,
@@ -196,7 +210,7 @@ impl Match {
 
     /// An order of all axes, or some of them in rising order.
     fn choose_axes(&mut self, term: &Term, rank: usize, is_order: bool) -> Flow<Vec<usize>> {
-        if let Some(known) = self.known(term).cloned() {
+        if let Some(known) = self.bound_to(term).cloned() {
             return known.items()?.iter().map(|axis| self.axis(axis, rank)).collect();
         }
         let counts = if is_order { rank..=rank } else { 1..=rank };
@@ -352,7 +366,9 @@ impl Match {
     pub(super) fn bind(&mut self, term: &Term, value: &Value) -> Flow<()> {
         match (&term.kind, value) {
             (Kind::Any, _) => Ok(()),
-            (Kind::Constant(_), Value::Tensor(tensor)) if !tensor.is_constant() => only_if(false),
+            (Kind::Constant(_), Value::Tensor(tensor)) if !tensor.is_constant() => {
+                unsupported(format!("`{term}` as any tensor"))
+            }
             (Kind::Name(name) | Kind::Constant(name), _) => self.name(name, value),
             (Kind::Bind(name), _) => self.name(name, value).and_then(|()| self.bind(&term.args[0], value)),
             (Kind::Limit(_), _) => {

@@ -1,18 +1,18 @@
 //! Evaluates a result: its lists, loops and constants.
 
 use super::super::algebra::Poly;
-use super::{Flow, Match, Node, Scope, Stop, Tensor, Type, Value, only_if, unsupported};
+use super::{Flow, Halt, Match, Node, Part, Scope, Tensor, Type, Value, only_if, unsupported};
 use crate::verify::instance::DEEPEST_EXPANSION;
 use crate::{DType, Number, Op, OwnOp};
 use std::rc::Rc;
 use upat_ops::rule::{Case, Func, Kind, Term};
 
 /// The most iterations of a loop that are followed.
-const LONGEST_RANGE: i128 = 256;
+const MOST_ITERATIONS: i128 = 256;
 
 impl Match {
     pub fn build_result(&mut self, case: &Case) -> Flow<()> {
-        self.is_in_result = true;
+        self.part = Part::Result;
         let result = self.value(&case.result)?;
         let results = if case.roots().len() > 1 { result.items()?.to_vec() } else { vec![result] };
         for (root, result) in self.roots.clone().iter().zip(results) {
@@ -57,7 +57,7 @@ impl Match {
         match value {
             Value::Tensor(tensor) => Ok(tensor),
             Value::Int(value) => Ok(Tensor::new(&[], self.types.among(DType::Index.into()), Node::Computed(value))),
-            _ => Err(Stop::Never),
+            _ => Err(Halt::Never),
         }
     }
 
@@ -97,13 +97,13 @@ impl Match {
             Kind::Item => {
                 let list = self.value(&args[0])?;
                 let place = self.place(&args[1], list.items()?.len())?;
-                list.items()?.get(place).cloned().ok_or(Stop::Never)
+                list.items()?.get(place).cloned().ok_or(Halt::Never)
             }
             Kind::Slice => {
                 let list = self.value(&args[0])?;
                 let items = list.items()?;
                 let range = self.place(&args[1], items.len())?..self.place(&args[2], items.len())?;
-                items.get(range).map(|items| Value::List(items.into())).ok_or(Stop::Never)
+                items.get(range).map(|items| Value::List(items.into())).ok_or(Halt::Never)
             }
             Kind::Total(op) => {
                 let items = self.value(&args[0])?.ints()?.into_iter();
@@ -163,7 +163,7 @@ impl Match {
         let items = match source.kind {
             Kind::Range => {
                 let range = self.fixed(&source.args[0])?..self.fixed(&source.args[1])?;
-                if range.end - range.start > LONGEST_RANGE {
+                if range.end - range.start > MOST_ITERATIONS {
                     return unsupported("so long a loop");
                 }
                 range.map(|item| Value::Int(item.into())).collect()
@@ -189,7 +189,7 @@ impl Match {
     /// A negative place counts from the end.
     fn place(&mut self, term: &Term, length: usize) -> Flow<usize> {
         let place = self.fixed(term)?;
-        usize::try_from(if place < 0 { place + length as i128 } else { place }).map_err(|_| Stop::Never)
+        usize::try_from(if place < 0 { place + length as i128 } else { place }).map_err(|_| Halt::Never)
     }
 
     fn constant(&mut self, term: &Term) -> Flow<Value> {
@@ -210,12 +210,12 @@ impl Match {
             }
             (Kind::Call(Func::Least), _) if is_own_type(self) => Node::Identity(Op::ReduceMax),
             (Kind::Call(Func::Greatest), _) if is_own_type(self) => Node::Identity(Op::ReduceMin),
-            _ if inner.is_literal() && !is_index => Node::Literal(Number::of_literal(inner).ok_or(Stop::Never)?),
+            _ if inner.is_literal() && !is_index => Node::Literal(Number::of_literal(inner).ok_or(Halt::Never)?),
             _ if super::guard::is_condition(inner) => Node::Literal(Number::Bool(self.decide(inner)?)),
             _ => match self.number(inner)? {
                 Value::Int(value) if is_index => return Ok(Value::Int(value)),
                 Value::Int(value) | Value::Real(value) => Node::Computed(value),
-                _ => return Err(Stop::Never),
+                _ => return Err(Halt::Never),
             },
         };
         Ok(Value::Tensor(Tensor::new(&[], ty, node)))

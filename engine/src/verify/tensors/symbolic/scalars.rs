@@ -119,10 +119,18 @@ impl Reader<'_> {
         })
     }
 
+    /// The least and the greatest value, if the type is one integer with a width.
+    pub(super) fn limits(&self, ty: Type) -> Vec<Poly> {
+        let word = self.found.types.dtypes(ty).only().filter(|dtype| DTypes::WORD.has(*dtype));
+        word.iter().flat_map(|dtype| [dtype.limits().0.into(), dtype.limits().1.into()]).collect()
+    }
+
     fn wrapped(&self, value: &Poly, ty: Type) -> Poly {
+        let name = format!("{} {}", Function::WRAP, self.found.types.name(ty));
+        let wrap = Function { bounds: self.limits(ty), ..Function::named(name) };
         by_cases(std::slice::from_ref(value), &|args| match args[0].as_int() {
             Some(whole) if self.found.types.dtypes(ty).iter().all(|dtype| dtype.wrap(whole) == whole) => whole.into(),
-            _ => Function::named(format!("wrap to {}", self.found.types.name(ty))).of(args),
+            _ => wrap.of(args),
         })
     }
 

@@ -17,17 +17,22 @@ pub enum Family {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Type(usize);
 
+#[derive(Clone, Copy)]
+enum Entry {
+    Among(DTypes),
+    Same(Type),
+}
+
 #[derive(Clone, Default)]
 pub struct Types {
-    /// For each type, another that is the same, or else its dtypes.
-    entries: Vec<Result<DTypes, Type>>,
+    entries: Vec<Entry>,
     /// Each type that is a function of another.
     derived: Vec<(Type, TypeFn, Type)>,
 }
 
 impl Types {
     pub(super) fn among(&mut self, dtypes: DTypes) -> Type {
-        self.entries.push(Ok(dtypes));
+        self.entries.push(Entry::Among(dtypes));
         Type(self.entries.len() - 1)
     }
 
@@ -44,11 +49,14 @@ impl Types {
     }
 
     pub fn find(&self, ty: Type) -> Type {
-        self.entries[ty.0].map_or_else(|same| self.find(same), |_| ty)
+        if let Entry::Same(same) = self.entries[ty.0] { self.find(same) } else { ty }
     }
 
     pub fn dtypes(&self, ty: Type) -> DTypes {
-        self.entries[ty.0].unwrap_or_else(|same| self.dtypes(same))
+        match self.entries[ty.0] {
+            Entry::Among(dtypes) => dtypes,
+            Entry::Same(same) => self.dtypes(same),
+        }
     }
 
     /// The function and the type from which it follows, if any.
@@ -64,7 +72,7 @@ impl Types {
     pub(super) fn limit(&mut self, ty: Type, dtypes: DTypes) -> Flow<()> {
         let left = self.dtypes(ty) & dtypes;
         let root = self.find(ty);
-        self.entries[root.0] = Ok(left);
+        self.entries[root.0] = Entry::Among(left);
         only_if(!left.is_empty())
     }
 
@@ -72,7 +80,7 @@ impl Types {
         let [a, b] = [a, b].map(|ty| self.find(ty));
         self.limit(a, self.dtypes(b))?;
         if a != b {
-            self.entries[b.0] = Err(a);
+            self.entries[b.0] = Entry::Same(a);
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ mod right;
 mod wrong;
 
 use super::super::evidence::Evidence;
+use super::super::proof::Proof;
 use super::super::solver::{Solver, USUAL_WORK};
 use super::super::{Verdict, solver_version, verify};
 use std::path::Path;
@@ -54,6 +55,31 @@ fn the_prover_alone_proves_no_wrong_rule() {
         let mut evidence = Evidence::default();
         evidence.firings = 1;
         let outcome = super::prove(rule, &Vec::from_iter(&cases), &mut evidence, &mut Solver::new(z3, USUAL_WORK, &[]));
-        assert!(!matches!(outcome, Ok(Ok(_))), "{}", rule.name);
+        assert!(!matches!(outcome, Ok(Proof::Found { .. })), "{}", rule.name);
+    }
+}
+
+crate::upat! {
+    explore beyond_the_prover {
+        #[math(fast)]
+        place_of_root: argmax(sqrt(x: f32), AXIS) => argmax(x, AXIS);
+        #[math(default)]
+        fused: (a: f32[_]) * b + c => fma(a, b, c);
+        #[math(fast)]
+        place_of_share: argmax(exp(x: float[_]) / reduce_add(exp(x), [0]), 0) => argmax(x, 0);
+        long: flip(x: u32[_], axes) ^ 0 => {
+            let mut mixed = x;
+            for _I in 0..32 { mixed = mixed ^ (mixed >> 7); }
+            flip(x | (mixed & 0), axes)
+        };
+        // Its fixed sizes are right, and no sample has others.
+        unknown_remainder: flip(x: [n], [0]) => if known(n / 2 * 2 + n % 2 == n) { flip(x, [0]) } else { x };
+    }
+}
+
+#[test]
+fn what_the_prover_cannot_show_is_tested() {
+    for finding in verify(&beyond_the_prover(), z3(), USUAL_WORK, None) {
+        assert_eq!(finding.verdict, Verdict::Tested, "{}: {}", finding.rule.name, finding.detail);
     }
 }

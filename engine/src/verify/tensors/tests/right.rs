@@ -75,6 +75,11 @@ upat! {
         row_scale: matmul((a: T[batch.., m, k]) * (s: T[batch.., m, 1]), b) => matmul(a, b) * s;
         padded_inner: matmul(pad(a: i32[m, k], [[0, 0], [0, p]], 0), pad(b: [k, n], [[0, p], [0, 0]], 0)) => matmul(a, b);
         reversed_inner: matmul(flip(a: i8[m, k], [1]), flip(b: [k, n], [0])) => matmul(a, b);
+        #[math(fast)]
+        bytes_as_floats: f32(matmul(i32(a: u8[_, k]), i32(b: i8[k, _]))) => matmul(f32(a), f32(b)) if k <= 60_000;
+        #[math(fast)]
+        small_as_floats: f32(matmul(a: i32[_, K], b: [K, _])) => matmul(f32(a), f32(b))
+            if K <= 30_000 && -255 <= lo(a) && hi(a) <= 255 && -255 <= lo(b) && hi(b) <= 255;
         siblings: (matmul(x: [m, k], a: [k, p]), matmul(x, b: [k, q])) => {
             let both = matmul(x, concat([a, b], 1));
             (shrink(both, [[0, m], [0, p]]), shrink(both, [[0, m], [p, p + q]]))

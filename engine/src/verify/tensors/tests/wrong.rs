@@ -28,6 +28,11 @@ upat! {
         padded_with_zeros: reduce_max(pad(x: i32[_], _, 0), [0]) => reduce_max(x, [0]);
         wrapped_negation: reduce_min(-(x: i8), axes) => -reduce_max(x, axes);
         narrow_sum: reduce_add(i32(x: i8), axes) => i32(reduce_add(x, axes));
+        #[math(fast)]
+        overflows: f32(matmul(a: i16[_, K], b: [K, _])) => matmul(f32(a), f32(b))
+            if K <= 3 && 100 <= lo(a) && hi(a) <= 110 && 100 <= lo(b) && hi(b) <= 110;
+        #[math(fast)]
+        shares_add_up: reduce_add((x: f32[_]) / reduce_add(x, [0]), [0]) => 1.0;
         rest_dropped: reduce_add(x: i32[N], [0]) => reshape(reduce_add(reshape(shrink(x, [[0, N / 2 * 2]]), [N / 2, 2]), [0, 1]), [1]);
         wrong_axis: reduce_max(x: [..], [0]) => reduce_max(x, [-1]);
         at_one_size: flip(x: [N], [0]) => x if N * N + 37 == 38 * N;

@@ -5,9 +5,9 @@
 use egg::{ENodeOrVar, Pattern, PatternAst, Searcher, Var};
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
-use upat_engine::notation::Module;
 use upat_engine::rewrite::{ENode, Fuel, Matcher, Saturation, Set};
 use upat_engine::{DType, DTypes, Graph, Id, Math, Node, Number, Op, Role};
+use upat_notation::Module;
 use upat_ops::rule::{Case, Kind, Term};
 
 const NODES: usize = 100_000;
@@ -31,7 +31,7 @@ fn saturated() -> Saturation {
     }
     let mut saturation = Saturation::new(&graph, &roots);
     let fuel = Fuel::new(20, NODES - saturation.egraph.total_size() + NODES / 20);
-    saturation.run(&upat_rules::algebra::all(), Math::Default, fuel, None).unwrap();
+    saturation.run(&upat_rules::scalar::all(), Math::Default, fuel, None).unwrap();
     saturation
 }
 
@@ -117,7 +117,7 @@ fn best<T>(mut run: impl FnMut() -> T) -> (T, Duration) {
 fn main() {
     let saturation = saturated();
     let (egraph, mut sets) = (&saturation.egraph, Vec::<&Set>::new());
-    upat_rules::algebra::all().rules().for_each(|rule| {
+    upat_rules::scalar::all().rules().for_each(|rule| {
         sets.extend(sets.last().is_none_or(|last| !std::ptr::eq(*last, rule.set)).then_some(rule.set))
     });
     let mut theirs = Vec::new();

@@ -21,7 +21,7 @@ fn greedy(nodes: usize) -> Duration {
         let steps = [(Op::Mul, scale), (Op::Add, zero), (Op::FloorDiv, scale), (Op::Xor, other), (Op::Min, leaf)];
         values.push(steps.into_iter().fold(last, |value, (op, operand)| graph.make(op, &[value, operand])));
     }
-    let (rules, start) = (upat_rules::algebra::all(), Instant::now());
+    let (rules, start) = (upat_rules::scalar::all(), Instant::now());
     Rewriter::new(&rules, Math::Default).rewrite(&mut graph, values[values.len() - 1]).unwrap();
     start.elapsed()
 }

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use std::panic::Location;
 use std::sync::Arc;
 use upat_engine::Place;
-use upat_engine::notation::{Size, Typer, Value};
+use upat_notation::{Size, Typer, Value};
 
 /// Makes the parameters of a program that [`Program::build`] builds.
 pub struct Builder(pub(crate) RefCell<State>);

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use upat_backends::gpu::{Allocation, Queue};
 use upat_backends::{Data, DataMut, Memory, Storage};
-use upat_engine::notation::type_text;
+use upat_engine::print::type_text;
 use upat_engine::{Bindings, Elements, bail};
 
 type Shape = SmallVec<[usize; 4]>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_backends::{Backend, Built, Settings};
 use upat_engine::bail;
-use upat_rules::Options;
+use upat_planner::Options;
 
 /// The pipeline for one target, with its options.
 ///
@@ -134,7 +134,7 @@ impl Compiler {
 
     /// The text of `program` after `stage`. For a target with a named level it is the same on every machine.
     pub fn emit(&self, program: &Program, stage: Stage) -> Result<String> {
-        let mut lowered = upat_rules::lower(&program.0, self.backend.target(), &self.options, stage, false)?;
+        let mut lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, stage, false)?;
         match stage {
             Stage::Source => {
                 let rendered = self.backend.render(&mut lowered, &self.options);
@@ -161,7 +161,7 @@ impl Compiler {
 
     /// `program` in its simplest form that holds only ops of the notation. The target plays no part.
     pub fn simplify(&self, program: Program) -> Result<Program> {
-        upat_rules::simplify(Arc::unwrap_or_clone(program.0), &self.options).map(|program| Program(Arc::new(program)))
+        upat_planner::simplify(Arc::unwrap_or_clone(program.0), &self.options).map(|program| Program(Arc::new(program)))
     }
 }
 

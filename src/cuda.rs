@@ -27,7 +27,7 @@ pub use upat_backends::cuda::Capability;
 use upat_backends::cuda::{self, Code};
 use upat_backends::{Backend, Built};
 use upat_engine::bail;
-use upat_engine::notation::Module;
+use upat_notation::Module;
 
 /// A program, a kernel or some device functions, as CUDA code. A clone is the same library.
 ///
@@ -46,7 +46,7 @@ fn or_current(capability: impl Into<Option<Capability>>) -> Result<Capability> {
 }
 
 impl Library {
-    fn new(code: Code, options: upat_rules::Options) -> Result<Library> {
+    fn new(code: Code, options: upat_planner::Options) -> Result<Library> {
         cuda::Library::new(code, options).map(|library| Library(Arc::new(library)))
     }
 

@@ -139,7 +139,7 @@ impl Device {
     ) -> Result<Buffer> {
         let (shape, driver) = (shape.as_ref(), self.backend.driver().filter(|_| !shape.as_ref().is_empty()));
         let bytes = byte_count(dtype, shape)?;
-        if driver.is_some() && self.backend.as_null().is_some() {
+        if driver.is_some() && self.backend.is_null() {
             return self.allocate(dtype, shape);
         }
         let mut memory = driver.map_or(Ok(()), |driver| driver.admits(bytes)).and_then(|()| Memory::zeroed(bytes))?;
@@ -164,9 +164,7 @@ impl Device {
     #[doc(hidden)]
     pub fn adopt(&self, buffer: Buffer) -> Result<Buffer> {
         match buffer.storage {
-            _ if self.backend.as_null().is_some() && !buffer.shape.is_empty() => {
-                self.allocate(buffer.dtype, &buffer.shape)
-            }
+            _ if self.backend.is_null() && !buffer.shape.is_empty() => self.allocate(buffer.dtype, &buffer.shape),
             Storage::Host(memory) => self.holding(buffer.dtype, buffer.shape, memory),
             Storage::Device(_) => Ok(buffer),
         }
@@ -203,7 +201,7 @@ impl Device {
 
     /// A buffer that must be written in full before anything reads it.
     pub(crate) fn allocate(&self, dtype: DType, shape: &[usize]) -> Result<Buffer> {
-        let driver = self.backend.driver().filter(|_| !shape.is_empty() || self.backend.as_null().is_some());
+        let driver = self.backend.driver().filter(|_| !shape.is_empty() || self.backend.is_null());
         let storage = match (driver, byte_count(dtype, shape)?) {
             (Some(driver), bytes) => Storage::Device(Allocation::new(driver, bytes)?),
             (None, bytes) => Storage::Host(Memory::zeroed(bytes)?),

@@ -94,5 +94,5 @@ pub use upat_engine::rewrite::{Fuel, Stop};
 pub use upat_engine::upat;
 pub use upat_engine::verify::Verdict;
 pub use upat_engine::{DType, Error, ErrorKind, Fact, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet};
-pub use upat_rules::{Stage, TensorOp};
+pub use upat_planner::{Stage, TensorOp};
 pub use verify::{Report, Verifier, shipped_rules, verify};

@@ -4,8 +4,9 @@ use crate::{DType, Id, Input, Op, OwnOp, Result};
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use upat_engine::notation::{self, Module};
+use upat_engine::print;
 use upat_engine::{Bindings, Role, bail};
+use upat_notation::Module;
 
 /// A typed tensor program. It prints in the notation, and reads back as the same program.
 ///
@@ -75,7 +76,7 @@ impl Program {
             None if graph.op(*dim) == Op::Var && graph.variable(*dim).role == Role::Dim => {
                 Dim::Named(graph.variable(*dim).name.clone())
             }
-            None => Dim::Computed(notation::term(graph, *dim)),
+            None => Dim::Computed(print::term(graph, *dim)),
         };
         Param {
             name: graph.variable(id).name.clone(),
@@ -131,7 +132,7 @@ impl Program {
     /// What its ops cost on a usual machine, each shared value counted once: an addition 1, a product 2, a division 8.
     /// An op on tensors costs that for each element, with symbolic sizes taken as 1024.
     pub fn cost(&self) -> u64 {
-        upat_rules::cost(&self.0.graph, self.0.root)
+        upat_planner::cost(&self.0.graph, self.0.root)
     }
 
     /// How many results it has.
@@ -142,7 +143,7 @@ impl Program {
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&notation::function(&self.0, &self.0.graph, self.0.root))
+        f.write_str(&print::function(&self.0, &self.0.graph, self.0.root))
     }
 }
 

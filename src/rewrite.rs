@@ -4,10 +4,10 @@ use crate::{Math, Program, Result, RuleSet, Source, Statistics, TensorOp};
 use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
-use upat_engine::notation::{excerpt, term};
+use upat_engine::print::{excerpt, term};
 use upat_engine::rewrite::{self, Fuel, Kind, Log, Miss, RuleRef};
 use upat_engine::{Graph, Group, Id, bail};
-use upat_rules::Options;
+use upat_planner::Options;
 
 /// How many rules a failed assertion speaks of.
 const NEAR_MISSES: usize = 5;
@@ -85,7 +85,7 @@ impl<C: Any> Rewriter<C> {
         let rules = self.rules.clone().retyped();
         let root = self.options.saturate_tensors(graph, root, &rules, log.as_deref_mut())?;
         let fuel = self.options.fuel.unwrap_or(Fuel::FOR_SCALARS);
-        rewrite::saturate(graph, root, &rules, math, &upat_rules::usual_costs, fuel, log)
+        rewrite::saturate(graph, root, &rules, math, &upat_planner::usual_costs, fuel, log)
     }
 
     /// `program` rewritten. The set's `rust { }` blocks get `context`.

@@ -124,7 +124,7 @@ impl Compiler {
 
     /// The schedule that `program` gets.
     pub fn schedule_of(&self, program: &Program) -> Result<Schedule> {
-        let lowered = upat_rules::lower(&program.0, self.backend.target(), &self.options, Stage::Schedule, false)?;
+        let lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Schedule, false)?;
         Ok(Schedule { version: if lowered.is_as_written { 1 } else { VERSION }, lines: lowered.schedules.concat() })
     }
 
@@ -139,7 +139,7 @@ impl Compiler {
         budget: Duration,
         mut progress: impl FnMut(Duration),
     ) -> Result<Schedule> {
-        if self.backend.as_null().is_some() {
+        if self.backend.is_null() {
             upat_engine::bail!("a null device runs nothing, so it has no time to tune by");
         }
         let (start, compiler) = (Instant::now(), self.clone().cache(false));

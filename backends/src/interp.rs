@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_engine::interp::{self, Traffic};
 use upat_engine::{Graph, Id, Program, Result, bail, order};
-use upat_rules::{Lowered, Options, Stage, Target};
+use upat_planner::{Lowered, Options, Stage, Target};
 
 pub struct Interp {
     stage: Option<Stage>,
@@ -52,7 +52,7 @@ impl Backend for Interp {
         let mut preparation = Preparation::default();
         let stage = match self.stage {
             Some(stage) => {
-                let mut lowered = upat_rules::lower(program, &self.target, options, stage, false)?;
+                let mut lowered = upat_planner::lower(program, &self.target, options, stage, false)?;
                 preparation = Preparation::new(program, &lowered.graph, &lowered.constants)?;
                 Some((lowered.written_out(lowered.root()), lowered.graph))
             }

@@ -1,7 +1,8 @@
 //! What `matmul`, `argmax`, `argmin` and own ops on tensors are short for. These rules are their meaning.
 
 use crate::rewrite::{Log, Rewriter, Step};
-use crate::{Graph, Group, Id, Math, Op, Result, bail, notation, upat};
+use crate::shipped::upat;
+use crate::{Graph, Group, Id, Math, Op, Result, bail, print};
 
 /// How deep own ops may expand to others.
 const DEEPEST_EXPANSION: usize = 64;
@@ -45,8 +46,8 @@ impl Graph {
         let rules = if node.op == Op::OwnTensor { self.own_ops[node.arg as usize].expansion() } else { composites() };
         self.follow_origin(id);
         let Some((rule, after)) = Rewriter::new(&rules, Math::Strict).step(self, id) else {
-            let types: Vec<String> = self.operands(id).iter().map(|src| notation::type_text(self, *src)).collect();
-            let wanted = notation::type_text(self, id);
+            let types: Vec<String> = self.operands(id).iter().map(|src| print::type_text(self, *src)).collect();
+            let wanted = print::type_text(self, id);
             bail!("the expansion of `{}` does not give {wanted} on {}", self.op_name(id), types.join(" and "));
         };
         Ok(Step { rule: Some(rule), before: id, after })

@@ -2,7 +2,7 @@
 //!
 //! In a graph a constant is one leaf, so no pass takes longer for a larger one.
 
-use crate::notation::type_text;
+use crate::print::type_text;
 use crate::{Bindings, DType, Facts, Graph, Id, Op, Result, Role, bail, eval};
 use std::sync::Arc;
 
@@ -54,6 +54,11 @@ pub(crate) fn check_range(graph: &Graph, param: Id, bytes: &[u8]) -> Result<()> 
 impl Graph {
     pub fn constants(&self) -> &[Constant] {
         &self.constants
+    }
+
+    /// Adds a constant, whose variable has the next number as its role.
+    pub fn add_constant(&mut self, constant: Constant) {
+        self.constants.push(constant);
     }
 
     /// What is known of `id`, if it is a `const` parameter or a tensor literal.

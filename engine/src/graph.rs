@@ -222,6 +222,17 @@ impl Graph {
         self.classes.get(id.index()).map_or(id, |class| class.0)
     }
 
+    pub fn variable_mut(&mut self, id: Id) -> &mut Variable {
+        let number = self.node(id).arg as usize;
+        &mut self.variables[number]
+    }
+
+    /// Gives a variable a narrower range. Nodes that are already made keep their facts, which still hold.
+    pub fn narrow_variable(&mut self, id: Id, facts: Facts) {
+        self.facts[id.index()] = facts;
+        self.variable_mut(id).facts = facts;
+    }
+
     pub fn variable(&self, id: Id) -> &Variable {
         // The variables of an e-graph's view are values of another graph.
         static UNNAMED: LazyLock<Variable> = LazyLock::new(|| Variable {

@@ -1,4 +1,4 @@
-//! UOps, their meaning, facts, the notation, both rewrite drivers and the renderer.
+//! UOps, their meaning, facts, their text, both rewrite drivers and the renderer.
 //!
 //! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
 
@@ -13,13 +13,13 @@ pub mod interp;
 pub mod kernel;
 pub mod linear;
 pub mod matrix;
-pub mod notation;
 mod number;
 mod order;
 mod origin;
 mod own;
 pub mod parallel;
 mod position;
+pub mod print;
 mod program;
 pub mod render;
 pub mod rewrite;
@@ -38,8 +38,8 @@ pub use graph::{Graph, Id, Node, Role, Space, Type, Variable};
 pub use number::Number;
 pub use order::order;
 pub use own::OwnOp;
-pub use position::MOST_ELEMENTS;
-pub use program::{Bindings, Program, Requirement};
+pub use position::{MOST_DIM, MOST_ELEMENTS};
+pub use program::{Bindings, Inlined, Program, Requirement};
 pub use rewrite::{Math, RuleSet};
 pub use tensor_op::Misfit;
 pub use upat_ops::{DType, DTypes, Group, Op, Slot, nearest};
@@ -50,12 +50,23 @@ macro_rules! upat {
     ($($text:tt)*) => { $crate::__private::expand! { $crate; $($text)* } };
 }
 
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __shipped {
+    ($($text:tt)*) => { $crate::__private::expand_shipped! { $crate; $($text)* } };
+}
+
+/// `upat!` for upat's own rules. The lowered form of a program is cached only if all its rules are such.
+pub mod shipped {
+    pub use crate::__shipped as upat;
+}
+
 /// What the code that `upat!` emits refers to.
 #[doc(hidden)]
 pub mod __private {
     pub use crate::own::{OwnOperand, OwnSlot};
     pub use crate::rewrite::{Apply, Bound, Factor, Kind, Matcher, Piece, Rule, Set, Side};
     pub use crate::{DType, DTypes, Graph, Id, Math, Node, Number, Op};
-    pub use upat_macros::expand;
+    pub use upat_macros::{expand, expand_shipped};
     pub use upat_ops::TypeFn;
 }

@@ -4,6 +4,8 @@ use crate::{DType, Graph, Id, Op};
 
 /// No tensor has more elements.
 pub const MOST_ELEMENTS: i64 = 1 << 60;
+/// The greatest named dimension.
+pub const MOST_DIM: i128 = (1 << 31) - 1;
 
 #[doc(hidden)]
 impl Graph {

@@ -1,7 +1,7 @@
 //! A typed tensor program, and the checks that bind it to the arguments of one call.
 
 use crate::constant::check_range;
-use crate::notation::{excerpt, type_text};
+use crate::print::{excerpt, type_text};
 use crate::{DType, Error, Facts, Graph, Id, Op, Place, Result, Role, bail, eval};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

@@ -1,6 +1,6 @@
 //! Turns ordered statements into text by `spell` rules. It owns names, parentheses and indentation, and nothing of any op.
 
-use crate::notation::{excerpt, type_text};
+use crate::print::{excerpt, type_text};
 use crate::rewrite::{Kind, Piece, Rewriter, Side};
 use crate::{DType, Graph, Id, Math, Node, Op, Result, Role, RuleSet, Type, bail};
 use rustc_hash::{FxHashMap, FxHashSet};

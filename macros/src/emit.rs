@@ -94,11 +94,11 @@ fn tables(file: &File, set: &Set, errors: &mut Vec<Error>) -> (TokenStream, Vec<
     }
     let Compiler { tree, items, cases, .. } = compiler;
     let search = tree.emit(&file.terms.paths);
-    let (name, kind) = (set.name.to_string(), format_ident!("{}", format!("{:?}", set.kind)));
+    let name = set.part_of.clone().unwrap_or_else(|| set.name.to_string());
+    let kind = format_ident!("{}", format!("{:?}", set.kind));
     let (Set { whole_sums, top_down, .. }, paths) = (set, &file.terms.paths);
     let levels = set.levels.iter().map(|(name, side)| quote!((#name, p::Side::#side)));
-    let is_shipped = std::env::var("CARGO_CRATE_NAME")
-        .is_ok_and(|name| matches!(&name[..], "upat_engine" | "upat_rules" | "upat_backends"));
+    let is_shipped = file.is_shipped;
     let is_proved = !matches!(set.kind, SetKind::Spell | SetKind::Check | SetKind::Fact);
     let has_roots = data.iter().flatten().any(|case| case.roots().len() > 1);
     let depth = data.iter().flatten().map(|case| case.pattern.depth()).max().unwrap_or(0);

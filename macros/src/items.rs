@@ -11,6 +11,8 @@ use upat_ops::rule::{Kind, Term};
 
 #[derive(Default)]
 pub struct File {
+    /// Whether its rules are among upat's own.
+    pub is_shipped: bool,
     pub terms: Terms,
     pub sets: Vec<Set>,
     pub helpers: Vec<Helper>,
@@ -36,6 +38,8 @@ pub struct Set {
     pub head: TokenStream,
     pub kind: SetKind,
     pub name: Ident,
+    /// The set under whose name its rules are known, if that is another.
+    pub part_of: Option<String>,
     pub context: Option<(Ident, TokenStream)>,
     pub extends: Option<TokenStream>,
     pub whole_sums: bool,
@@ -75,8 +79,9 @@ pub struct OwnOp {
     pub evaluation: Option<Group>,
 }
 
-pub fn parse(stream: TokenStream) -> File {
-    let (mut file, mut input) = (File::default(), Cursor::new(stream, Span::call_site()));
+pub fn parse(stream: TokenStream, is_shipped: bool) -> File {
+    let mut file = File { is_shipped, ..File::default() };
+    let mut input = Cursor::new(stream, Span::call_site());
     while !input.is_done() {
         if let Err(error) = file.item(&mut input) {
             file.errors.push(error);
@@ -99,6 +104,13 @@ impl File {
         let mut attributes = attributes(input)?;
         let mut flag = |name: &str| attributes.extract_if(.., |group| group.stream().to_string() == name).count() > 0;
         let (whole_sums, top_down) = (flag("whole_sums"), flag("top_down"));
+        let part_of =
+            attributes.extract_if(.., |group| Cursor::inside(group).text(0) == "part_of").last().map(|group| {
+                let mut attribute = Cursor::inside(&group);
+                attribute.place += 1;
+                Cursor::inside(&attribute.expect_group(Delimiter::Parenthesis)?).word("a set's name")
+            });
+        let part_of = part_of.transpose()?.map(|name| name.to_string());
         let start = input.place;
         if input.eat("pub") {
             input.group(Delimiter::Parenthesis);
@@ -120,7 +132,7 @@ impl File {
         };
         let (head, name) = (quote!(#(# #attributes)* #visibility), input.word("a name")?);
         let (context, extends, levels, rules) = Default::default();
-        let mut set = Set { head, kind, name, context, extends, whole_sums, top_down, levels, rules };
+        let mut set = Set { head, kind, name, part_of, context, extends, whole_sums, top_down, levels, rules };
         if word == "op" {
             return self.own_op(input, set);
         }

@@ -1,29 +1,19 @@
-//! The rules of no particular hardware, and the pipeline that takes a program through them.
+//! The rules of no particular hardware, one folder for each form of a program.
 //!
 //! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
 
-pub mod algebra;
-mod checks;
-mod constants;
-mod fuse;
-mod indexing;
-mod kernels;
+pub mod loops;
 pub mod lower;
-mod narrow;
-mod own_ops;
-mod pipeline;
-mod prices;
-mod repeats;
-mod schedule;
-mod simplify;
-mod target;
-mod tensors;
-mod threads;
-mod vectors;
+pub mod scalar;
+pub mod tensor;
 
-pub use fuse::tensor_operands;
-pub use pipeline::{Lowered, Options, Stage, lower, shipped};
-pub use prices::{TensorCost, TensorOp, cost};
-pub use repeats::Repeat;
-pub use simplify::simplify;
-pub use target::{Gpu, Leeway, Machine, Target, usual_costs};
+use upat_engine::RuleSet;
+
+/// All of them.
+pub fn shipped() -> RuleSet {
+    let on_scalars = scalar::all() + scalar::cases() + scalar::tidy();
+    let on_tensors = tensor::forms() + tensor::reductions() + tensor::contract() + upat_engine::composites();
+    let on_vectors = loops::vectors() + loops::shuffled_loads() + loops::aligned_runs() + loops::scalars();
+    let checks = tensor::indexed() + loops::scheduled() + lower::lowered();
+    on_scalars + on_tensors + tensor::elements() + on_vectors + loops::statements() + lower::all() + checks
+}

@@ -2,13 +2,14 @@
 
 use crate::RuleSet;
 use upat_backends::gpu;
-use upat_rules::{Gpu, Machine, lower};
+use upat_planner::{Gpu, Machine};
+use upat_rules::lower;
 
 /// A target's name, its rules, and what its hardware has.
 #[derive(Clone)]
 #[must_use]
 pub struct Target {
-    pub(super) inner: upat_rules::Target,
+    pub(super) inner: upat_planner::Target,
     pub(super) head: &'static str,
 }
 
@@ -26,7 +27,7 @@ impl Target {
             prefers_i32: false,
             gpu: None,
         };
-        Target { inner: upat_rules::Target::new(name.into(), machine, lower + lower::unlinked(), spell), head: "" }
+        Target { inner: upat_planner::Target::new(name.into(), machine, lower + lower::unlinked(), spell), head: "" }
     }
 
     /// Has it run groups of threads with barriers and local memory, as a GPU does, within these limits.

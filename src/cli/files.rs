@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use upat::{Error, Result};
 use upat_engine::bail;
-use upat_engine::notation::MOST_SOURCE_BYTES;
+use upat_notation::MOST_SOURCE_BYTES;
 
 pub fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();

@@ -6,7 +6,7 @@ use crate::{Builder, DType, Number, Operand, Result, Tensor};
 use std::panic::Location;
 use std::sync::Arc;
 use upat_engine::kernel::ArgumentType;
-use upat_engine::notation::{Exit, Typer, Value};
+use upat_notation::{Exit, Typer, Value};
 
 /// Makes the statements of a kernel that [`Kernel::build`] builds. Its methods are the notation's functions.
 pub struct KernelBuilder(Builder);

@@ -14,8 +14,8 @@ use upat_backends::gpu::lock;
 use upat_backends::{Backend, Built};
 use upat_engine::bail;
 use upat_engine::kernel::{self as typed, ArgumentType, Parameter};
-use upat_engine::notation::Module;
-use upat_rules::Options;
+use upat_notation::Module;
+use upat_planner::Options;
 pub use view::View;
 
 type Make = dyn Fn(&[ArgumentType]) -> Result<typed::Kernel> + Send + Sync;

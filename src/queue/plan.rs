@@ -161,7 +161,7 @@ fn check_exec(
     results: &[Slot],
     values: &[Value],
 ) -> Result<Option<Listing>> {
-    let (program, is_null) = (&compiled.program.0, queue.device.backend.as_null().is_some());
+    let (program, is_null) = (&compiled.program.0, queue.device.backend.is_null());
     queue.admit(&compiled.device)?;
     if (args.len(), results.len()) != (program.params.len(), program.results().len()) {
         let (name, params, count) = (&program.name, program.params.len(), program.results().len());

@@ -64,9 +64,7 @@ impl Inner {
         drop(state);
         announce(1);
         let (own, thread) = (self.clone(), std::thread::Builder::new());
-        if self.device.backend.as_null().is_some()
-            || thread.name("upat-queue".into()).spawn(move || own.work()).is_err()
-        {
+        if self.device.backend.is_null() || thread.name("upat-queue".into()).spawn(move || own.work()).is_err() {
             self.work();
         }
     }

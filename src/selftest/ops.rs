@@ -4,7 +4,7 @@ use super::Case;
 use super::inputs::{from_bits, interpret, to_bits};
 use crate::{Compiler, DType, Math, Number, Program, Result};
 use upat_engine::{DTypes, bail, eval};
-use upat_rules::Leeway;
+use upat_planner::Leeway;
 
 /// How many arguments each function gets beyond the edges.
 const SAMPLES: usize = 1 << 13;

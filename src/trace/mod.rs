@@ -5,10 +5,10 @@ mod statistics;
 use crate::{Compiler, Program, Result, Stage};
 pub use statistics::Statistics;
 use std::collections::HashMap;
-use upat_engine::notation::{label, type_text};
+use upat_engine::print::{label, type_text};
 use upat_engine::rewrite::{Class, RuleRef, Step};
 use upat_engine::{Graph, Id};
-use upat_rules::Lowered;
+use upat_planner::Lowered;
 
 /// All that the rules did to one program.
 pub struct Trace {
@@ -22,7 +22,7 @@ pub struct Trace {
 impl Compiler {
     /// Lowers `program`, and records each rewrite on the way.
     pub fn trace(&self, program: &Program) -> Result<Trace> {
-        let mut lowered = upat_rules::lower(&program.0, self.backend.target(), &self.options, Stage::Lower, true)?;
+        let mut lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Lower, true)?;
         let mut texts: Vec<(Stage, String)> = lowered
             .stages
             .clone()

@@ -31,7 +31,7 @@ fn it_steps_through_rewrites_classes_and_code() {
         seen.push(count('tr.chosen') > 0, count('tr:not(.chosen) td') > 0);
         $('stages').lastChild.click();
         return [...seen, $('view').textContent.includes('static void main_k0_task')].join(' ');";
-    let wanted = "Step 1 at_permute, rules/src/indexing.rs at_permute true true #fuse/2/rewrite true true true";
+    let wanted = "Step 1 at_permute, rules/src/tensor/indexing.rs at_permute true true #fuse/2/rewrite true true true";
     browse(&folder, "fuse/1", script).into_iter().for_each(|title| assert_eq!(title, wanted));
 }
 

@@ -121,7 +121,7 @@ fn each_shipped_rule_fires_and_is_proved_or_tested() {
         with_rust.len() * 20 <= report.findings().len()
             && with_rust.iter().all(|own| !own.rule.name.starts_with("at_"))
     );
-    let is_on_tensors = |file: &str| file.contains("tensors") || file.ends_with("indexing.rs");
+    let is_on_tensors = |file: &str| file.starts_with("rules/src/tensor/");
     let tensor: Vec<_> = report.findings().iter().filter(|finding| is_on_tensors(finding.rule.set.file)).collect();
     let proved = tensor.iter().filter(|finding| finding.verdict == Verdict::Proved).count();
     eprintln!("{proved} of {} rules on tensors are proved; {} rules have Rust", tensor.len(), with_rust.len());

@@ -11,7 +11,8 @@ pub use hsa::PACKET_LAYOUT;
 use std::sync::Arc;
 use upat_engine::matrix::WMMA;
 use upat_engine::{Result, bail};
-use upat_rules::{Gpu, Target, lower};
+use upat_planner::{Gpu, Target};
+use upat_rules::lower;
 
 const KEYWORDS: Keywords = Keywords {
     kernel: |threads| format!("extern \"C\" __global__ void __launch_bounds__({})", threads.unwrap_or(1024)),
@@ -63,7 +64,8 @@ fn target(processor: &str, units: usize) -> Result<Target> {
     let own = gpu::exponentials() + lower::circular_by_table() + lower::unlinked();
     let mut target = gpu::target(format!("amd:{processor}"), limits(processor)?, units, own, rules::hip());
     target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16"));
-    target.matrices = processor.starts_with("gfx11").then(|| (&WMMA, lower::matrix_terms()));
+    target.matrices =
+        processor.starts_with("gfx11").then(|| (&WMMA, lower::matrix_terms() + lower::brain_matrix_terms()));
     Ok(target)
 }
 

@@ -1,7 +1,7 @@
 //! How HIP differs from the other dialects of C for GPUs. It has no library here, only clang's builtins.
 
 use crate::c::device;
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     pub spell hip extends device {

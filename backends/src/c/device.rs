@@ -3,7 +3,8 @@
 use super::scalars::scalars;
 use crate::runtime::{Arg, Signature};
 use upat_engine::render::Renderer;
-use upat_engine::{Result, Space, upat};
+use upat_engine::shipped::upat;
+use upat_engine::{Result, Space};
 
 upat! {
     pub spell device extends scalars {

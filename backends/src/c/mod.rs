@@ -7,7 +7,7 @@ mod vectors;
 pub(crate) use device::integer_types;
 pub use device::{Keywords, device};
 pub use scalars::scalars;
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 pub use vectors::vectors;
 
 upat! {

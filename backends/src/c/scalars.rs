@@ -2,7 +2,7 @@
 //!
 //! C promotes narrow integers and leaves signed overflow undefined, so arithmetic that may wrap is done unsigned.
 
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     fn fits(least, greatest) { least >= min(T) && greatest <= max(T) }

@@ -1,7 +1,7 @@
 //! How GNU C spells vectors of any width. A vector of truths has 32-bit lanes that are all ones or all zeros.
 
 use super::scalars::scalars;
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     pub spell vectors extends scalars {

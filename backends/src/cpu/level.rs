@@ -2,7 +2,8 @@
 
 use super::rules;
 use upat_engine::{Result, bail};
-use upat_rules::{Machine, Target, lower};
+use upat_planner::{Machine, Target};
+use upat_rules::lower;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {

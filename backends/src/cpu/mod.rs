@@ -12,7 +12,7 @@ pub use level::Level;
 pub use toolchain::C_FLAGS;
 use toolchain::Toolchain;
 use upat_engine::{Graph, Program, Result, bail};
-use upat_rules::{Lowered, Options, Target};
+use upat_planner::{Lowered, Options, Target};
 
 pub struct Cpu {
     level: Level,

@@ -1,7 +1,8 @@
 //! The instructions that each family of processors has beyond GNU C's portable vectors.
 
 use crate::c::vectors;
-use upat_engine::{Graph, Id, Op, upat};
+use upat_engine::shipped::upat;
+use upat_engine::{Graph, Id, Op};
 
 upat! {
     pub spell sse2 extends vectors {

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 use upat_engine::kernel::Kernel;
 use upat_engine::{Error, Graph, Program, Result, bail};
-use upat_rules::Options;
+use upat_planner::Options;
 
 #[derive(Clone)]
 pub enum Code {

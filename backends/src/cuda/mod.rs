@@ -17,7 +17,8 @@ use std::sync::Arc;
 pub use toolchain::Nvidia;
 use upat_engine::matrix::{M16N8K8, M16N8K16};
 use upat_engine::{Error, Result, bail};
-use upat_rules::{Gpu, Target, lower};
+use upat_planner::{Gpu, Target};
+use upat_rules::lower;
 
 const KEYWORDS: Keywords = Keywords {
     kernel: |threads| format!("extern \"C\" __global__ void GROUP_OF({})", threads.unwrap_or(LIMITS.group_threads)),
@@ -84,10 +85,12 @@ fn target(capability: Capability, units: usize) -> Target {
         has_library: true,
         ..gpu::target(format!("cuda:{capability}"), LIMITS, units, Default::default(), rules::cuda())
     };
-    let mut terms = lower::matrix_terms();
-    target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16"));
-    terms.retain(|rule| rule.name != "brain_products" || capability.0 >= 80);
-    target.matrices = (capability.0 >= 75).then_some((if capability.0 >= 80 { &M16N8K16 } else { &M16N8K8 }, terms));
+    target.lower = target.lower.except(&lower::f16_conversions());
+    target.matrices = match capability.0 {
+        80.. => Some((&M16N8K16, lower::matrix_terms() + lower::brain_matrix_terms())),
+        75.. => Some((&M16N8K8, lower::matrix_terms())),
+        _ => None,
+    };
     target
 }
 

@@ -1,7 +1,7 @@
 //! How CUDA C differs from the other dialects of C for GPUs. Inline PTX stands only in the prelude's functions.
 
 use crate::c::device;
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     pub spell cuda extends device {

@@ -3,7 +3,7 @@
 use super::Export;
 use super::wrapper::dimensions;
 use crate::runtime::legal;
-use upat_engine::notation::{name_text, type_text};
+use upat_engine::print::{name_text, type_text};
 use upat_engine::{DType, Error, Facts, Program, Result, bail};
 
 /// The interface of an export.

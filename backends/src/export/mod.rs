@@ -17,7 +17,8 @@ use std::sync::Arc;
 use upat_engine::render::Renderer;
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{Math, Op, Program, Result, bail, order};
-use upat_rules::{Lowered, Options, Stage, lower};
+use upat_planner::{Lowered, Options, Stage};
+use upat_rules::lower;
 use weights::Weights;
 
 #[derive(Clone)]
@@ -86,7 +87,7 @@ impl Export {
                 gpu.buffers = gpu.buffers.saturating_sub(scalars + wrapper::dimensions(program).len()).max(8);
             }
             part.program.name = if number == 0 { stem.into() } else { format!("{stem}_part{number}") };
-            let mut lowered = upat_rules::lower(&part.program, &target, &self.options, Stage::Lower, false)?;
+            let mut lowered = upat_planner::lower(&part.program, &target, &self.options, Stage::Lower, false)?;
             let rendered = backend.render(&mut lowered, &self.options)?;
             let constants = weights.add(&part.program, &lowered)?;
             Ok(Built {

@@ -1,7 +1,8 @@
 //! How a wrapper's commands are spelled in C++, in the terms of the headers in `support`.
 
 use crate::c::scalars;
-use upat_engine::{DType, upat};
+use upat_engine::DType;
+use upat_engine::shipped::upat;
 
 upat! {
     pub lower sizes {

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use upat_engine::{Group, Id, Op, Program, Result, Role, bail};
-use upat_rules::tensor_operands;
+use upat_planner::tensor_operands;
 
 /// A program of its own, which runs on one side.
 pub struct Part {

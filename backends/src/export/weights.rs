@@ -5,7 +5,7 @@
 use crate::runtime::{Preparation, Settings};
 use std::ops::Range;
 use upat_engine::{Program, Result, bail};
-use upat_rules::{Lowered, Options};
+use upat_planner::{Lowered, Options};
 
 const HEADER: &str = "upat weights 1\n";
 const ALIGNMENT: usize = 128;

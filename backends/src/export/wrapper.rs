@@ -5,7 +5,7 @@ use super::{Built, Export};
 use crate::runtime::{Arg, Command};
 use std::collections::HashMap;
 use std::ops::Range;
-use upat_engine::notation::type_text;
+use upat_engine::print::type_text;
 use upat_engine::{DType, Facts, Graph, Id, Node, Op, Program, Result, Role, bail};
 
 /// Slots and each thread's own buffers start on a cache line.
@@ -158,7 +158,7 @@ impl<'a> Wrapper<'a> {
                 _ => self.graph.build(op, &operands, Some(ty.dtype), arg, 1),
             };
             let Some(value) = value else {
-                bail!("a wrapper cannot compute the size `{}`", upat_engine::notation::excerpt(source, root))
+                bail!("a wrapper cannot compute the size `{}`", upat_engine::print::excerpt(source, root))
             };
             done.insert(id, value);
         }
@@ -259,7 +259,7 @@ impl<'a> Wrapper<'a> {
         homes.copies.iter().try_for_each(|&(to, from, value)| self.copy(to, from, value))?;
         let (source, commands) = (&lowered.graph, &rendered.commands);
         // These still have their sizes as indices.
-        let scheduled = source.operands(lowered.stages[upat_rules::Stage::Schedule as usize].1);
+        let scheduled = source.operands(lowered.stages[upat_planner::Stage::Schedule as usize].1);
         for ((command, kernel), step) in commands.kernels.iter().zip(&rendered.kernels).zip(&lowered.steps) {
             let scheduled = &scheduled[step.of];
             let buffer = |this: &Self, arg: Arg| match arg {

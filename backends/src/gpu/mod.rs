@@ -1,16 +1,16 @@
 //! What all GPU backends share: a backend is a target, a dialect of source code, and a driver.
 
-mod driver;
 mod program;
 
 pub use crate::runtime::Source;
+pub use crate::runtime::{Allocation, Dispatch, Driver, Handle, Queue, Value, copy_through_host, lock, pack};
 use crate::runtime::{Artifact, Backend, Built, Cache, Dialect, Executable, Rendered, Settings, Toolchain, render};
-pub use driver::{Allocation, Dispatch, Driver, Handle, Queue, Value, copy_through_host, lock, pack};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use upat_engine::{ErrorKind, Graph, Id, Program, Result, Role, RuleSet, Space, bail};
-use upat_rules::{Gpu, Lowered, Machine, Options, Target, lower};
+use upat_planner::{Gpu, Lowered, Machine, Options, Target};
+use upat_rules::lower;
 
 pub type Opened = (Target, Arc<dyn Driver>);
 
@@ -98,6 +98,13 @@ pub fn left_out<T>(family: &str, _ordinal: Option<usize>) -> Result<T> {
     bail!("this upat was built without its `{family}` feature")
 }
 
+impl dyn Backend {
+    /// The backend of a GPU, for what only those do.
+    pub fn as_gpu(&self) -> Option<&GpuBackend> {
+        (self as &dyn std::any::Any).downcast_ref()
+    }
+}
+
 impl Backend for GpuBackend {
     fn describe(&self) -> Result<String> {
         self.toolchain.iter().try_for_each(|toolchain| toolchain.identity().map(drop))?;
@@ -112,8 +119,8 @@ impl Backend for GpuBackend {
         self.settings.cache()
     }
 
-    fn as_gpu(&self) -> Option<&GpuBackend> {
-        Some(self)
+    fn driver(&self) -> Option<&Arc<dyn Driver>> {
+        self.driver.as_ref()
     }
 
     fn artifact(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {

@@ -1,8 +1,7 @@
 //! A loaded program: turns its commands and the arguments of one call into dispatches.
 
-use super::driver::lock;
 use super::{Allocation, Dispatch, Driver, Handle, Queue, Value};
-use crate::runtime::{Arg, Call, Command, Data, Executable, Recorder, Rendered};
+use crate::runtime::{Arg, Call, Command, Data, Executable, Recorder, Rendered, lock};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use upat_engine::interp::Traffic;

@@ -10,7 +10,8 @@ pub use rules::selects;
 use std::sync::Arc;
 use upat_engine::render::Renderer;
 use upat_engine::{Result, RuleSet, Space, bail};
-use upat_rules::{Gpu, Target, lower};
+use upat_planner::{Gpu, Target};
+use upat_rules::lower;
 
 pub const FOR_CPU: Dialect = dialect(on_cpu);
 

@@ -1,6 +1,6 @@
 //! How LLVM IR spells each instruction, and what a GPU has beyond those. Each pointer is in the flat address space.
 
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     pub spell ir {

@@ -48,7 +48,7 @@ pub fn open(ordinal: Option<usize>) -> Result<Opened> {
         bail!("Metal has {} device(s), numbered from 0", all.len())
     };
     let mut target = super::target(device.0.supportsFamily(MTLGPUFamily::Apple7));
-    target.leeway = upat_rules::Leeway { flushes_subnormals: true, division_ulps: 1 };
+    target.leeway = upat_planner::Leeway { flushes_subnormals: true, division_ulps: 1 };
     Ok((target, Arc::new(Metal { queue: queue(&device)?, device })))
 }
 

@@ -9,7 +9,8 @@ use crate::runtime::{Arg, Dialect, Settings, Signature};
 use upat_engine::matrix::SIMDGROUP;
 use upat_engine::render::Renderer;
 use upat_engine::{Result, Space};
-use upat_rules::{Gpu, Target, lower};
+use upat_planner::{Gpu, Target};
+use upat_rules::lower;
 
 /// How many arguments a kernel can have. One that would have more takes all its scalars in one struct, after its buffers.
 pub const MOST_ARGUMENTS: usize = 31;
@@ -91,7 +92,7 @@ fn target(is_apples: bool) -> Target {
     let own = rules::limits() + lower::unlinked() + gpu::exponentials() + lower::circular_by_table();
     let mut target = gpu::target("metal".into(), limits, USUAL_UNITS, own, rules::metal());
     target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16" | "widen_bf16" | "round_bf16"));
-    target.matrices = is_apples.then(|| (&SIMDGROUP, lower::matrix_terms()));
+    target.matrices = is_apples.then(|| (&SIMDGROUP, lower::matrix_terms() + lower::brain_matrix_terms()));
     target
 }
 

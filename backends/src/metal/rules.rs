@@ -2,7 +2,8 @@
 
 use crate::c::device;
 use crate::gpu::space;
-use upat_engine::{Space, upat};
+use upat_engine::Space;
+use upat_engine::shipped::upat;
 
 upat! {
     pub check limits {

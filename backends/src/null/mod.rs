@@ -6,14 +6,15 @@ mod stream;
 
 use crate::gpu::{self, Driver, GpuBackend};
 use crate::runtime::{
-    Arg, Artifact, Backend, Call, Data, Dialect, Encoder, Executable, Launch, Rendered, Settings, Signature, Word,
+    Arg, Artifact, Backend, Call, Data, Dialect, Encoder, Executable, Rendered, Settings, Signature, Word,
 };
+pub use crate::runtime::{Listing, Operand};
 pub use machine::{Machine, Region};
 use std::sync::Arc;
 pub use stream::{Batch, Event, Stream};
 use upat_engine::interp::Traffic;
 use upat_engine::{Bindings, Graph, Op, Program, Result, bail};
-use upat_rules::{Gpu, Lowered, Options, Target};
+use upat_planner::{Gpu, Lowered, Options, Target};
 
 const PLAIN: Dialect = Dialect::new("", |renderer, signature| {
     let param = |param: &crate::runtime::Param| {
@@ -62,6 +63,19 @@ pub fn open(variant: Option<&str>, settings: &Settings) -> Result<Null> {
     Ok(Null { inner, driver: machine.clone(), machine, compiles: settings.null_compiles })
 }
 
+impl dyn Backend {
+    pub fn as_null(&self) -> Option<&Arc<Machine>> {
+        (self as &dyn std::any::Any).downcast_ref::<Null>().map(|null| &null.machine)
+    }
+}
+
+impl gpu::Allocation {
+    /// Its address, if it is a null device's.
+    pub fn virtual_address(&self) -> Option<u64> {
+        self.memory_as::<Region>().map(|region| region.address)
+    }
+}
+
 impl Backend for Null {
     fn describe(&self) -> Result<String> {
         Ok(format!("{}, with code for `{}`", self.machine.describe(), self.target().name))
@@ -79,8 +93,8 @@ impl Backend for Null {
         self.inner.artifact(source, artifact)
     }
 
-    fn as_null(&self) -> Option<&Arc<Machine>> {
-        Some(&self.machine)
+    fn is_null(&self) -> bool {
+        true
     }
 
     fn driver(&self) -> Option<&Arc<dyn Driver>> {
@@ -96,22 +110,6 @@ impl Backend for Null {
         }
         Ok(Box::new(Loaded { graph, rendered, machine: self.machine.clone() }))
     }
-}
-
-/// A kernel's argument.
-#[derive(Clone, Copy)]
-pub enum Operand {
-    Input(usize),
-    Output(usize),
-    /// This far into the call's scratch memory.
-    Scratch(u64),
-    Bits(u64),
-}
-
-/// The kernels of one call.
-pub struct Listing {
-    pub kernels: Vec<(Launch, Vec<Operand>)>,
-    pub scratch_bytes: usize,
 }
 
 struct Loaded {

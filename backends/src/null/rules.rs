@@ -1,6 +1,6 @@
 //! The plain null target's text, which has a spelling for each op at each type.
 
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     pub spell plain {

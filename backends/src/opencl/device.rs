@@ -15,7 +15,7 @@ use std::mem::ManuallyDrop;
 use std::ptr::{null, null_mut};
 use std::sync::{Arc, Mutex};
 use upat_engine::{Error, Result, bail};
-use upat_rules::{Gpu, Leeway};
+use upat_planner::{Gpu, Leeway};
 
 type Memory = Mutex<Buffer<u8>>;
 /// A kernel keeps its arguments, so one thread at a time may set them.

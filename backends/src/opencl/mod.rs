@@ -7,8 +7,8 @@ mod rules;
 use crate::c::Keywords;
 use crate::gpu::{self, GpuBackend};
 use crate::runtime::{Dialect, Settings};
-use upat_engine::Result;
-use upat_rules::{Gpu, Target};
+use upat_engine::{Result, RuleSet};
+use upat_planner::{Gpu, Target};
 
 const KEYWORDS: Keywords = Keywords {
     kernel: |threads| {
@@ -31,12 +31,8 @@ const DIALECT: Dialect = Dialect::new(
 
 /// `lacks` names the extensions that a device is without.
 fn target(limits: Gpu, units: usize, lacks: impl Fn(&str) -> bool) -> Target {
-    let mut checks = rules::limits();
-    checks.retain(|rule| {
-        [("doubles", "cl_khr_fp64"), ("long_atomics", "cl_khr_int64_base_atomics")]
-            .iter()
-            .all(|(name, needed)| rule.name != *name || lacks(needed))
-    });
+    let needs = [("cl_khr_fp64", rules::no_doubles()), ("cl_khr_int64_base_atomics", rules::no_long_atomics())];
+    let checks = needs.into_iter().filter(|need| lacks(need.0)).fold(RuleSet::default(), |all, need| all + need.1);
     // The standard lets its `tanh`, `erf` and `pow` be up to 16 ulp off.
     gpu::target(
         "opencl".into(),

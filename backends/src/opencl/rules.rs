@@ -2,12 +2,18 @@
 
 use crate::c::device;
 use crate::gpu::space;
-use upat_engine::{Op, Space, upat};
+use upat_engine::shipped::upat;
+use upat_engine::{Op, Space};
 
 upat! {
     /// Each is switched off on a device that has the extension.
-    pub check limits {
+    #[part_of(limits)]
+    pub check no_doubles {
         doubles: _: f64 => deny "this OpenCL device has no f64 (cl_khr_fp64)";
+    }
+
+    #[part_of(limits)]
+    pub check no_long_atomics {
         long_atomics: atomic(_: i64 or u64 or f64, ..) => deny "this OpenCL device has no 64-bit atomics (cl_khr_int64_base_atomics)";
     }
 

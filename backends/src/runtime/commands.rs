@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use upat_engine::{Graph, Id, Op, Role, Space};
-use upat_rules::Repeat;
+use upat_planner::Repeat;
 
 /// Where a kernel's argument comes from.
 #[derive(Clone, Copy, Debug)]

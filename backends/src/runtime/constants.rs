@@ -1,16 +1,16 @@
 //! Puts a program's constants on its device, computes what depends only on them, and hands all that to each call.
 
+use super::Allocation;
 use super::{Backend, Built, Call, Data, DataMut, Executable, Memory, Storage};
-use crate::gpu::Allocation;
-use crate::null::{Listing, Operand};
+use super::{Listing, Operand};
 use rustc_hash::FxHashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Instant;
 use upat_engine::interp::Traffic;
-use upat_engine::notation::function;
+use upat_engine::print::function;
 use upat_engine::{Bindings, Elements, Graph, Id, Op, Program, Result, Role};
-use upat_rules::Options;
+use upat_planner::Options;
 
 /// A larger value has a program of its own, which serves all that are like it.
 const LARGE_BYTES: usize = 1 << 20;
@@ -172,7 +172,7 @@ impl Preparation {
         options: &Options,
         uses_cache: bool,
     ) -> Result<Vec<Held>> {
-        if backend.as_null().is_some() {
+        if backend.is_null() {
             return self.bytes.iter().map(|bytes| allocate(backend, *bytes).map(Held::Own)).collect();
         }
         let graph = &program.graph;
@@ -239,7 +239,7 @@ impl Executable for WithConstants {
 
 /// Builds a program, and prepares its constants.
 pub fn compile(backend: &dyn Backend, program: &Arc<Program>, options: &Options, uses_cache: bool) -> Result<Built> {
-    if backend.as_null().is_none() {
+    if !backend.is_null() {
         program
             .graph
             .constants()

@@ -1,6 +1,6 @@
 //! What the process would leave behind if a signal ended it: compilers that run, and files that are not whole.
 
-use crate::gpu::lock;
+use super::lock;
 use std::io;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};

@@ -3,6 +3,7 @@
 mod cache;
 mod commands;
 mod constants;
+mod driver;
 mod files;
 mod foreign;
 mod leftovers;
@@ -19,6 +20,7 @@ mod work;
 pub use cache::Cache;
 pub use commands::{Arg, Command, Commands};
 pub use constants::{Preparation, compile};
+pub use driver::{Allocation, Dispatch, Driver, Handle, Queue, Value, copy_through_host, lock, pack};
 pub use files::{Staged, write_all};
 pub(crate) use foreign::foreign;
 pub use leftovers::remove_leftovers;
@@ -36,10 +38,10 @@ pub use toolchain::{Artifact, Clang, Toolchain, locate, stamp};
 pub use translation::Translation;
 use upat_engine::interp::Traffic;
 use upat_engine::{Bindings, ErrorKind, Graph, Program, Result, bail};
-use upat_rules::{Lowered, Options, Target};
-pub use work::Launch;
+use upat_planner::{Lowered, Options, Target};
+pub use work::{Launch, Listing, Operand};
 
-pub trait Backend: Send + Sync {
+pub trait Backend: std::any::Any + Send + Sync {
     /// A line on the device, or why it cannot be used.
     fn describe(&self) -> Result<String>;
 
@@ -62,18 +64,14 @@ pub trait Backend: Send + Sync {
         bail!("only its driver compiles `{}`; choose the stage `source`", self.target().name)
     }
 
-    /// The backend of a GPU, for what only those do.
-    fn as_gpu(&self) -> Option<&crate::gpu::GpuBackend> {
-        None
-    }
-
-    fn as_null(&self) -> Option<&Arc<crate::null::Machine>> {
-        None
+    /// Whether it only pretends to run, so that its buffers hold nothing.
+    fn is_null(&self) -> bool {
+        false
     }
 
     /// Where its buffers lie, unless that is the host's memory.
-    fn driver(&self) -> Option<&Arc<dyn crate::gpu::Driver>> {
-        self.as_gpu()?.driver.as_ref()
+    fn driver(&self) -> Option<&Arc<dyn Driver>> {
+        None
     }
 
     /// Makes rendered code ready to run.
@@ -104,7 +102,7 @@ pub trait Executable: Send + Sync {
     fn run(&self, call: Call) -> Result<Option<Traffic>>;
 
     /// What a null device would run.
-    fn listing(&self, _bindings: &Bindings) -> Result<crate::null::Listing> {
+    fn listing(&self, _bindings: &Bindings) -> Result<Listing> {
         bail!("a null device runs only what was compiled for one")
     }
 }

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use upat_engine::rewrite::Rewriter;
-use upat_engine::{DType, Facts, Graph, Id, Math, Op, Result, Role, bail, upat};
+use upat_engine::shipped::upat;
+use upat_engine::{DType, Facts, Graph, Id, Math, Op, Result, Role, bail};
 
 upat! {
     lower packets {

@@ -1,7 +1,7 @@
 //! A record of where time goes, as a trace for Perfetto and as a table.
 
 use super::Launch;
-use crate::gpu::lock;
+use super::lock;
 use serde_json::json;
 use std::fmt;
 use std::sync::{Arc, Mutex};

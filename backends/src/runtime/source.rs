@@ -3,10 +3,10 @@
 use super::{Arg, Commands};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use upat_engine::notation::name_text;
+use upat_engine::print::name_text;
 use upat_engine::render::Renderer;
 use upat_engine::{Facts, Graph, Id, Op, Result, Role, order};
-use upat_rules::{Gpu, Lowered, Options, Stage, Target};
+use upat_planner::{Gpu, Lowered, Options, Stage, Target};
 
 #[derive(Clone, Copy)]
 pub struct Dialect {

@@ -1,7 +1,7 @@
 //! Where a buffer's bytes lie, and the arguments of a call, which are copied if they lie in the wrong place.
 
 use super::Memory;
-use crate::gpu::{Allocation, Driver, Queue};
+use super::{Allocation, Driver, Queue};
 use std::borrow::Cow;
 use std::sync::Arc;
 use upat_engine::{Bindings, Result};

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use std::time::{Duration, Instant};
 use upat_engine::stored::{StoredNode, StoredVariable, Storer, restore};
 use upat_engine::{Graph, Id, Op, Program, Result};
-use upat_rules::{Options, Stage, Target};
+use upat_planner::{Options, Stage, Target};
 
 /// The version of [`Entry`]. It is a part of each key, so an entry of another is never read.
 const FORMAT: &str = "upat translation 1";
@@ -77,7 +77,7 @@ impl Translation {
         if let Some(known) = place.as_ref().and_then(|(cache, key)| Translation::read(&cache.find(key)?.1)) {
             return Ok(known);
         }
-        let mut lowered = upat_rules::lower(program, backend.target(), options, Stage::Lower, false)?;
+        let mut lowered = upat_planner::lower(program, backend.target(), options, Stage::Lower, false)?;
         let start = Instant::now();
         let rendered = backend.render(&mut lowered, options).map_err(|error| error.at(&program.place))?;
         lowered.times.push(start.elapsed());

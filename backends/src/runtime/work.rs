@@ -4,7 +4,7 @@ use super::{Arg, Command, Commands, Rendered};
 use std::collections::HashMap;
 use std::sync::Arc;
 use upat_engine::{Bindings, Graph, Group, Id, Op, Result};
-use upat_rules::{Lowered, Stage};
+use upat_planner::{Lowered, Stage};
 
 /// One run of a kernel.
 #[derive(Clone, Debug, PartialEq)]
@@ -121,4 +121,20 @@ impl Rendered {
         };
         self.commands.slots.iter().map(most)
     }
+}
+
+/// A kernel's argument.
+#[derive(Clone, Copy)]
+pub enum Operand {
+    Input(usize),
+    Output(usize),
+    /// This far into the call's scratch memory.
+    Scratch(u64),
+    Bits(u64),
+}
+
+/// The kernels of one call.
+pub struct Listing {
+    pub kernels: Vec<(Launch, Vec<Operand>)>,
+    pub scratch_bytes: usize,
 }

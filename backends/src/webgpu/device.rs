@@ -7,7 +7,7 @@ use std::collections::hash_map::Entry;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 use upat_engine::{Error, Result, bail};
-use upat_rules::{Gpu, Leeway};
+use upat_planner::{Gpu, Leeway};
 use wgpu::{Buffer, BufferUsages, ComputePipeline, ErrorFilter, Features};
 
 struct WebGpu {

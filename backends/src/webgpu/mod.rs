@@ -13,7 +13,8 @@ use crate::runtime::{Arg, Dialect, Settings, Signature};
 pub use rules::words;
 use upat_engine::render::Renderer;
 use upat_engine::{DType, Result, Space};
-use upat_rules::{Gpu, Target, lower};
+use upat_planner::{Gpu, Target};
+use upat_rules::lower;
 
 const DIALECT: Dialect = Dialect::new(HEAD, kernel);
 /// The groups of a hand-written kernel get their size when its pipeline is made.
@@ -70,8 +71,7 @@ fn kernel(renderer: &mut Renderer, signature: &Signature) -> Result<String> {
 const PORTABLE: Gpu = Gpu { local_bytes: 16 << 10, buffers: 8, ..gpu::USUAL };
 
 fn target(limits: Gpu, has_doubles: bool, is_portable: bool) -> Target {
-    let mut checks = rules::limits();
-    checks.retain(|rule| !(rule.name == "doubles" && has_doubles));
+    let checks = if has_doubles { rules::limits() } else { rules::no_doubles() + rules::limits() };
     let lower = gpu::exponentials() + lower::circular_by_table() + words() + checks + lower::unlinked();
     let (name, spell) = if is_portable { ("webgpu:portable", portable::portable()) } else { ("webgpu", rules::wgsl()) };
     let mut target = gpu::target(name.into(), limits, gpu::USUAL_UNITS, lower, spell);

@@ -4,7 +4,7 @@
 
 use super::rules::wgsl;
 use crate::runtime::orders_all_memory;
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     pub spell portable extends wgsl {

@@ -4,7 +4,8 @@
 //! buffer packs them. A driver may treat floats as real numbers, so `keep` hides from it what each one is made of.
 
 use crate::gpu::space;
-use upat_engine::{Graph, Id, Role, Space, upat};
+use upat_engine::shipped::upat;
+use upat_engine::{Graph, Id, Role, Space};
 
 upat! {
     /// The ops that could leave the range of a narrow type are done in a word, and cast back.
@@ -13,9 +14,12 @@ upat! {
         narrow_unary: f @ (neg or not)(a: T @ i8 or u8 or i16 or u16) => T(f(i32(a)));
     }
 
-    /// The first is switched off on a device that has the feature.
-    pub check limits {
+    #[part_of(limits)]
+    pub check no_doubles {
         doubles: _: f64 => deny "this WebGPU device has no f64 (SHADER_F64)";
+    }
+
+    pub check limits {
         long_atomics: atomic(_: i64 or u64 or f64, ..) => deny "WebGPU has no 64-bit atomics";
     }
 

@@ -5,7 +5,7 @@
 use super::filled;
 use super::watch::{Access, History, Kind, Traffic};
 use crate::matrix::{MatrixUnit, THREADS};
-use crate::notation::excerpt;
+use crate::print::excerpt;
 use crate::{Bindings, Error, Graph, Id, Op, Program, Result, Role, Space, bail, eval};
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};

@@ -234,7 +234,7 @@ impl<'a> Machine<'a> {
 
     fn overflow<T>(&self, id: Id) -> Result<T> {
         let why = if self.graph.op(id) == Op::Own { "has no value of its type" } else { "does not fit 64 bits" };
-        bail!("`{}` {why}", crate::notation::excerpt(self.graph, id))
+        bail!("`{}` {why}", crate::print::excerpt(self.graph, id))
     }
 
     fn write(&self, tensor: &Tensor<'a>, dtype: DType, bytes: &mut [u8], layout: &Layout) -> Result<()> {

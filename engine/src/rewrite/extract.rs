@@ -1,7 +1,7 @@
 //! Prices terms as DAGs, and picks the cheapest one out of an e-graph.
 
 use super::Log;
-use crate::notation::{excerpt, label};
+use crate::print::{excerpt, label};
 use crate::{Graph, Id, Node, Op};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;

@@ -125,7 +125,7 @@ impl<'a> Rewriter<'a> {
         runs: impl Fn(RuleRef) -> bool,
         mut visit: impl FnMut(RuleRef, Id) -> Option<T>,
     ) -> Option<T> {
-        for Part { set, is_on } in self.parts.iter().filter(|part| takes(part.set)) {
+        for Part { set, is_on, .. } in self.parts.iter().filter(|part| takes(part.set)) {
             for place in 0..self.matcher.search(graph, set, root) {
                 let found = self.matcher.found[place];
                 let rule = RuleRef { set, number: set.cases[found.case].0 };
@@ -179,7 +179,7 @@ impl<'a> Rewriter<'a> {
         }
         for id in graph.postorder(&[root]) {
             if let (Some(rule), [Piece::Text(reason)]) = (self.describe(graph, id, Kind::Check), &self.pieces[..]) {
-                bail!("{reason}: `{}` (check `{}`)", crate::notation::excerpt(graph, id), rule.name);
+                bail!("{reason}: `{}` (check `{}`)", crate::print::excerpt(graph, id), rule.name);
             }
         }
         Ok(())
@@ -318,13 +318,15 @@ impl<'a> Rewriter<'a> {
         })
     }
 
-    /// Where a shipped rule undoes what a user's rule did, the user's wins: the shipped rule's step is taken back.
+    /// Where a rule of the pipeline's or of a target's undoes what a user's did, the user's wins: that step is taken back.
     /// Any other way back to `again` is an error.
     fn give_way(&mut self, graph: &Graph, stack: &mut Vec<Frame>, waiting: &mut Vec<Step>, again: Id) -> Result<()> {
         let start = waiting.iter().position(|step| step.before == again).unwrap_or(0);
-        let is_shipped = |place: &usize| waiting[*place].rule.is_some_and(|rule| rule.set.is_shipped);
+        let is_of =
+            |part: &Part, place: usize| waiting[place].rule.is_some_and(|rule| std::ptr::eq(rule.set, part.set));
+        let gives_way = |place: &usize| self.parts.iter().any(|part| part.gives_way && is_of(part, *place));
         let Some(place) =
-            (start..waiting.len()).find(is_shipped).filter(|_| self.parts.iter().any(|part| !part.set.is_shipped))
+            (start..waiting.len()).find(gives_way).filter(|_| self.parts.iter().any(|part| !part.gives_way))
         else {
             return Err(self.cycle(graph, waiting, again));
         };
@@ -348,7 +350,7 @@ impl<'a> Rewriter<'a> {
         let name = |rule: &RuleRef| format!("`{}` ({}:{})", rule.name, rule.set.file, rule.line);
         let names: Vec<String> = self.endless.iter().map(name).collect();
         self.state.clear();
-        let term = crate::notation::excerpt(graph, steps[start].before);
+        let term = crate::print::excerpt(graph, steps[start].before);
         Error::new(format_args!("these rules never finish with `{term}`: {}", names.join(", then ")))
     }
 }

@@ -111,6 +111,8 @@ impl std::ops::Deref for RuleRef {
 pub(crate) struct Part {
     pub set: &'static Set,
     pub is_on: Vec<bool>,
+    /// Whether its step is taken back where it undoes that of a set which does not give way.
+    pub gives_way: bool,
 }
 
 /// Rules that `upat!` compiled. Sets compose with `+`; the first rule that matches wins.
@@ -136,7 +138,7 @@ impl<C> RuleSet<C> {
     #[doc(hidden)]
     pub fn __new(set: &'static Set) -> Self {
         let is_on = set.rules.iter().map(|rule| rule.enabled).collect();
-        RuleSet { parts: vec![Part { set, is_on }], ..RuleSet::default() }
+        RuleSet { parts: vec![Part { set, is_on, gives_way: set.is_shipped }], ..RuleSet::default() }
     }
 
     #[doc(hidden)]
@@ -170,6 +172,20 @@ impl<C> RuleSet<C> {
         Ok(self)
     }
 
+    /// The same rules, as ones that give way to a user's.
+    #[doc(hidden)]
+    pub fn giving_way(mut self) -> Self {
+        self.parts.iter_mut().for_each(|part| part.gives_way = true);
+        self
+    }
+
+    /// The set without the rules of another.
+    #[doc(hidden)]
+    pub fn except(mut self, others: &RuleSet<C>) -> Self {
+        self.retain(|rule| others.rules().all(|other| other != rule));
+        self
+    }
+
     /// Whether there was such a rule.
     #[doc(hidden)]
     pub fn switch_off(&mut self, name: &str) -> bool {
@@ -181,14 +197,14 @@ impl<C> RuleSet<C> {
 
     #[doc(hidden)]
     pub fn retain(&mut self, mut keeps: impl FnMut(RuleRef) -> bool) {
-        for Part { set, is_on } in &mut self.parts {
+        for Part { set, is_on, .. } in &mut self.parts {
             is_on.iter_mut().enumerate().for_each(|(number, is_on)| *is_on &= keeps(RuleRef { set, number }));
         }
     }
 
     #[doc(hidden)]
     pub fn rules(&self) -> impl Iterator<Item = RuleRef> {
-        self.parts.iter().flat_map(|Part { set, is_on }| {
+        self.parts.iter().flat_map(|Part { set, is_on, .. }| {
             (0..is_on.len()).filter(|number| is_on[*number]).map(|number| RuleRef { set, number })
         })
     }

@@ -1,7 +1,7 @@
 //! Says why a rule does not fire on a term.
 
 use super::{Apply, Matcher, Math, Refusal, RuleRef};
-use crate::notation::{excerpt, type_text};
+use crate::print::{excerpt, type_text};
 use crate::{DType, Graph, Id, Misfit, Number, Op, OwnOp};
 use upat_ops::rule::{Case, Func, Kind, Need, Term};
 

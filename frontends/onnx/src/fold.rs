@@ -9,8 +9,8 @@
 use crate::import::SMALL;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
-use upat_engine::notation::{Typer, Value};
 use upat_engine::{DType, Graph, Group, Id, Op, Result, Role, eval};
+use upat_notation::{Typer, Value};
 
 /// The most elements of a tensor on the way to a shape, and of all those of one model.
 const MOST_ELEMENTS: usize = 1 << 16;

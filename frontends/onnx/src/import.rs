@@ -7,8 +7,8 @@ use crate::survey::{self, Functions};
 use crate::tensor::{self, Tensor};
 use crate::{Fixed, Model, operators, proto};
 use rustc_hash::FxHashMap;
-use upat_engine::notation::{Size, Typer, Value};
 use upat_engine::{Bindings, DType, Error, Id, Op, Program, Requirement, Result, bail};
+use upat_notation::{Size, Typer, Value};
 
 /// A tensor of integers with no more elements is a literal, and any other is a `const` parameter.
 pub const SMALL: usize = 64;

@@ -5,8 +5,8 @@ use crate::import::{Importer, Scope};
 use crate::operators::{Body, Operator};
 use crate::proto;
 use std::cell::Cell;
-use upat_engine::notation::{Typer, Value};
 use upat_engine::{DType, Error, Graph, Id, Number, Op, Result, Role, bail};
+use upat_notation::{Typer, Value};
 
 /// These change no result of ours: they are hints, or concern training or types that are refused.
 const HARMLESS: [&str; 8] =

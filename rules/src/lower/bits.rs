@@ -1,6 +1,6 @@
 //! Rotations, counts of bits and high products, in terms of shifts, masks and sums.
 
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     pub lower bit_counts {

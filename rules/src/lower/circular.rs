@@ -1,6 +1,6 @@
 //! `sin`, `cos` and `tan`, as straight-line code that serves scalars and vectors alike.
 
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     /// Rounding must not take a sine past 1.

@@ -2,7 +2,7 @@
 //!
 //! `scripts/fit_polynomials.py` prints the coefficients.
 
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     /// `x * by`, rounded to a whole number and left in the low digits of 1.5 * 2^23.

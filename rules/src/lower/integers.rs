@@ -1,6 +1,6 @@
 //! The total ops on integers, in terms of machine ops that have preconditions.
 
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     /// A divisor that the machine can take: 1 in place of 0 and -1.

@@ -2,7 +2,7 @@
 //!
 //! `scripts/fit_polynomials.py` prints the coefficients.
 
-use upat_engine::upat;
+use upat_engine::shipped::upat;
 
 upat! {
     /// `a + b x + c x^2 + d x^3 + rest x^4`

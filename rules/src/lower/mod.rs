@@ -9,8 +9,10 @@ mod inverse;
 
 pub use circular::{circular, circular_by_table, tangent};
 pub use exponential::{exponential, exponential_doubles, near_zero, pow_in_pairs, scaling};
+pub use halves::f16_conversions;
 pub use inverse::inverse_circular;
-use upat_engine::{RuleSet, upat};
+use upat_engine::RuleSet;
+use upat_engine::shipped::upat;
 
 upat! {
     /// Floats, truths and casts, down to what a machine does.
@@ -57,6 +59,12 @@ upat! {
         each_pair: f @ (pow or % or atan2)(x: float<N>, y) => vector(f(lane(x, i32(I)), lane(y, i32(I))) for I in 0..N) if N > 1;
     }
 
+    /// For an own op that is spelled only on scalars.
+    #[part_of(lane_by_lane)]
+    pub lower own_op_by_lanes {
+        own_op_by_lane: f @ elementwise(xs..) => vector(f(lane(x, i32(I)) for x in xs) for I in 0..lanes(f));
+    }
+
     pub lower lanes {
         lane_of_vector: lane(vector(xs..), I) => xs[I];
         lane_of_splat: lane(splat(x), _) => x;
@@ -66,7 +74,15 @@ upat! {
     /// The terms of a sum that a matrix instruction may take.
     pub check matrix_terms {
         half_products: f32(_: f16) * f32(_: f16) => allow;
+    }
+
+    #[part_of(matrix_terms)]
+    pub check brain_matrix_terms {
         brain_products: f32(_: bf16) * f32(_: bf16) => allow;
+    }
+
+    pub check lowered {
+        wide: _: index => deny "an index has no width";
     }
 
     pub check unlinked {
@@ -82,7 +98,7 @@ upat! {
 
 /// The exact expansions, after which only ops that a machine has are left.
 pub fn machine_ops() -> RuleSet {
-    halves::halves() + bits::bit_counts() + integers::integers() + values()
+    f16_conversions() + halves::halves() + bits::bit_counts() + integers::integers() + values()
 }
 
 /// The functions that are expanded to `exp`, `log`, `sin`, `cos`, `scale` and arithmetic, whatever becomes of those.

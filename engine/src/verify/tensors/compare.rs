@@ -1,17 +1,19 @@
 //! Interprets both sides of a rule on tensors, and compares them as far as their meaning is not open.
 
 use super::super::judge::{MOST_ULPS, ulps};
+use super::example::Example;
 use super::{is_loose, numbers};
-use crate::notation::{Typer, Value};
-use crate::{Bindings, DType, Id, Math, Number, Op, Place, eval, interp};
+use crate::rewrite::Rewriter;
+use crate::shipped::upat;
+use crate::{Bindings, DType, Graph, Id, Math, Number, Place, Program, RuleSet, eval, interp};
 use rustc_hash::FxHashMap;
 
 /// How far sums in another order, and `fast` rules, may stray: in units of the last place of the largest value on the way.
 const LOOSE_ULPS: f64 = 16.0;
 
 /// The first difference between a pattern and its result, as text; none if they have no elements to compare.
-pub fn compare(mut typer: Typer, inputs: &[Vec<u8>], sides: [Id; 2], math: Math) -> Option<Result<(), String>> {
-    let graph = &typer.graph;
+pub fn compare(example: &mut Example, sides: [Id; 2], math: Math) -> Option<Result<(), String>> {
+    let graph = &mut example.graph;
     let dtype = graph.dtype(sides[0]);
     let parts = graph.postorder(&sides);
     let is_loose = math == Math::Fast || parts.iter().any(|id| is_loose(graph.op(*id), math));
@@ -22,9 +24,9 @@ pub fn compare(mut typer: Typer, inputs: &[Vec<u8>], sides: [Id; 2], math: Math)
 
     let mut roots = Vec::new();
     for side in sides {
-        roots.extend([side, with_zeros(&mut typer, side, false)?, with_zeros(&mut typer, side, true)?]);
+        roots.extend([side, rewritten(graph, side, &positive_zeros())?, rewritten(graph, side, &negative_zeros())?]);
     }
-    let values = interpret(typer, &[roots, floats].concat(), inputs)?;
+    let values = interpret(example, &[roots, floats].concat())?;
     let (wanted, found, on_the_way) = (&values[..3], &values[3..6], &values[6..]);
     let sizes = || on_the_way.iter().flatten().map(|number| number.as_f64().abs());
     // The pattern's parts come first. Where one is no real number, `fast` promises nothing.
@@ -48,44 +50,52 @@ pub fn compare(mut typer: Typer, inputs: &[Vec<u8>], sides: [Id; 2], math: Math)
     Some(Ok(()))
 }
 
-/// A term in which each maximum and minimum gives the zero of this sign wherever it may.
-fn with_zeros(typer: &mut Typer, root: Id, is_negative: bool) -> Option<Id> {
+upat! {
+    fn signs_of_zeros(x, others) { select(x == 0.0, 1.0 / x, others) }
+
+    /// Each maximum and minimum gives the zero of this sign wherever it may.
+    lower positive_zeros {
+        of_two: f @ (max or min)(a: float, b) => select((a == 0.0) & (b == 0.0), a + b, f);
+        of_many: r @ (reduce_max or reduce_min)(x: float, axes)
+            => select(r == 0.0, 1.0 / reduce_max(signs_of_zeros(x, -inf), axes), r);
+    }
+
+    lower negative_zeros {
+        of_two: f @ (max or min)(a: float, b) => select((a == 0.0) & (b == 0.0), -(-a - b), f);
+        of_many: r @ (reduce_max or reduce_min)(x: float, axes)
+            => select(r == 0.0, 1.0 / reduce_min(signs_of_zeros(x, inf), axes), r);
+    }
+}
+
+/// A term with `rules` applied once to each of its parts.
+fn rewritten(graph: &mut Graph, root: Id, rules: &RuleSet) -> Option<Id> {
+    let mut rewriter = Rewriter::new(rules, Math::Strict);
     let mut changed = FxHashMap::default();
-    for id in typer.graph.postorder(&[root]) {
-        let operands: Vec<Id> = typer.graph.operands(id).iter().map(|src| changed[src]).collect();
-        let usual = typer.graph.again(id, &operands)?;
-        let formula = match (typer.graph.op(id), is_negative) {
-            _ if !typer.graph.dtype(id).is_float() => None,
-            (Op::Max | Op::Min, false) => Some("select((a == 0.0) & (b == 0.0), a + b, usual)"),
-            (Op::Max | Op::Min, true) => Some("select((a == 0.0) & (b == 0.0), -(-a - b), usual)"),
-            (Op::ReduceMax | Op::ReduceMin, false) => {
-                Some("select(usual == 0.0, 1.0 / reduce_max(select(a == 0.0, 1.0 / a, -inf), b), usual)")
-            }
-            (Op::ReduceMax | Op::ReduceMin, true) => {
-                Some("select(usual == 0.0, 1.0 / reduce_min(select(a == 0.0, 1.0 / a, inf), b), usual)")
-            }
-            _ => None,
-        };
-        let Some(formula) = formula else {
-            changed.insert(id, usual);
-            continue;
-        };
-        let names =
-            [("a", operands[0]), ("b", operands[1]), ("usual", usual)].map(|(name, id)| (name, typer.value_of(id)));
-        let chosen = typer.formula(formula, names).ok()?;
-        changed.insert(id, typer.typed(&chosen, None).ok()?);
+    for id in graph.postorder(&[root]) {
+        let operands: Vec<Id> = graph.operands(id).iter().map(|src| changed[src]).collect();
+        let usual = graph.again(id, &operands)?;
+        changed.insert(id, rewriter.step(graph, usual).map_or(usual, |step| step.1));
     }
     Some(changed[&root])
 }
 
 /// The elements of each root.
-fn interpret(typer: Typer, roots: &[Id], inputs: &[Vec<u8>]) -> Option<Vec<Vec<Number>>> {
-    let results = Value::tuple(roots.iter().copied().map(Value::Node).collect()).ok()?;
-    let program = typer.finish("rule", results, Place { file: "".into(), line: 0, column: 0 }).ok()?;
+fn interpret(example: &mut Example, roots: &[Id]) -> Option<Vec<Vec<Number>>> {
+    let program = Program {
+        root: example.graph.list(roots),
+        graph: example.graph.clone(),
+        name: "rule".into(),
+        place: Place { file: "".into(), line: 0, column: 0 },
+        params: example.params.clone(),
+        result_names: Vec::new(),
+        requirements: Vec::new(),
+        sites: Vec::new(),
+        calls: Vec::new(),
+    };
     let bindings = Bindings::default();
     let room = |root: &Id| Some(vec![0; bindings.bytes(&program.graph, *root).ok()?]);
     let mut outputs = roots.iter().map(room).collect::<Option<Vec<_>>>()?;
-    let inputs: Vec<&[u8]> = inputs.iter().map(Vec::as_slice).collect();
+    let inputs: Vec<&[u8]> = example.inputs.iter().map(Vec::as_slice).collect();
     interp::run(&program, &bindings, &inputs, &mut outputs.iter_mut().map(Vec::as_mut_slice).collect::<Vec<_>>())
         .ok()?;
     Some(roots.iter().zip(&outputs).map(|(root, bytes)| numbers(program.graph.dtype(*root), bytes)).collect())

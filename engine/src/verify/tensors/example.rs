@@ -5,8 +5,8 @@ use super::algebra::{Atom, Poly, Values};
 use super::symbolic::{Match, Node, Tensor, Type, Value};
 use super::{has_op, is_loose, numbers};
 use crate::analysis::FloatBounds;
-use crate::notation::{self, Size, Typer};
-use crate::{DType, DTypes, Facts, Id, Math, Number, Op, Role, Slot, eval};
+use crate::print;
+use crate::{DType, DTypes, Facts, Graph, Id, Math, Number, Op, Role, Slot, eval};
 use fastrand::Rng;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
@@ -35,7 +35,8 @@ enum Elements {
 }
 
 pub struct Example<'a> {
-    pub typer: Typer,
+    pub graph: Graph,
+    pub params: Vec<Id>,
     /// The bytes of each parameter.
     pub inputs: Vec<Vec<u8>>,
     found: &'a Match,
@@ -80,7 +81,8 @@ impl<'a> Example<'a> {
                 elements => elements,
             };
         let mut example = Example {
-            typer: Typer::new(&[]),
+            graph: Graph::default(),
+            params: Vec::new(),
             inputs: Vec::new(),
             found,
             sampler: Sampler::of_numbers(case, rng.u64(..)),
@@ -189,7 +191,7 @@ impl<'a> Example<'a> {
         let roots = self.found.roots.iter().map(|root| self.tensor(root)).collect::<Option<Vec<_>>>()?;
         for (tensor, is_constant) in &self.found.constants {
             let answer = self.built.get(&Rc::as_ptr(tensor)).map(|id| (*id, *is_constant));
-            self.typer.graph.answers.is_constant.extend(answer);
+            self.graph.answers.is_constant.extend(answer);
         }
         Some(roots)
     }
@@ -197,9 +199,9 @@ impl<'a> Example<'a> {
     fn value(&mut self, value: &Value) -> Option<Id> {
         match value {
             Value::Int(size) | Value::Real(size) => {
-                self.number(size).and_then(|size| self.typer.graph.constant(DType::Index, size))
+                self.number(size).and_then(|size| self.graph.constant(DType::Index, size))
             }
-            Value::List(items) => self.values(items).map(|items| self.typer.graph.list(&items)),
+            Value::List(items) => self.values(items).map(|items| self.graph.list(&items)),
             Value::Tensor(tensor) => self.tensor(tensor),
         }
     }
@@ -224,13 +226,11 @@ impl<'a> Example<'a> {
                 let operands = self.values(operands)?;
                 // A pattern that is not well formed would refute any rule.
                 if op.is_on_tensors() {
-                    self.typer.graph.tensor_op(*op, &operands).ok()?;
+                    self.graph.tensor_op(*op, &operands).ok()?;
                 }
-                self.typer.graph.build(*op, &operands, Some(dtype), 0, 1)?
+                self.graph.build(*op, &operands, Some(dtype), 0, 1)?
             }
-            Node::Own(op, operands, _) => {
-                self.values(operands).and_then(|operands| self.typer.graph.own(op, &operands))?
-            }
+            Node::Own(op, operands, _) => self.values(operands).and_then(|operands| self.graph.own(op, &operands))?,
             Node::AnyOp(_, operands) => {
                 let operands = self.values(operands)?;
                 let mut ops: Vec<Op> = Op::ALL.iter().copied().filter(|op| (Op::Add..=Op::Fma).contains(op)).collect();
@@ -239,17 +239,21 @@ impl<'a> Example<'a> {
                         && (op.info().result != Slot::Bool || dtype == DType::Bool)
                 });
                 self.rng.shuffle(&mut ops);
-                ops.into_iter().find_map(|op| self.typer.graph.build(op, &operands, Some(dtype), 0, 1))?
+                ops.into_iter().find_map(|op| self.graph.build(op, &operands, Some(dtype), 0, 1))?
             }
             constant => {
                 let bits = self.constant(constant, dtype)?;
-                let dims: Vec<Id> = sizes.iter().map(|size| self.typer.graph.index(*size as i64)).collect();
-                let shape = self.typer.graph.shape(&dims);
-                self.typer.graph.bits(crate::Type { shape, ..dtype.into() }, bits)
+                let ty = self.ty(dtype, &sizes);
+                self.graph.bits(ty, bits)
             }
         };
         self.built.insert(Rc::as_ptr(tensor), id);
         Some(id)
+    }
+
+    fn ty(&mut self, dtype: DType, sizes: &[i128]) -> crate::Type {
+        let dims: Vec<Id> = sizes.iter().map(|size| self.graph.index(*size as i64)).collect();
+        crate::Type { shape: self.graph.shape(&dims), ..dtype.into() }
     }
 
     fn constant(&mut self, node: &Node, dtype: DType) -> Option<u64> {
@@ -285,12 +289,13 @@ impl<'a> Example<'a> {
         }
         let elements = numbers(dtype, &bytes);
         self.inputs.push(bytes);
-        let sizes: Vec<Size> = sizes.iter().map(|size| Size::Fixed(*size)).collect();
-        let declared = (dtype == DType::Index).then(|| range.clone().unwrap_or(-3..=3));
-        let id = self.typer.param(&format!("t{}", self.inputs.len()), dtype, &sizes, declared).ok()?;
-        if let Some(range) = range {
-            self.typer.graph.facts[id.index()] = Facts::between(*range.start(), *range.end());
-        } else if self.reads_facts {
+        let ty = self.ty(dtype, sizes);
+        let usual = (dtype == DType::Index).then_some(-3..=3);
+        let facts =
+            range.clone().or(usual).map_or(Facts::stored(dtype), |range| Facts::between(*range.start(), *range.end()));
+        let id = self.graph.declare(&format!("t{}", self.inputs.len()), ty, Role::Param(self.params.len()), facts);
+        self.params.push(id);
+        if range.is_none() && self.reads_facts {
             self.tell_bounds(id, &elements);
         }
         Some(id)
@@ -298,7 +303,7 @@ impl<'a> Example<'a> {
 
     /// Lets a guard know as much of a leaf as it could.
     fn tell_bounds(&mut self, leaf: Id, elements: &[Number]) {
-        let graph = &mut self.typer.graph;
+        let graph = &mut self.graph;
         let integers = || elements.iter().filter_map(|element| element.as_int());
         if let Some((least, greatest)) = integers().min().zip(integers().max()) {
             graph.facts[leaf.index()] = Facts::between(least, greatest);
@@ -325,16 +330,16 @@ impl<'a> Example<'a> {
 
     fn text(&mut self, name: &str, value: &Value) -> Option<String> {
         let id = self.value(value)?;
-        let graph = &self.typer.graph;
+        let graph = &self.graph;
         let dtype = graph.dtype(id);
         match (graph.op(id), graph.variable(id).role) {
             (Op::Var, Role::Param(number)) => {
                 let elements: Vec<String> =
                     numbers(dtype, &self.inputs[number]).iter().map(|own| own.text(dtype)).collect();
-                Some(format!("{name}: {} = [{}]", notation::type_text(graph, id), elements.join(", ")))
+                Some(format!("{name}: {} = [{}]", print::type_text(graph, id), elements.join(", ")))
             }
             (Op::Const, _) => Some(format!("{name} = {}", graph.number(id)?.text(dtype))),
-            (Op::List, _) => Some(format!("{name} = {}", notation::excerpt(graph, id))),
+            (Op::List, _) => Some(format!("{name} = {}", print::excerpt(graph, id))),
             _ => matches!(value.tensor().ok()?.node, Node::AnyOp(..))
                 .then(|| format!("{name} = `{}`", graph.op(id).label())),
         }

@@ -5,7 +5,7 @@ use super::algebra::Values;
 use super::example::Example;
 use super::symbolic::{Choices, Halt, Match, Meaning};
 use super::{compare, greatest_rank, has_op, is_interpreted};
-use crate::notation::type_text;
+use crate::print::type_text;
 use crate::rewrite::{Refusal, Rewriter, RuleRef};
 use crate::{Graph, Id, Math, Misfit};
 use fastrand::Rng;
@@ -107,7 +107,7 @@ fn run(
 ) -> Result<bool, Counterexample> {
     let Some(mut example) = Example::new(found, case, rule.math, sizes, seed) else { return Ok(false) };
     let Some(roots) = example.build() else { return Ok(false) };
-    let graph = &mut example.typer.graph;
+    let graph = &mut example.graph;
     let root = if let [only] = roots[..] { only } else { graph.list(&roots) };
     let rules = rule.alone();
     let mut rewriter = Rewriter::new(&rules, Math::Fast);
@@ -137,18 +137,20 @@ fn run(
     let sides = graph.operands(sides).to_vec();
     // Only a `rust` block can build an op that is not checked.
     let unchecked: Vec<Id> = parts.into_iter().filter(|id| case.has_rust() && graph.op(*id).is_on_tensors()).collect();
-    if let Some(error) = unchecked.into_iter().find_map(|id| example.typer.check_arguments(id).err()) {
-        return Err(format!("with {}, the result is not well formed: {}", example.describe(), error.message()));
+    let misfit = |id: Id| {
+        let node = graph.node(id).clone();
+        graph.tensor_op(node.op, &node.srcs).err().map(|misfit| (node.op, misfit))
+    };
+    if let Some((op, Misfit::IllFormed(why) | Misfit::Unknown(why))) = unchecked.into_iter().find_map(misfit) {
+        return Err(format!("with {}, the result's `{}` is not well formed: {why}", example.describe(), op.name()));
     }
     let place = seed as usize % roots.len();
     let sides = [sides[2 * place], sides[2 * place + 1]];
-    let outcome = compare::compare(example.typer, &example.inputs, sides, rule.math);
+    let outcome = compare::compare(&mut example, sides, rule.math);
     evidence.firings += usize::from(outcome.is_some());
     let Some(Err(difference)) = outcome else { return Ok(outcome.is_some()) };
-    let mut again = Example::new(found, case, rule.math, sizes, seed).expect("it is the same example");
-    again.build();
     let root = if roots.len() > 1 { format!("at root {place}, ") } else { String::new() };
-    Err(format!("with {}, {root}{difference}", again.describe()))
+    Err(format!("with {}, {root}{difference}", example.describe()))
 }
 
 /// Whether a result has its root's shape, or one that broadcasts to that.

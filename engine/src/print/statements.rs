@@ -1,0 +1,122 @@
+//! Prints the later stages, which are statements, in the style of the notation.
+
+use super::{Printer, excerpt, type_text};
+use crate::{Graph, Id, Op, Role, Space};
+
+/// The text of a tree of statements. Its loops must have been put in [`order`](crate::order).
+pub fn statements(graph: &Graph, root: Id) -> String {
+    let mut writer = Writer { graph, printer: Printer::new(graph), text: String::new(), depth: 0 };
+    let buffers: Vec<Id> =
+        graph.find(root, Op::Var).into_iter().filter(|id| graph.variable(*id).role != Role::Local).collect();
+    let (scratch, given): (Vec<Id>, Vec<Id>) =
+        buffers.iter().partition(|id| matches!(graph.variable(**id).role, Role::Scratch(_)));
+    given.into_iter().for_each(|id| drop(writer.printer.name(id)));
+    for id in scratch {
+        let space = match graph.variable(id).role {
+            Role::Scratch(Space::Private) => "private",
+            Role::Scratch(Space::Group) => "group",
+            _ => "global",
+        };
+        let line = format!("{space} {}: {};", writer.printer.name(id), type_text(graph, id));
+        writer.line(&line);
+    }
+    writer.statement(root);
+    writer.text
+}
+
+struct Writer<'a> {
+    graph: &'a Graph,
+    printer: Printer<'a>,
+    text: String,
+    depth: usize,
+}
+
+impl Writer<'_> {
+    fn line(&mut self, line: &str) {
+        self.text += &format!("{:1$}{line}\n", "", self.depth * 4);
+    }
+
+    fn values<const N: usize>(&mut self, ids: [Id; N]) -> [String; N] {
+        let mut lets = Vec::new();
+        let order = self.graph.postorder(&ids);
+        // Shared values have their own statements already, so each part is made ready by itself and gets no name.
+        order.into_iter().for_each(|id| self.printer.prepare(&[id], &mut lets));
+        ids.map(|id| self.printer.text(id))
+    }
+
+    fn block(&mut self, head: &str, body: impl FnOnce(&mut Self)) {
+        self.line(&format!("{head} {{"));
+        self.depth += 1;
+        body(self);
+        self.depth -= 1;
+        self.line("}");
+    }
+
+    fn statement(&mut self, id: Id) {
+        let graph = self.graph;
+        match (graph.op(id), graph.operands(id)) {
+            (Op::Seq, statements) => statements.iter().for_each(|statement| self.statement(*statement)),
+            (Op::Define, &[tensor, axes, value]) => {
+                self.printer.forget_values();
+                let ranges = graph.operands(axes).iter().map(|axis| match graph.operands(*axis) {
+                    [size] => format!("{} in 0..{}", self.printer.name(*axis), excerpt(graph, *size)),
+                    _ => "0".into(),
+                });
+                let (ranges, mut lines) = (ranges.collect::<Vec<_>>().join(", "), Vec::new());
+                let head = format!("{}[{ranges}] =", self.printer.name(tensor));
+                self.printer.prepare(&[value], &mut lines);
+                lines.push(self.printer.text(value));
+                self.block(&head, |this| lines.iter().for_each(|line| this.line(line)));
+            }
+            (Op::Exec, &[task, tasks, body]) => {
+                let [task, tasks] = self.values([task, tasks]);
+                self.block(&format!("exec {task} in 0..{tasks}"), |this| this.statement(body));
+            }
+            (Op::Loop, &[counter, start, end, step, body]) => {
+                let [counter, start, end, step] = self.values([counter, start, end, step]);
+                let step = if step == "1" || step.ends_with("(1)") { String::new() } else { format!(" step {step}") };
+                self.block(&format!("for {counter} in {start}..{end}{step}"), |this| this.statement(body));
+            }
+            (op @ (Op::If | Op::While), &[condition, body]) => {
+                let ([condition], word) = (self.values([condition]), if op == Op::If { "if" } else { "while" });
+                self.block(&format!("{word} {condition}"), |this| this.statement(body));
+            }
+            (Op::Launch, &[groups, threads, body]) => {
+                let [groups, threads] = self.values([groups, threads]);
+                self.block(&format!("launch {groups} groups of {threads}"), |this| this.statement(body));
+            }
+            (Op::Function, &[name, body, ref params @ ..]) => {
+                let params: Vec<String> =
+                    params.iter().map(|param| self.printer.name(graph.operands(*param)[0])).collect();
+                let head = format!("fn {}({})", self.printer.name(name), params.join(", "));
+                self.block(&head, |this| this.statement(body));
+            }
+            (Op::Atomic, &[old, buffer, position, new, statements]) => {
+                let [old, buffer, position] = self.values([old, buffer, position]);
+                self.block(&format!("atomic {old} = {buffer}[{position}], replaced by"), |this| {
+                    this.statement(statements);
+                    let [new] = this.values([new]);
+                    this.line(&new);
+                });
+            }
+            (op @ (Op::Declare | Op::Assign), &[local, value]) => {
+                let [name, value] = self.values([local, value]);
+                let ty = type_text(graph, local);
+                self.line(&if op == Op::Declare {
+                    format!("let {name}: {ty} = {value};")
+                } else {
+                    format!("{name} = {value};")
+                });
+            }
+            (Op::Store, &[buffer, position, value, mask]) => {
+                let [buffer, position, value, condition] = self.values([buffer, position, value, mask]);
+                let condition = if graph.is_true(mask) { String::new() } else { format!(" if {condition}") };
+                self.line(&format!("{buffer}[{position}] = {value}{condition};"));
+            }
+            _ => {
+                let [text] = self.values([id]);
+                self.line(&format!("{text};"));
+            }
+        }
+    }
+}

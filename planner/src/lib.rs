@@ -1,0 +1,30 @@
+//! What chooses: which rules run when, which tensors are stored, and how each kernel is scheduled.
+//!
+//! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
+
+mod constants;
+mod fuse;
+mod limits;
+mod lowered;
+mod marks;
+mod narrow;
+mod options;
+mod own_ops;
+mod pipeline;
+mod prices;
+mod repeats;
+mod schedule;
+mod simplify;
+mod stage;
+mod target;
+mod threads;
+
+pub use fuse::tensor_operands;
+pub use lowered::Lowered;
+pub use options::Options;
+pub use pipeline::lower;
+pub use prices::{TensorCost, TensorOp, cost};
+pub use repeats::Repeat;
+pub use simplify::simplify;
+pub use stage::Stage;
+pub use target::{Gpu, Leeway, Machine, Target, usual_costs};

@@ -1,0 +1,69 @@
+//! A program in each form that the pipeline has given it.
+
+use crate::{Repeat, Stage, repeats};
+use std::time::Duration;
+use upat_engine::rewrite::Log;
+use upat_engine::{Graph, Id, Program, order, print};
+
+/// A program on its way through the pipeline.
+pub struct Lowered {
+    pub name: String,
+    pub graph: Graph,
+    /// The root after each stage so far. From [`Stage::Schedule`] on it is a list of commands.
+    pub stages: Vec<(Stage, Id)>,
+    /// How long each took.
+    pub times: Vec<Duration>,
+    /// What each parameter past the program's own must be given: a constant, or what depends only on constants.
+    pub constants: Vec<Id>,
+    /// Whether saturation has left the tensors as they were.
+    pub is_as_written: bool,
+    /// What a call runs, from [`Stage::Schedule`] on. Each step repeats one of the root's kernels.
+    pub steps: Vec<Repeat>,
+    /// The schedule of each step, as text.
+    pub schedules: Vec<Vec<String>>,
+    /// With a log, each stage and what its rules did.
+    pub logs: Vec<(Stage, Log)>,
+}
+
+impl Lowered {
+    pub(crate) fn new(program: &Program) -> Lowered {
+        Lowered {
+            name: program.name.clone(),
+            graph: program.graph.clone(),
+            stages: Vec::new(),
+            times: Vec::new(),
+            constants: Vec::new(),
+            is_as_written: true,
+            steps: Vec::new(),
+            schedules: Vec::new(),
+            logs: Vec::new(),
+        }
+    }
+
+    pub fn root(&self) -> Id {
+        self.stages.last().expect("there is a first stage").1
+    }
+
+    /// A list of commands with one for each step, where it has one for all that repeat each other.
+    pub fn written_out(&mut self, commands: Id) -> Id {
+        let commands_only = self.graph.operands(commands).to_vec();
+        match self.steps.len() > commands_only.len() {
+            true => repeats::written_out(&mut self.graph, &commands_only, &self.steps),
+            false => commands,
+        }
+    }
+
+    /// The form that `root` has at `stage`, as text.
+    pub fn text(&mut self, program: &Program, stage: Stage, root: Id) -> String {
+        match stage {
+            Stage::Tensor if !program.is_kernel() => print::function(program, &self.graph, root),
+            Stage::Fuse | Stage::Simplify if !program.is_kernel() => print::statements(&self.graph, root),
+            _ => {
+                let commands = self.written_out(root);
+                let ordered = order(&mut self.graph, commands);
+                let schedules = self.schedules.iter().flatten().map(|schedule| format!("// {schedule}\n"));
+                schedules.collect::<String>() + &print::statements(&self.graph, ordered)
+            }
+        }
+    }
+}

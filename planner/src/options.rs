@@ -1,0 +1,112 @@
+//! What a user may choose of a compilation.
+
+use crate::{Stage, Target, TensorCost, prices, simplify};
+use std::io::Write;
+use std::sync::Arc;
+use upat_engine::rewrite::{Costs, Fuel, Kind, Log, Set, saturate_tensors};
+use upat_engine::{Graph, Id, Math, Op, Result, RuleSet, bail};
+
+/// What a user may change about the pipeline.
+#[derive(Clone, Default)]
+pub struct Options {
+    pub math: Math,
+    /// Leaves out saturation.
+    pub greedy: bool,
+    /// Each comes before the shipped rules of its stage.
+    pub rules: Vec<(Stage, RuleSet)>,
+    /// The names of rules that are switched off.
+    pub off: Vec<String>,
+    /// The lines of a schedule that takes the place of the heuristic's.
+    pub schedule: Option<Vec<String>>,
+    /// Whether that schedule is of the program as written, so that its tensors must keep their forms.
+    pub is_as_written: bool,
+    /// What takes the place of the usual fuel, in each saturation.
+    pub fuel: Option<Fuel>,
+    pub tensor_cost: Option<TensorCost>,
+    /// Costs that take the place of the target's.
+    pub costs: Vec<(&'static str, u32)>,
+    /// Is told of each step of a compilation as it starts.
+    pub progress: Option<Progress>,
+}
+
+pub type Progress = Arc<dyn Fn(&str) + Send + Sync>;
+
+impl Options {
+    /// Adds a user's rules, with a warning on standard error for each set of a kind that the stage does not run.
+    /// That is no error, since it was none in release 0.1.
+    pub fn add_rules(&mut self, stage: Stage, rules: RuleSet, is_kernel: bool) {
+        let mut sets: Vec<&Set> = rules.rules().map(|rule| rule.set).collect();
+        sets.dedup_by(|a, b| std::ptr::eq(*a, *b));
+        for Set { file, name, kind, .. } in sets {
+            let advice = match (kind, stage) {
+                (Kind::Spell, Stage::Source) => continue,
+                (Kind::Fact, _) => "guards ask a `fact` by its name",
+                (Kind::Spell, _) => "a `spell` set belongs at `Stage::Source`",
+                (Kind::Explore, _) if is_kernel => "a kernel is only rewritten greedily",
+                (Kind::Explore, Stage::Tensor | Stage::Simplify) => continue,
+                (Kind::Explore, _) => "an `explore` set belongs at `Stage::Tensor` or `Stage::Simplify`",
+                (_, Stage::Source) => "that stage runs only `spell` sets",
+                (_, Stage::Tensor | Stage::Fuse) if is_kernel => "a kernel starts at `Stage::Simplify`",
+                _ => continue,
+            };
+            _ = writeln!(
+                std::io::stderr(),
+                "warning: {file}: the set `{name}` does nothing at `Stage::{stage:?}`; {advice}"
+            );
+        }
+        self.rules.push((stage, rules));
+    }
+
+    /// The user's rules for `stage` and then `shipped`, without those that are switched off.
+    pub fn rules_for(&self, stage: Option<Stage>, shipped: RuleSet) -> Result<RuleSet> {
+        let own = self.rules.iter().filter(|own| Some(own.0) == stage).map(|own| own.1.clone());
+        let mut rules = own.fold(RuleSet::default(), |all, own| all + own) + shipped.giving_way();
+        self.off.iter().for_each(|name| _ = rules.switch_off(name));
+        rules.validate().map(|()| rules)
+    }
+
+    /// The cheapest form of the tensors under `root` that `rules` lead to.
+    pub fn saturate_tensors(&self, graph: &mut Graph, root: Id, rules: &RuleSet, log: Option<&mut Log>) -> Result<Id> {
+        let prices = |graph: &mut Graph, members: &[Id]| prices::prices(graph, members, self);
+        saturate_tensors(graph, root, rules, self.math, &prices, self.fuel, log)
+    }
+
+    pub fn report(&self, step: std::fmt::Arguments) {
+        self.progress.iter().for_each(|progress| progress(&step.to_string()));
+    }
+
+    pub(crate) fn is_on(&self, step: &str) -> bool {
+        self.off.iter().all(|name| name != step)
+    }
+
+    pub(crate) fn check_names(&self, graph: &Graph, target: Option<&Target>) -> Result<()> {
+        let own_ops: Vec<_> =
+            self.rules.iter().flat_map(|own| own.1.own_ops()).chain(graph.own_ops().iter().copied()).collect();
+        let is_op = |name: &str| Op::named(name).is_some() || own_ops.iter().any(|op| op.name() == name);
+        if let Some((name, _)) = self.costs.iter().find(|cost| !is_op(cost.0)) {
+            bail!("there is no op `{name}` to give a cost");
+        }
+        if !self.off.is_empty() {
+            let own = self.rules.iter().map(|own| own.1.clone()).chain(target.map(|target| {
+                target.lower.clone()
+                    + target.spell.clone()
+                    + target.matrices.clone().map(|own| own.1).unwrap_or_default()
+            }));
+            let all = own.fold(upat_rules::shipped(), |all, own| all + own);
+            self.off
+                .iter()
+                .filter(|name| !simplify::STEPS.contains(&name.as_str()))
+                .try_for_each(|name| all.clone().without(name).map(drop))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn costs(&self, target: Arc<Costs>) -> Arc<Costs> {
+        let own = self.costs.clone();
+        let find = move |graph: &Graph, node: &upat_engine::Node| {
+            let name = if node.op.is_own() { graph.own_ops()[node.arg as usize].name() } else { node.op.name() };
+            own.iter().rfind(|cost| cost.0 == name).map_or_else(|| target(graph, node), |cost| cost.1)
+        };
+        Arc::new(find)
+    }
+}

@@ -1,0 +1,38 @@
+//! Rules on the statements of kernels, and on the vectors of a machine that has them only in memory.
+
+use upat_engine::shipped::upat;
+use upat_engine::{DType, Graph, Id, Op};
+
+upat! {
+    pub rules statements {
+        report: require(inside, faults, site, _, _) => store(faults, 0, site, !inside);
+        always: when(true, body) => body;
+        never: when(false, _) => seq();
+    }
+
+    /// A comparison that an aligned run cannot straddle.
+    pub rules aligned_runs {
+        run_below: (ramp(a, 1): index<N>) < C => splat(a < C) if C % N == 0 && multiple_of(a, N);
+    }
+
+    /// Leaves only aligned loads and stores as vectors.
+    pub lower scalars {
+        lane_of_op: lane(f @ elementwise(xs..), i) => f(lane(x, i) for x in xs);
+        lane_of_ramp: lane(ramp(a: index, step), i: index) => a + step * i;
+        lane_of_load: lane(load(p, at, m, fill), i) => load(p, lane(at, i), lane(m, i), lane(fill, i))
+            if rust { !is_aligned(graph, p, at, m) || graph.op(fill) != Op::Const };
+        store_lanes: store(p, at: index<N>, v, m) => seq(store(p, lane(at, I), lane(v, I), lane(m, I)) for I in 0..N)
+            if N > 1 && rust { !is_aligned(graph, p, at, m) };
+        store_vector: store(p, at: index<N>, v, m) => store(p, at, vector(lane(v, I) for I in 0..N), m)
+            if N > 1 && rust { graph.op(v) != Op::Vector };
+    }
+}
+
+fn is_aligned(graph: &Graph, buffer: Id, position: Id, mask: Id) -> bool {
+    let &[start, step] = graph.operands(position) else { return false };
+    let is_run = graph.op(position) == Op::Ramp && graph.int(step) == Some(1);
+    is_run
+        && graph.facts(start).is_multiple_of(graph.lanes(position).into())
+        && matches!(graph.op(mask), Op::Const | Op::Splat)
+        && graph.dtype(buffer) != DType::Bool
+}

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use upat_engine::bail;
 
 const HEADER: &str = "upat schedule";
-/// Version 1 is of the program as written, and version 2 of the form that saturation gives its tensors.
+/// Version 1 is of the program as written, with attention fused in one spelling. Version 2 is of the form that
+/// saturation gives its tensors, with attention fused in any.
 const VERSION: u32 = 2;
 /// A candidate must be this much faster in each of several trials, so that noise does not choose.
 const MARGIN: f64 = 0.97;
@@ -55,48 +56,11 @@ impl Schedule {
     pub fn neighbours(&self) -> Vec<Schedule> {
         let mut found = Vec::new();
         for (place, line) in self.lines.iter().enumerate() {
-            let Some((label, actions)) = line.split_once(": ") else { continue };
-            let actions: Vec<&str> = actions.split(", ").collect();
-            let mut with = |start: &str, action: Option<String>| {
-                let kept = actions.iter().filter(|own| !own.starts_with(start)).map(ToString::to_string);
+            for neighbour in upat_planner::neighbours(line) {
                 let mut lines = self.lines.clone();
-                lines[place] = format!("{label}: {}", kept.chain(action).collect::<Vec<_>>().join(", "));
+                lines[place] = neighbour;
                 found.push(Schedule { lines, ..*self });
-            };
-            // Each action of a GPU's kernel is a name and a power of two.
-            if actions.iter().any(|action| action.contains("threads") || action.contains("subgroups")) {
-                for (name, number) in actions.iter().filter_map(|action| action.rsplit_once(' ')) {
-                    let numbers = number
-                        .parse::<u16>()
-                        .into_iter()
-                        .flat_map(|number| [u32::from(number) * 2, u32::from(number) / 2]);
-                    numbers.for_each(|number| with(name, Some(format!("{name} {number}"))));
-                }
-                continue;
             }
-            let lengths: Vec<i64> = label
-                .split(['[', ']', ',', ';'])
-                .filter_map(|word| if word.trim() == "?" { Some(1024) } else { word.trim().parse().ok() })
-                .collect();
-            let value = |start: &str| actions.iter().find_map(|action| action.strip_prefix(start)?.parse::<i64>().ok());
-            for axis in 0..if label == "shared" { 32 } else { lengths.len() } {
-                let (split, unroll, length) =
-                    (format!("split i{axis} by "), format!("unroll i{axis} by "), lengths.get(axis).copied());
-                let blocks =
-                    value(&split).or(length).into_iter().flat_map(|block| [block * 2, block / 2, block * 4, block / 4]);
-                blocks
-                    .filter(|block| *block > 0 && length.is_none_or(|length| *block < 2 * length))
-                    .for_each(|block| with(&split, Some(format!("{split}{block}"))));
-                let copies = value(&unroll).unwrap_or(1);
-                let choices = [copies * 2, copies / 2, copies + 1, copies - 1]
-                    .into_iter()
-                    .filter(|by| (1..=length.unwrap_or(0).min(16)).contains(by));
-                choices.for_each(|by| with(&unroll, Some(format!("{unroll}{by}"))));
-            }
-            with(
-                "accumulate",
-                (label != "shared" && !line.contains("accumulate")).then(|| "accumulate in memory".into()),
-            );
         }
         found
     }

@@ -25,6 +25,7 @@ pub use options::Options;
 pub use pipeline::lower;
 pub use prices::{TensorCost, TensorOp, cost};
 pub use repeats::Repeat;
+pub use schedule::neighbours;
 pub use simplify::simplify;
 pub use stage::Stage;
 pub use target::{Gpu, Leeway, Machine, Target, usual_costs};

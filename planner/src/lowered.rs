@@ -15,7 +15,7 @@ pub struct Lowered {
     pub times: Vec<Duration>,
     /// What each parameter past the program's own must be given: a constant, or what depends only on constants.
     pub constants: Vec<Id>,
-    /// Whether saturation has left the tensors as they were.
+    /// Whether a schedule of version 1 describes it: the tensors are as written, and fused as that version has it.
     pub is_as_written: bool,
     /// What a call runs, from [`Stage::Schedule`] on. Each step repeats one of the root's kernels.
     pub steps: Vec<Repeat>,

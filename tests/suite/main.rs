@@ -1,5 +1,6 @@
 //! The test suite. It is one binary, so that it links once.
 
+mod attention;
 mod browser;
 mod command;
 mod conformance;

@@ -1,7 +1,7 @@
 //! Pins each stage and the emitted code. Each program here also runs against the interpreter.
 
 use crate::devices::{agrees, cpu, small_inputs};
-use upat::{Compiler, Program, Stage};
+use upat::{Compiler, Device, Program, Schedule, Stage};
 
 fn emit(text: &str, target: &str, stage: Stage) -> String {
     let program = Program::parse(text).unwrap();
@@ -33,6 +33,55 @@ fn contraction() {
         "cpu:avx2",
         Stage::Schedule
     ));
+}
+
+/// The smallest program of each family of schedules, as loops and as code.
+#[test]
+fn each_family() {
+    let attention = "fn f(q: f32[16, 8], k: f32[16, 8], v: f32[16, 16]) {
+        let s = matmul(q, permute(k, [1, 0]));
+        let e = exp(s - reduce_max(s, [1]));
+        matmul(e / reduce_add(e, [1]), v)
+    }";
+    let families = [
+        (
+            "packed",
+            "cpu:avx2",
+            "fn f(a: f32[4, 40], b: f32[8, 40]) { matmul(a, permute(b, [1, 0])) }",
+            "split i0 by 4, vectorise i1 by 8, unroll i0 by 2, pack for i0",
+        ),
+        (
+            "tiles",
+            "cuda:sm_90",
+            "fn f(a: f32[16, 16], b: f32[16, 16]) { matmul(a, b) }",
+            "row threads 8, column threads 8, rows each 2, columns each 1, depth 8",
+        ),
+        (
+            "matrices",
+            "cuda:sm_90",
+            "fn f(a: f16[64, 32], b: f16[32, 64]) { matmul(a, b) }",
+            "row subgroups 2, column subgroups 2, row matrices 1, column matrices 1, depth 16",
+        ),
+        (
+            "attention",
+            "cuda:sm_90",
+            attention,
+            "row threads 8, column threads 8, rows each 1, columns each 1, features each 1",
+        ),
+    ];
+    for (name, target, text, actions) in families {
+        let program = Program::parse(text).unwrap();
+        let compiler = Compiler::for_target(target).unwrap();
+        let usual = compiler.schedule_of(&program).unwrap().to_string();
+        let (heading, _) = usual.split_once(':').unwrap();
+        let schedule: Schedule = format!("{heading}: {actions}").parse().unwrap();
+        let device = Device::open(&format!("interp:lower:{target}")).unwrap();
+        agrees(&Compiler::new(&device).schedule(schedule.clone()), &program, &small_inputs(&program, 0, |_| 0))
+            .unwrap();
+        let compiler = compiler.schedule(schedule);
+        insta::assert_snapshot!(format!("{name}_loops"), compiler.emit(&program, Stage::Schedule).unwrap());
+        insta::assert_snapshot!(format!("{name}_code"), compiler.emit(&program, Stage::Source).unwrap());
+    }
 }
 
 #[test]

@@ -56,6 +56,8 @@ upat! {
         wrapped: ((x: T @ unsigned) >> K) << K => x & wrap(max(T) << K, T) if K < bits(T);
         wrapped_signed: (x: i8) * A * B => x * wrap(A * B, i8);
         #[math(fast)] scale_outside: reduce_add((x: float) * C, axes) => reduce_add(x, axes) * C;
+        #[math(fast)] exp_of_sum: exp(a + b) => exp(a) * exp(b);
+        #[math(fast)] exp_of_negative: 1.0 / exp2(a) => exp2(-a);
         flipped_sum: reduce_add(flip(exp(x), axes), axes) => reduce_add(exp(x), axes);
         flipped_maximum: reduce_max(flip(x, axes), axes) => reduce_max(x, axes);
         flips_twice: flip(flip(x, axes), axes) => x;
@@ -63,7 +65,6 @@ upat! {
     }
 
     explore tested {
-        #[math(fast)] exp_of_sum: exp(a + b) => exp(a) * exp(b);
         #[math(fast)] fused: log(1.0 + exp(x)) => softplus(x);
         split_sum: reduce_add(x: float, [0, 1]) => reduce_add(reduce_add(x, [0]), [1]);
     }
@@ -118,6 +119,7 @@ upat! {
         depth_of_part: (s @ ((_x: i32) + _y)) * 7 => s * select(depth(s) == 77, 4, 7);
         rare_guard: sin((x: f32) * C) => sin(x) if C * 3.0 == -1234.5;
         #[math(default)] one_argument: (x: f32) * 1.0 => select(x * 3.0 == 1234.5, 0.0, x);
+        #[math(fast)] one_base: exp(x: f32) * exp2(y) => select(x * 3.0 == 4.125 && y == x, exp(x + y), exp(x) * exp2(y));
     }
 }
 

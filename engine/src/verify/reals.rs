@@ -9,6 +9,8 @@ use upat_ops::rule::{Func, Kind, Term};
 
 /// A model gives each real as a whole number of these parts of 1.
 const PARTS: u32 = 1 << 20;
+/// The laws of powers are stated for each three of a rule's, so their number is bounded.
+const MOST_POWERS: usize = 8;
 
 #[derive(Clone)]
 struct Real {
@@ -19,12 +21,20 @@ struct Real {
     is_whole: bool,
 }
 
+/// An `exp` or an `exp2`, which is one more unknown to the solver.
+struct Power {
+    op: Op,
+    exponent: String,
+    name: String,
+}
+
 struct Encoder<'a> {
     dtypes: &'a [DType],
     script: String,
     names: HashMap<String, Real>,
     /// The name of each unknown, and the expression that a model is to give for it.
     symbols: Vec<(String, String)>,
+    powers: Vec<Power>,
     count: usize,
 }
 
@@ -34,6 +44,7 @@ pub fn prove(instance: &mut Instance, evidence: &mut Evidence, solver: &mut Solv
         script: String::new(),
         names: HashMap::new(),
         symbols: Vec::new(),
+        powers: Vec::new(),
         count: 0,
     };
     let Some(goal) = encoder.goal(instance) else { return Ok(false) };
@@ -71,8 +82,31 @@ impl Encoder<'_> {
         let pattern = self.term(&case.pattern)?;
         let guard = case.guard.as_ref().map_or(Some(total("true".into())), |guard| self.term(guard))?;
         let result = self.term(&case.result)?;
+        self.state_laws_of_powers()?;
         self.script += &format!("(assert (and {} {}))\n", pattern.defined, guard.text);
         Some(format!("(and {} (= {} {}))", result.defined, pattern.text, result.text))
+    }
+
+    /// A power is positive, grows with its exponent, is 1 at 0, and turns a sum of exponents into a product.
+    fn state_laws_of_powers(&mut self) -> Option<()> {
+        if self.powers.len() > MOST_POWERS {
+            return None;
+        }
+        let mut laws = Vec::new();
+        for Power { op, exponent: a, name: p } in &self.powers {
+            laws.push(format!("(> {p} 0.0)"));
+            laws.push(format!("(= (= {a} 0.0) (= {p} 1.0))"));
+            let of_same_base = || self.powers.iter().filter(|other| other.op == *op);
+            for Power { exponent: b, name: q, .. } in of_same_base() {
+                laws.push(format!("(= (< {a} {b}) (< {p} {q}))"));
+                laws.push(format!("(=> (= (+ {a} {b}) 0.0) (= (* {p} {q}) 1.0))"));
+                for Power { exponent: c, name: r, .. } in of_same_base() {
+                    laws.push(format!("(=> (= (+ {a} {b}) {c}) (= (* {p} {q}) {r}))"));
+                }
+            }
+        }
+        self.script.extend(laws.iter().map(|law| format!("(assert {law})\n")));
+        Some(())
     }
 
     fn declare(&mut self, sort: &str) -> String {
@@ -143,6 +177,11 @@ impl Encoder<'_> {
             (Op::Div, [_, b]) if !is_whole => {
                 defined.push(format!("(distinct {b} 0.0)"));
                 format!("(/ {all})")
+            }
+            (Op::Exp | Op::Exp2, _) => {
+                let name = self.declare("Real");
+                self.powers.push(Power { op, exponent: all, name: name.clone() });
+                name
             }
             (Op::Sqrt | Op::Rsqrt, [a]) => {
                 let root = self.declare("Real");

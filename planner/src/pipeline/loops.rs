@@ -25,6 +25,7 @@ pub fn schedule(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let scheduled = crate::schedule::schedule(&mut pipeline.lowered.graph, root, target, options, rewriter)?;
     pipeline.lowered.steps = scheduled.steps;
     pipeline.lowered.schedules = scheduled.lines;
+    pipeline.lowered.is_as_written &= scheduled.has_first_fusion;
     pipeline.note(Stage::Schedule, log);
     Ok(scheduled.commands)
 }

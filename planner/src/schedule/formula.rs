@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use upat_engine::{DType, Graph, Group, Id, Op, linear};
 
 /// The size that is assumed for a symbolic axis.
-const USUAL_SIZE: i128 = 1024;
+pub const USUAL_SIZE: i128 = 1024;
 
 /// `buffer[position] = value`, for each point of `axes`.
 #[derive(Clone)]

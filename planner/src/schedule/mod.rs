@@ -1,5 +1,6 @@
 //! Turns formulas into kernels: which share one, how each is cut into tasks, and its loops, vectors and buffers.
 
+mod action;
 mod formula;
 mod gpu;
 mod group;
@@ -7,6 +8,7 @@ mod nest;
 mod plan;
 mod reshape;
 mod reuse;
+mod search;
 mod skip;
 mod sweep;
 mod text;
@@ -17,6 +19,7 @@ use formula::Formula;
 use group::Group;
 use plan::{Schedule, WHOLE};
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use search::neighbours;
 use sweep::Span;
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{DType, Error, Facts, Graph, Id, Math, Op, Result, Role, Space, Type, bail};
@@ -28,6 +31,7 @@ struct Scheduler<'a> {
     graph: &'a mut Graph,
     machine: &'a Machine,
     matrices: Option<(&'static upat_engine::matrix::MatrixUnit, upat_engine::RuleSet)>,
+    options: &'a Options,
     math: Math,
     rewriter: Rewriter<'a>,
     /// The first error that a rule set gave.
@@ -45,6 +49,7 @@ struct Scheduler<'a> {
     commands: Vec<Id>,
     steps: Vec<Repeat>,
     done: FxHashMap<reuse::Key, reuse::Done>,
+    has_first_fusion: bool,
 }
 
 /// A program as kernels.
@@ -55,6 +60,8 @@ pub struct Scheduled {
     pub steps: Vec<Repeat>,
     /// The lines of each step's schedule.
     pub lines: Vec<Vec<String>>,
+    /// Whether formulas share kernels as version 1 of schedules has it.
+    pub has_first_fusion: bool,
 }
 
 pub fn schedule<'a>(
@@ -73,6 +80,7 @@ pub fn schedule<'a>(
         matrices: matrices
             .map(|(unit, rules)| options.rules_for(None, rules).map(|rules| (unit, rules)))
             .transpose()?,
+        options,
         math: options.math,
         rewriter,
         error: None,
@@ -84,17 +92,18 @@ pub fn schedule<'a>(
         commands: Vec::new(),
         steps: Vec::new(),
         done: FxHashMap::default(),
+        has_first_fusion: true,
     };
     match target.machine.gpu {
         Some(_) => scheduler.launches(&defines),
         None => scheduler.execs(&defines),
     }
-    let Scheduler { graph, error, lines, commands, steps, .. } = scheduler;
+    let Scheduler { graph, error, lines, commands, steps, has_first_fusion, .. } = scheduler;
     error.map_or(Ok(()), Err)?;
     if let Some(extra) = given.and_then(|given| given.get(lines.concat().len())) {
         bail!("the schedule's line `{extra}` is left over; the schedule is of another program");
     }
-    Ok(Scheduled { commands: graph.make(Op::Seq, &commands), steps, lines })
+    Ok(Scheduled { commands: graph.make(Op::Seq, &commands), steps, lines, has_first_fusion })
 }
 
 impl Scheduler<'_> {

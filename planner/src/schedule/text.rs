@@ -4,12 +4,15 @@
 //! of its axes, reduced ones last, and then lists actions.
 
 use super::Scheduler;
+use super::action::{Action, Part};
 use super::formula::{Formula, length};
 use super::plan::{Schedule, WHOLE};
 use upat_engine::{Graph, Id, Result, bail};
 
 /// More copies of a formula than this would only slow the compiler.
 const MOST_COPIES: i64 = 256;
+/// The label of the line for a block of shared rows.
+pub const SHARED: &str = "shared";
 
 fn label(graph: &Graph, formula: &Formula) -> String {
     let size = |axis: &Id| {
@@ -27,42 +30,39 @@ fn label(graph: &Graph, formula: &Formula) -> String {
 }
 
 impl Schedule {
-    fn actions(&self, shared: usize) -> String {
-        let blocks = self.block.iter().enumerate().filter(|block| *block.1 != WHOLE && block.0 >= shared);
-        let mut actions: Vec<String> = blocks.map(|(axis, block)| format!("split i{axis} by {block}")).collect();
-        actions.extend(self.vector.map(|axis| format!("vectorise i{axis} by {}", self.lanes)));
-        let unrolled = self.unroll.iter().enumerate().filter(|unroll| *unroll.1 > 1 && Some(unroll.0) != self.turned);
-        actions.extend(unrolled.map(|(axis, by)| format!("unroll i{axis} by {by}")));
-        actions.extend(self.turned.map(|axis| format!("transpose i{axis}")));
-        actions.extend(self.rows.map(|axis| format!("pack for i{axis}")));
-        actions.extend(self.in_memory.then(|| "accumulate in memory".into()));
-        if actions.is_empty() { "as written".into() } else { actions.join(", ") }
+    fn actions(&self, shared: usize) -> Vec<Action> {
+        let mut actions = Vec::new();
+        for (axis, &block) in self.block.iter().enumerate().skip(shared) {
+            actions.extend((block != WHOLE).then_some(Action::Split { axis, block }));
+        }
+        actions.extend(self.vector.map(|axis| Action::Vectorise { axis, lanes: self.lanes.into() }));
+        for (axis, &copies) in self.unroll.iter().enumerate() {
+            actions.extend((copies > 1 && Some(axis) != self.turned).then_some(Action::Unroll { axis, copies }));
+        }
+        actions.extend(self.turned.map(|axis| Action::Transpose { axis }));
+        actions.extend(self.rows.map(|axis| Action::Pack { axis }));
+        actions.extend(self.in_memory.then_some(Action::AccumulateInMemory));
+        actions
     }
 
-    fn parse(actions: &str, axes: usize) -> Result<Schedule> {
+    /// What `actions` make of a formula with so many axes.
+    fn after(actions: &[Action], axes: usize) -> Result<Schedule> {
         let mut schedule = Schedule::plain(axes);
-        let axis = |word: &str| match word.strip_prefix('i').and_then(|number| number.parse().ok()) {
-            Some(axis) if axis < axes => Ok(axis),
-            _ => bail!("`{word}` is not one of its {axes} axes"),
-        };
-        let count = |word: &str| {
-            word.parse::<i32>()
-                .ok()
-                .filter(|count| *count > 0)
-                .map_or_else(|| bail!("`{word}` is not a count"), |count| Ok(i64::from(count)))
-        };
-        for action in actions.split(',') {
-            match action.split_whitespace().collect::<Vec<_>>()[..] {
-                ["split", which, "by", block] => schedule.block[axis(which)?] = count(block)?,
-                ["unroll", which, "by", copies] => schedule.unroll[axis(which)?] = count(copies)?,
-                ["vectorise", which, "by", lanes] => {
-                    (schedule.vector, schedule.lanes) = (Some(axis(which)?), count(lanes)?.min(1 << 15) as u16)
+        for &action in actions {
+            if let Some(axis) = action.axis().filter(|axis| *axis >= axes) {
+                bail!("`i{axis}` is not one of its {axes} axes");
+            }
+            match action {
+                Action::Split { axis, block } => schedule.block[axis] = block,
+                Action::Unroll { axis, copies } => schedule.unroll[axis] = copies,
+                Action::Vectorise { axis, lanes } => {
+                    schedule.vector = Some(axis);
+                    schedule.lanes = lanes.min(1 << 15) as u16;
                 }
-                ["transpose", which] => schedule.turned = Some(axis(which)?),
-                ["pack", "for", which] => schedule.rows = Some(axis(which)?),
-                ["accumulate", "in", "memory"] => schedule.in_memory = true,
-                ["as", "written"] => {}
-                _ => bail!("`{}` is not an action", action.trim()),
+                Action::Transpose { axis } => schedule.turned = Some(axis),
+                Action::Pack { axis } => schedule.rows = Some(axis),
+                Action::AccumulateInMemory => schedule.in_memory = true,
+                Action::Size(..) => bail!("`{action}` is an action for a GPU"),
             }
         }
         schedule.turned.into_iter().for_each(|axis| schedule.unroll[axis] = schedule.lanes.into());
@@ -72,10 +72,12 @@ impl Schedule {
 
 impl Scheduler<'_> {
     /// What the user's line for `label` says, if there is a schedule of theirs.
-    fn given<T>(&mut self, label: &str, parse: impl FnOnce(&Self, &str) -> Result<T>) -> Option<T> {
+    fn given<T>(&mut self, label: &str, apply: impl FnOnce(&Self, &[Action]) -> Result<T>) -> Option<T> {
         let (number, lines) = (self.lines.iter().map(Vec::len).sum::<usize>(), self.given?);
         let parsed = match lines.get(number).and_then(|line| line.split_once(':')) {
-            Some((own, actions)) if own.trim() == label => parse(self, actions),
+            Some((own, actions)) if own.trim() == label => {
+                Action::parse_list(actions).and_then(|actions| apply(self, &actions))
+            }
             _ => Err(upat_engine::Error::new("this line is not there; the schedule is of another program")),
         };
         let in_context =
@@ -83,7 +85,8 @@ impl Scheduler<'_> {
         parsed.map_err(|error| _ = self.error.get_or_insert(in_context(error))).ok()
     }
 
-    fn note(&mut self, line: String) {
+    fn note(&mut self, label: &str, actions: &[Action]) {
+        let line = format!("{label}: {}", Action::list_text(actions));
         self.lines.last_mut().expect("a kernel is open").push(line);
     }
 
@@ -91,52 +94,50 @@ impl Scheduler<'_> {
     pub fn plan(&mut self, formula: &Formula) -> Schedule {
         let label = label(self.graph, formula);
         let given = self.given(&label, |this, actions| {
-            let schedule = Schedule::parse(actions, formula.all_axes(this.graph).len())?;
+            let schedule = Schedule::after(actions, formula.all_axes(this.graph).len())?;
             if schedule.unroll.iter().fold(1i64, |copies, by| copies.saturating_mul(*by)) > MOST_COPIES {
                 bail!("it unrolls to more than {MOST_COPIES} copies");
             }
             schedule.validate(this.graph, this.machine, formula).map(|()| schedule)
         });
         let schedule = given.unwrap_or_else(|| Schedule::choose(self.graph, self.machine, formula));
-        self.note(format!("{label}: {}", schedule.actions(formula.shared)));
+        self.note(&label, &schedule.actions(formula.shared));
         schedule
     }
 
-    /// The numbers of a GPU kernel, each a power of two with a name: the user's, or else the usual ones.
+    /// The sizes of the parts of a GPU kernel: the user's, or else the usual ones.
     pub fn plan_numbers<const N: usize>(
         &mut self,
         formula: &Formula,
-        usual: [(&str, i64); N],
+        usual: [(Part, i64); N],
         check: impl Fn([i64; N]) -> Result<()>,
     ) -> [i64; N] {
         self.lines.push(Vec::new());
         let label = label(self.graph, formula);
         let given = self.given(&label, |_, actions| {
             let mut numbers = usual.map(|pair| pair.1);
-            for action in actions.split(',').map(str::trim) {
-                let (name, number) = action.rsplit_once(' ').unwrap_or((action, ""));
-                let Some(place) = usual.iter().position(|pair| pair.0 == name) else {
-                    bail!("`{action}` is not one of its actions: {}", usual.map(|pair| pair.0).join(", "))
+            for &action in actions {
+                let place = usual.iter().position(|pair| matches!(action, Action::Size(part, _) if part == pair.0));
+                let (Some(place), Action::Size(_, size)) = (place, action) else {
+                    bail!("`{action}` is not one of its actions: {}", usual.map(|pair| pair.0.name()).join(", "))
                 };
-                let number = number.parse::<u16>().ok().filter(|number| number.is_power_of_two() && *number <= 4096);
-                numbers[place] = number.map_or_else(|| bail!("`{action}` needs a power of two up to 4096"), Ok)?.into();
+                numbers[place] = size;
             }
             check(numbers).map(|()| numbers)
         });
         let numbers = given.unwrap_or(usual.map(|pair| pair.1));
-        let actions: Vec<String> =
-            usual.iter().zip(numbers).map(|(pair, number)| format!("{} {number}", pair.0)).collect();
-        self.note(format!("{label}: {}", actions.join(", ")));
+        let actions: Vec<Action> = usual.iter().zip(numbers).map(|(pair, size)| Action::Size(pair.0, size)).collect();
+        self.note(&label, &actions);
         numbers
     }
 
     /// How many rows of the last shared axis a task takes.
     pub fn plan_rows(&mut self, axis: usize, usual: i64) -> i64 {
-        let parse = |_: &Self, actions: &str| {
-            Schedule::parse(actions, axis + 1).map(|schedule| schedule.block[axis].min(1 << 20))
+        let apply = |_: &Self, actions: &[Action]| {
+            Schedule::after(actions, axis + 1).map(|schedule| schedule.block[axis].min(1 << 20))
         };
-        let block = self.given("shared", parse).unwrap_or(usual);
-        self.note(format!("shared: split i{axis} by {block}"));
+        let block = self.given(SHARED, apply).unwrap_or(usual);
+        self.note(SHARED, &[Action::Split { axis, block }]);
         block
     }
 }

@@ -1,8 +1,10 @@
 //! Rules on the loops, statements and vectors of kernels.
 
+mod softmax;
 mod statements;
 mod vectors;
 
+pub use softmax::{rescaling, softmax_forms};
 pub use statements::{aligned_runs, scalars, statements};
 use upat_engine::shipped::upat;
 pub use vectors::{shuffled_loads, vectors};

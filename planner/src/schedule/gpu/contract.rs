@@ -1,6 +1,7 @@
 //! Finds a contraction from what its loads depend on, and picks its tiles.
 
 use super::super::Scheduler;
+use super::super::action::Part;
 use super::super::formula::{Dependence, Formula, Reduction, volume};
 use super::chain::Chain;
 use super::matrices::Matrices;
@@ -110,12 +111,12 @@ impl Scheduler<'_> {
             *depth <= rounded_up(terms.length) && contraction.local_bytes(extents, *depth) <= gpu.local_bytes as i64
         });
         let usual = [
-            ("row threads", threads[0]),
-            ("column threads", threads[1]),
-            ("rows each", extents[0] / threads[0]),
-            ("columns each", extents[1] / threads[1]),
-            ("depth", depth.unwrap_or(1)),
-            ("chunks", self.usual_chunks(terms, groups.saturating_mul(threads[0] * threads[1]))),
+            (Part::RowThreads, threads[0]),
+            (Part::ColumnThreads, threads[1]),
+            (Part::RowsEach, extents[0] / threads[0]),
+            (Part::ColumnsEach, extents[1] / threads[1]),
+            (Part::Depth, depth.unwrap_or(1)),
+            (Part::Chunks, self.usual_chunks(terms, groups.saturating_mul(threads[0] * threads[1]))),
         ];
         let check = |[rows, columns, high, wide, depth, _]: [i64; 6]| -> Result<()> {
             if high * wide > 128 || (rows * high).max(columns * wide) * depth > 32 * rows * columns {

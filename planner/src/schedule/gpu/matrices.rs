@@ -1,6 +1,7 @@
 //! Contractions by a GPU's matrix instruction: each subgroup has some small matrices of a group's tile.
 
 use super::super::Scheduler;
+use super::super::action::Part;
 use super::super::formula::Formula;
 use super::check_group;
 use super::contract::{Contraction, Shape};
@@ -74,9 +75,16 @@ impl Scheduler<'_> {
             [rows, columns, (extents[0] / rows / high).max(1), (extents[1] / columns / wide).max(1), depth, chunks]
         };
         let usual = numbers([32, 16].into_iter().find(|depth| check(numbers(*depth)).is_ok()).unwrap_or(deep));
-        let names = ["row subgroups", "column subgroups", "row matrices", "column matrices", "depth", "chunks"];
+        let parts = [
+            Part::RowSubgroups,
+            Part::ColumnSubgroups,
+            Part::RowMatrices,
+            Part::ColumnMatrices,
+            Part::Depth,
+            Part::Chunks,
+        ];
         let [rows, columns, down, across, depth, chunks] =
-            self.plan_numbers(formula, std::array::from_fn(|at| (names[at], usual[at])), check);
+            self.plan_numbers(formula, std::array::from_fn(|at| (parts[at], usual[at])), check);
         let shape = Shape {
             extents: [rows * down * high, columns * across * wide],
             threads: rows * columns * THREADS,

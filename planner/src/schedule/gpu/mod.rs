@@ -3,11 +3,13 @@
 //! Each kind of kernel sees its formula's axes as a few flat dimensions. A thread past the end of one that is not
 //! reduced works on the last point again, and stores nothing.
 
+mod attend;
 mod attention;
 mod chain;
 mod contract;
 mod join;
 mod matrices;
+mod online;
 mod rows;
 mod tiles;
 mod transpose;
@@ -65,7 +67,7 @@ impl Scheduler<'_> {
                 (this.graph.variable(tensor).role == Role::Scratch(Space::Global))
                     .then(|| last_reader[&tensor] + 1 - start)
             };
-            let attention = self.find_attention(rest, &lifetime).map_or(0, |found| found.0);
+            let attention = self.find_attention(rest, &lifetime).map_or(0, |found| found.count);
             let chain = self.find_chain(rest, &lifetime).map_or(0, |chain| chain.steps.len());
             let formulas = &rest[..attention.max(chain).max(1)];
             let lifetimes = formulas.iter().map(|define| lifetime(self, self.graph.operands(*define)[0]));

@@ -3,6 +3,7 @@
 //! A short row is written out in full, so its elements are loaded once and stay in registers through the chain.
 
 use super::super::Scheduler;
+use super::super::action::Part;
 use super::super::formula::{Formula, Reduction};
 use super::chain::Chain;
 use super::{Dimension, Point, check_group, rounded_up};
@@ -99,11 +100,11 @@ impl Scheduler<'_> {
             (self.widest(&values, along).max(plan.lanes), chain.steps.len() == 1 && !terms.axes.is_empty());
         if is_listed {
             let usual = [
-                ("row threads", plan.row_threads),
-                ("term threads", plan.term_threads),
-                ("copies", plan.copies),
-                ("lanes", plan.lanes),
-                ("chunks", if may_split { plan.chunks } else { 1 }),
+                (Part::RowThreads, plan.row_threads),
+                (Part::TermThreads, plan.term_threads),
+                (Part::Copies, plan.copies),
+                (Part::Lanes, plan.lanes),
+                (Part::Chunks, if may_split { plan.chunks } else { 1 }),
             ];
             [plan.row_threads, plan.term_threads, plan.copies, plan.lanes, plan.chunks] = self.plan_numbers(first, usual, |[rows, across, copies, lanes, chunks]| {
                 if lanes > widest || copies > 8 || chunks > 1 && !may_split || across > 1 && terms.axes.is_empty() {

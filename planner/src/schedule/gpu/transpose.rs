@@ -1,6 +1,7 @@
 //! The kernel for a map whose loads run along another axis than its stores: they pass through a square of local memory.
 
 use super::super::Scheduler;
+use super::super::action::Part;
 use super::super::formula::{Dependence, Formula, length};
 use super::check_group;
 use upat_engine::{Id, Op, bail};
@@ -29,7 +30,7 @@ impl Scheduler<'_> {
         let ((turned, loads), gpu, mut others) = (self.turned_loads(formula)?, self.gpu(), formula.axes.clone());
         let bytes: i64 = loads.iter().map(|load| self.graph.dtype(*load).bytes().max(4) as i64).sum();
         let side = if check_group(gpu, 32, 32 * 33 * bytes).is_ok() { 32 } else { 16 };
-        let usual = [("tile", side), ("threads", self.group_size())];
+        let usual = [(Part::Tile, side), (Part::Threads, self.group_size())];
         let [side, threads] = self.plan_numbers(formula, usual, |[side, threads]| {
             if !(side..=side * side).contains(&threads) || side * side > 32 * threads {
                 bail!("the threads must cover a row of the tile, and have 1 to 32 elements each");

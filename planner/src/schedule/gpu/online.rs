@@ -1,0 +1,83 @@
+//! Decides whether a row's maximum and the sum of its weights can be kept in one pass: an online softmax.
+
+use super::super::Scheduler;
+use super::super::formula::parts;
+use super::attention::Fold;
+use upat_engine::rewrite::Rewriter;
+use upat_engine::{Id, Math, Op, RuleSet};
+use upat_rules::loops::{rescaling, softmax_forms};
+
+/// What the last contraction multiplies its values by.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Factor {
+    Weight,
+    /// The weight over the sum of the row's weights.
+    Share,
+    /// Anything else, which needs the finished row and so a pass of its own.
+    Other,
+}
+
+pub(super) struct Online {
+    /// The variables for a row's greatest score, and for the sum of its weights.
+    pub most: Id,
+    pub sum: Id,
+    /// A function of the score and `most`, for which the law of rescaling holds.
+    pub weight: Id,
+    /// Whether a score of `-inf` is known to weigh 0. A scale whose sign is unknown leaves that open.
+    pub vanishes: bool,
+    pub factor: Factor,
+}
+
+impl Scheduler<'_> {
+    /// A term after rules that hold over the reals.
+    fn over_reals(&mut self, rules: RuleSet, term: Id) -> Option<Id> {
+        let rules = self.options.rules_for(None, rules).ok()?;
+        Rewriter::new(&rules, Math::Fast).rewrite(self.graph, term).ok()
+    }
+
+    /// The online form of `folds`, if they are a maximum of the scores and a sum that can be rescaled.
+    pub(super) fn online(&mut self, score: Id, folds: &[Fold], factor: Id) -> Option<Online> {
+        let [greatest, total] = folds else { return None };
+        let is_softmax = greatest.reduction.op == Op::Max
+            && greatest.reduction.term == score
+            && total.reduction.op == Op::Add
+            && self.graph.dtype(total.variable) == self.graph.dtype(score);
+        if !is_softmax {
+            return None;
+        }
+        let most = greatest.variable;
+        let sum = total.variable;
+        let weight = self.over_reals(softmax_forms(), total.reduction.term)?;
+        let varies_with_key = parts(self.graph, weight).iter().any(|part| total.reduction.axes.contains(part));
+        if varies_with_key || !self.can_be_rescaled(weight, score, most) {
+            return None;
+        }
+        let factor = match self.over_reals(softmax_forms(), factor)? {
+            factor if factor == weight => Factor::Weight,
+            factor if Some(factor) == self.graph.apply(Op::Div, &[weight, sum]) => Factor::Share,
+            _ => Factor::Other,
+        };
+        Some(Online { most, sum, weight, vanishes: self.vanishes(weight, score, most), factor })
+    }
+
+    /// Whether rules show that `weight(score, old) * weight(old, new)` is `weight(score, new)`.
+    fn can_be_rescaled(&mut self, weight: Id, score: Id, old: Id) -> bool {
+        let new = self.placeholder(self.graph.dtype(old));
+        let scale = self.replace(weight, &[(score, old), (old, new)]);
+        let rescaled = self.graph.make(Op::Mul, &[weight, scale]);
+        let wanted = self.replace(weight, &[(old, new)]);
+        self.over_reals(rescaling(), rescaled) == Some(wanted)
+    }
+
+    fn vanishes(&mut self, weight: Id, score: Id, most: Id) -> bool {
+        let lowest = self.float(score, f64::NEG_INFINITY);
+        let nought = self.float(score, 0.0);
+        let masked = self.replace(weight, &[(score, lowest), (most, nought)]);
+        self.simple(masked) == nought
+    }
+
+    /// A constant with the dtype of `like`.
+    pub(super) fn float(&mut self, like: Id, value: f64) -> Id {
+        self.graph.constant(self.graph.dtype(like), value).expect("it is a float")
+    }
+}

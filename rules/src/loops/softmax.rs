@@ -1,0 +1,44 @@
+//! The law behind an online softmax, and the forms in which it is recognised.
+//!
+//! A softmax weighs each score against the row's greatest, which is known only at the row's end. If a weight against
+//! an old maximum, times the weight of that against a new one, is the weight against the new one, then totals can be
+//! kept against the maximum so far, and rescaled when it grows.
+
+use upat_engine::shipped::upat;
+
+upat! {
+    /// Brings a weight to a function of `score - maximum`, and its share of the sum to a quotient.
+    pub rules softmax_forms {
+        #[math(fast)]
+        unfused: fma(a: float, b, c) => a * b + c;
+        #[math(fast)]
+        unrounded: rounded(x: float) => x;
+        #[math(fast)]
+        difference: (x: float) + -y => x - y;
+        #[math(fast)]
+        negated_factor: (x: float) + -y * c => x - y * c;
+        #[math(fast)]
+        opposite_factor: (x: float) * A + y * B => (x - y) * A if A == -B;
+        #[math(fast)]
+        shared_factor: (x: float) * c - y * c => (x - y) * c;
+        #[math(fast)]
+        shared_divisor: (x: float) / c - y / c => (x - y) / c;
+        #[math(fast)]
+        by_reciprocal: (x: float) * (1.0 / y) => x / y;
+    }
+
+    pub rules rescaling {
+        #[math(fast)]
+        rescale_exp: exp(x - old) * exp(old - new) => exp(x - new);
+        #[math(fast)]
+        rescale_exp2: exp2(x - old) * exp2(old - new) => exp2(x - new);
+        #[math(fast)]
+        rescale_exp_times: exp((x - old) * c) * exp((old - new) * c) => exp((x - new) * c);
+        #[math(fast)]
+        rescale_exp2_times: exp2((x - old) * c) * exp2((old - new) * c) => exp2((x - new) * c);
+        #[math(fast)]
+        rescale_exp_over: exp((x - old) / c) * exp((old - new) / c) => exp((x - new) / c);
+        #[math(fast)]
+        rescale_exp2_over: exp2((x - old) / c) * exp2((old - new) / c) => exp2((x - new) / c);
+    }
+}

@@ -1,6 +1,6 @@
 //! Checks and builds movement ops, reductions and products.
 
-use crate::typer::{Typer, Value};
+use super::{Typer, Value};
 use upat_engine::print::excerpt;
 use upat_engine::{DType, DTypes, Id, Op, OwnOp, Result, bail};
 

@@ -1,7 +1,13 @@
 //! Builds a typed program from parameters, literals and elementwise ops. Text and the Rust builder both come here.
 
-use crate::elaborate::suggest;
-use crate::literals::Table;
+mod arrays;
+mod body;
+mod complex;
+mod literals;
+mod sizes;
+mod tensor_ops;
+
+use literals::Table;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 use std::ops::RangeInclusive;
@@ -80,7 +86,12 @@ pub struct Typer {
     pub(crate) placed: usize,
     own_ops: Vec<&'static OwnOp>,
     /// The statements so far, if this is a kernel.
-    pub(crate) body: Option<crate::body::Body>,
+    pub(crate) body: Option<body::Body>,
+}
+
+pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
+    let near = upat_engine::nearest(name, known).filter(|_| name.len() > 2 && name.len() < 100);
+    near.map_or(String::new(), |near| format!("; did you mean `{near}`?"))
 }
 
 pub(crate) fn arguments(count: usize) -> String {
@@ -424,12 +435,12 @@ impl Typer {
         }
         let in_kernel = self.body.is_some();
         if let (Some(complex), [value]) =
-            (crate::parser::COMPLEX.iter().find(|complex| in_kernel && complex.0 == name), args)
+            (crate::syntax::parser::COMPLEX.iter().find(|complex| in_kernel && complex.0 == name), args)
         {
             return self.complex_cast(value, complex.1);
         }
         let (dtype, op) = (DType::named(name), Op::named(name).filter(is_public));
-        let tensor_op = crate::tensor_ops::USAGE.iter().find(|usage| usage.0 == name);
+        let tensor_op = tensor_ops::USAGE.iter().find(|usage| usage.0 == name);
         if in_kernel && tensor_op.is_some() && name != "bitcast" {
             bail!("`{name}` works on tensors, and a kernel on one element at a time");
         }
@@ -437,8 +448,8 @@ impl Typer {
         else {
             let ops =
                 Op::ALL.iter().copied().filter(is_public).map(Op::name).chain(DTypes::VALUE.iter().map(DType::name));
-            let own = crate::arrays::USAGE.iter().map(|usage| usage.0).filter(|_| in_kernel);
-            let known: Vec<&str> = ops.chain(crate::tensor_ops::USAGE.iter().map(|usage| usage.0)).chain(own).collect();
+            let own = arrays::USAGE.iter().map(|usage| usage.0).filter(|_| in_kernel);
+            let known: Vec<&str> = ops.chain(tensor_ops::USAGE.iter().map(|usage| usage.0)).chain(own).collect();
             bail!("unknown function `{name}`{}", suggest(name, known.into_iter().chain(others)));
         };
         if args.len() != count && (name, args.len()) != ("pad", 2) {

@@ -3,19 +3,13 @@
 //! Whatever can change is copied to a new local as it is read, so all other values stay pure. `break`, `continue` and
 //! `return` clear a flag that guards the statements after them, so the result is a plain tree.
 
-use crate::typer::{Typer, Value};
+use super::{Typer, Value};
+use crate::syntax::parser::Exit;
 use upat_engine::kernel::{Argument, Array, Grid};
 use upat_engine::{DType, Facts, Id, Op, Place, Result, Role, bail};
 
 /// How deep blocks may nest once functions are inlined. Each early exit opens one.
 const DEEPEST: usize = 120;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Exit {
-    Break,
-    Continue,
-    Return,
-}
 
 #[derive(Default)]
 pub(crate) struct Block {

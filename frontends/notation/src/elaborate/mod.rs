@@ -1,8 +1,10 @@
 //! Runs a function's code on a [`Typer`], and so inlines the functions that it calls.
 
-use crate::lexer::Source;
-use crate::parser::{self, COMPLEX, Code, Codes, Dim, Function, Kind, Param};
-use crate::typer::{Size, Typer, Value};
+mod kernels;
+
+use crate::syntax::lexer::Source;
+use crate::syntax::parser::{self, COMPLEX, Code, Codes, Dim, Function, Kind, Param};
+use crate::typer::{Size, Typer, Value, suggest};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use upat_engine::kernel::ArgumentType;
@@ -81,11 +83,6 @@ impl<'a> Module<'a> {
         let program = run.typer.finish(function.name, result, self.source.place(function.offset));
         program.map_err(|error| error.at(&self.source.place(end)))
     }
-}
-
-pub(crate) fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let near = upat_engine::nearest(name, known).filter(|_| name.len() > 2 && name.len() < 100);
-    near.map_or(String::new(), |near| format!("; did you mean `{near}`?"))
 }
 
 pub(crate) struct Run<'m, 'a> {
@@ -309,7 +306,7 @@ impl<'m, 'a> Run<'m, 'a> {
             Value::Node(_) => mismatch(param, &upat_engine::print::type_text(&typer.graph, id)),
             _ => mismatch(param, &given.to_string()),
         };
-        if crate::kernels::stated(param) != Some(given) {
+        if kernels::stated(param) != Some(given) {
             bail!("{}", failure(&self.typer));
         }
         let mut ranges = vec![(param.name, id, &param.range)];

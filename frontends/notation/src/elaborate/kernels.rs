@@ -1,8 +1,8 @@
 //! Runs the code of a `kernel` function, and of the device functions that it calls.
 
-use crate::elaborate::{Module, Run, Scope, suggest};
-use crate::parser::{Function, Kind, Param, Step};
-use crate::typer::{Typer, Value};
+use super::{Module, Run, Scope};
+use crate::syntax::parser::{Function, Kind, Param, Step};
+use crate::typer::{Typer, Value, suggest};
 use upat_engine::kernel::{ArgumentType, Kernel, Parameter};
 use upat_engine::{DType, Facts, Id, Op, Result, Role, bail};
 

@@ -1,6 +1,6 @@
 //! Complex numbers, which a `kernel` function has as pairs of floats.
 
-use crate::typer::{Typer, Value};
+use super::{Typer, Value};
 use upat_engine::kernel::ArgumentType;
 use upat_engine::{DType, Id, Op, Result, bail};
 

@@ -1,7 +1,7 @@
 //! What a `kernel` function has beyond arithmetic: its arguments, its place in the launch, arrays, barriers and atomics.
 
-use crate::body::Body;
-use crate::typer::{Size, Typer, Value, arguments};
+use super::body::Body;
+use super::{Size, Typer, Value, arguments};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use upat_engine::MOST_DIM;

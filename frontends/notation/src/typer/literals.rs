@@ -1,7 +1,7 @@
 //! Lists, and the constant tensors that lists of literals stand for.
 
-use crate::sizes::MOST_RANK;
-use crate::typer::{Form, Typer, Value};
+use super::sizes::MOST_RANK;
+use super::{Form, Typer, Value};
 use std::rc::Rc;
 use std::sync::Arc;
 use upat_engine::{Constant, DType, Facts, Id, Number, Result, Role, Type, bail, eval};
@@ -107,7 +107,7 @@ impl Typer {
         let dtype = table.dtype.unwrap_or(dtype);
         let mut bytes = vec![0; table.numbers.len() * dtype.bytes()];
         for (at, number) in table.numbers.iter().enumerate() {
-            eval::write(dtype, &mut bytes, at, crate::typer::bits_of(*number, dtype)?);
+            eval::write(dtype, &mut bytes, at, super::bits_of(*number, dtype)?);
         }
         Ok(self.tensor_literal(dtype, &table.shape, bytes))
     }

@@ -1,12 +1,19 @@
 //! Parses functions. A body becomes postfix code, so that no depth of nesting needs recursion.
 
-use crate::lexer::{Source, Token};
+use crate::syntax::lexer::{Source, Token};
 use std::ops::RangeInclusive;
 use upat_engine::print::is_reserved;
 use upat_engine::{DType, DTypes, Number, Op, Result};
 
 /// The newest version of the notation that this build reads.
 const VERSION: i128 = 1;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Break,
+    Continue,
+    Return,
+}
 
 /// How deep blocks may nest.
 pub const DEEPEST_BLOCK: usize = 48;
@@ -92,7 +99,7 @@ pub enum Step<'a> {
     While,
     Do,
     EndLoop,
-    Exit(crate::body::Exit),
+    Exit(Exit),
 }
 
 struct Parser<'s, 'a> {
@@ -327,7 +334,6 @@ impl<'a> Parser<'_, 'a> {
 
     /// Reads a statement, or else the value with which a block ends, and says so.
     fn statement(&mut self, code: &mut Codes<'a>) -> Result<bool> {
-        use crate::body::Exit;
         let offset = self.offset;
         let exit = [("break", Exit::Break), ("continue", Exit::Continue), ("return", Exit::Return)]
             .into_iter()

@@ -1,7 +1,7 @@
 //! Sizes, and how shapes broadcast. What only a call can decide becomes a requirement.
 
-use crate::tensor_ops::items;
-use crate::typer::{Typer, Value};
+use super::tensor_ops::items;
+use super::{Typer, Value};
 use smallvec::SmallVec;
 use std::ops::RangeInclusive;
 use upat_engine::MOST_DIM;

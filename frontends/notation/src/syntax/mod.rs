@@ -1,0 +1,4 @@
+//! From text to functions without types.
+
+pub mod lexer;
+pub mod parser;

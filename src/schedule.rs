@@ -8,7 +8,7 @@ use upat_engine::bail;
 
 const HEADER: &str = "upat schedule";
 /// Version 1 is of the program as written, with attention fused in one spelling. Version 2 is of the form that
-/// saturation gives its tensors, with attention fused in any.
+/// saturation gives its tensors, with attention fused in other spellings too.
 const VERSION: u32 = 2;
 /// A candidate must be this much faster in each of several trials, so that noise does not choose.
 const MARGIN: f64 = 0.97;

@@ -17,7 +17,7 @@ pub const KERNEL: &str =
     "kernel fn f(x: i32[n]) { let i = global_id(0); if i >= 0 { x[i] += 1; } if i < 0 { x[i] = 0; } }";
 
 /// A program for each kind of schedule. The first ten are one kernel each on a CPU.
-pub const FAMILIES: [&str; 26] = [
+pub const FAMILIES: [&str; 27] = [
     "fn product(a: f32[13, 37], b: f32[37, 70]) { max(matmul(a, b), 1.0) }",
     "fn turned(a: f16[20, 9], b: f16[35, 20]) { matmul(permute(a, [1, 0]), permute(b, [1, 0])) }",
     "fn tropical(a: i32[9, 1, 20], b: i32[21, 20]) { reduce_min(a + b, [2]) }",
@@ -52,6 +52,11 @@ pub const FAMILIES: [&str; 26] = [
         let s = select(iota(90) + 3 < reshape(iota(70), [70, 1]), matmul(q, k) * 0.125, -inf);
         let e = exp(s - reduce_max(s, [1]));
         matmul(e / reduce_add(e, [1]), v)
+    }",
+    "fn two_passes(q: f32[37, 8], k: f32[8, 90], v: f32[90, 20], scale: f32) {
+        let s = matmul(q, k);
+        let e = exp2((s - reduce_max(s, [1])) * (scale * 0.125));
+        matmul(e / (reduce_add(e, [1]) + 1.0), v)
     }",
     "fn rotate(x: f32[6, 32], y: f32[6, 34]) { concat([shrink(x, [[0, 6], [16, 32]]), -shrink(x, [[0, 6], [0, 16]])], 1) + shrink(y, [[0, 6], [1, 33]]) }",
     "fn repeated(x: f32[8, 1]) { let r = reshape(expand(x, [8, 2]), [16]); (concat([r, r], 0), reduce_add(pad(reshape(expand(x, [8, 6]), [48]), [[48, 0]]), [0])) }",

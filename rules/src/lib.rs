@@ -15,6 +15,6 @@ pub fn shipped() -> RuleSet {
     let on_tensors = tensor::forms() + tensor::reductions() + tensor::contract() + upat_engine::composites();
     let on_vectors = loops::vectors() + loops::shuffled_loads() + loops::aligned_runs() + loops::scalars();
     let checks = tensor::indexed() + loops::scheduled() + lower::lowered();
-    let on_loops = loops::statements() + loops::softmax_forms() + loops::rescaling();
+    let on_loops = loops::statements() + loops::softmax_forms() + loops::shares() + loops::rescaling();
     on_scalars + on_tensors + tensor::elements() + on_vectors + on_loops + lower::all() + checks
 }

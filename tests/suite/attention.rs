@@ -1,21 +1,27 @@
 //! Attention is one kernel that stores no scores, however it is spelled.
 
 use crate::devices::{agrees, cpu, gpus, is_thorough, small_inputs, tool};
-use upat::{Buffer, Compiler, Device, Program, Stage, Verdict};
+use upat::{Buffer, Compiler, Device, Math, Program, Stage, Verdict};
 
 /// Each gives the weights `p` from the scores `s`, and says whether one pass over the keys does.
 const SPELLINGS: &[(&str, &str, bool)] = &[
     ("plain", "let e = exp(s - reduce_max(s, [2])); let p = e / reduce_add(e, [2]);", true),
     ("scaled_late", "let e = exp((s - reduce_max(s, [2])) * 0.125); let p = e / reduce_add(e, [2]);", true),
-    ("scaled_apart", "let e = exp(s * 0.25 - reduce_max(s, [2]) * 0.25); let p = e / reduce_add(e, [2]);", true),
+    ("scaled_apart", "let e = exp(s * 0.25 - reduce_max(s, [2]) * 0.25); let p = e / reduce_add(e, [2]);", false),
     ("temperature", "let e = exp((s - reduce_max(s, [2])) / heat); let p = e / reduce_add(e, [2]);", true),
     ("any_scale", "let e = exp((s - reduce_max(s, [2])) * -heat); let p = e / reduce_add(e, [2]);", true),
     ("base_two", "let e = exp2(s - reduce_max(s, [2])); let p = e * (1.0 / reduce_add(e, [2]));", true),
-    ("rounded", "let e = exp(s - reduce_max(s, [2])); let p = f32(f16(e / reduce_add(e, [2])));", false),
+    ("rounded", "let e = exp(s - reduce_max(s, [2])); let p = f16(e / reduce_add(e, [2])); let v = f16(v);", false),
+    ("added", "let e = exp(s + -reduce_max(s, [2])); let p = e / reduce_add(e, [2]);", true),
     ("plus_one", "let e = exp(s - reduce_max(s, [2])); let p = e / (reduce_add(e, [2]) + 1.0);", false),
     ("log_sum", "let m = reduce_max(s, [2]); let p = exp(s - (m + log(reduce_add(exp(s - m), [2]))));", false),
     ("dropout", "let e = exp(s - reduce_max(s, [2])); let p = select(mask < 0.0, 0.0, e / reduce_add(e, [2]));", false),
     ("guarded", "let e = exp(s - max(reduce_max(s, [2]), -1e30)); let p = e / (reduce_add(e, [2]) + 1e-9);", false),
+    (
+        "halves",
+        "let s = f16(s); let e = exp(s - reduce_max(s, [2])); let p = e / reduce_add(e, [2]); let v = f16(v);",
+        false,
+    ),
     ("squares", "let e = s * s; let p = e / reduce_add(e, [2]);", false),
 ];
 
@@ -79,6 +85,21 @@ fn each_spelling_is_right_with_masks_and_large_scores() {
             }
         }
     }
+}
+
+#[test]
+fn only_fast_math_scales_a_difference_in_place_of_its_sides() {
+    let program = program("let e = exp(s * 2.0 - reduce_max(s, [2]) * 2.0); let p = e / reduce_add(e, [2]);");
+    let compiler = Compiler::new(&Device::open("interp:schedule:cuda:sm_90").unwrap());
+    let fast = compiler.clone().math(Math::Fast);
+    assert_eq!(fast.emit(&program, Stage::Schedule).unwrap().matches("group tile").count(), 4);
+    let mut inputs = inputs(&program, 70, false);
+    agrees(&fast, &program, &inputs).unwrap();
+
+    // Twice the maximum overflows, and so the result is NaN.
+    inputs[3] = cpu().upload(&[-3e38f32; 5 * 70], [1, 5, 70]).unwrap();
+    let result = compiler.compile(&program).unwrap().run(&inputs).unwrap();
+    assert!(result[0].to_vec::<f32>().unwrap().iter().all(|value| value.is_nan()));
 }
 
 #[test]

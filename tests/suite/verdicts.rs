@@ -119,8 +119,22 @@ upat! {
         depth_of_part: (s @ ((_x: i32) + _y)) * 7 => s * select(depth(s) == 77, 4, 7);
         rare_guard: sin((x: f32) * C) => sin(x) if C * 3.0 == -1234.5;
         #[math(default)] one_argument: (x: f32) * 1.0 => select(x * 3.0 == 1234.5, 0.0, x);
-        #[math(fast)] one_base: exp(x: f32) * exp2(y) => select(x * 3.0 == 4.125 && y == x, exp(x + y), exp(x) * exp2(y));
     }
+}
+
+upat! {
+    explore powers {
+        #[math(fast)] one_base: exp(x: f32) * exp(y) => select((x == 1.375) & (y == x), exp(x + y), exp(x) * exp(y));
+        #[math(fast)] two_bases: exp(x: f32) * exp2(y) => select((x == 1.375) & (y == x), exp(x + y), exp(x) * exp2(y));
+    }
+}
+
+#[test]
+fn the_laws_of_powers_hold_for_one_base() {
+    let Some(_) = tool(&["z3"]) else { return };
+    let report = upat::verify(&powers());
+    let are_proved: Vec<bool> = report.verdicts().map(|found| found.1 == Verdict::Proved).collect();
+    assert_eq!(are_proved, [true, false], "{report}");
 }
 
 #[test]

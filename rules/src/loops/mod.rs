@@ -4,7 +4,7 @@ mod softmax;
 mod statements;
 mod vectors;
 
-pub use softmax::{rescaling, softmax_forms};
+pub use softmax::{rescaling, shares, softmax_forms};
 pub use statements::{aligned_runs, scalars, statements};
 use upat_engine::shipped::upat;
 pub use vectors::{shuffled_loads, vectors};

@@ -7,14 +7,15 @@
 use upat_engine::shipped::upat;
 
 upat! {
-    /// Brings a weight to a function of `score - maximum`, and its share of the sum to a quotient.
+    /// Brings a weight to a function of `score - maximum`.
     pub rules softmax_forms {
+        difference: (x: float) + -y => x - y;
+
+        // Scaled apart, a score and the maximum can overflow where their difference does not.
         #[math(fast)]
         unfused: fma(a: float, b, c) => a * b + c;
         #[math(fast)]
         unrounded: rounded(x: float) => x;
-        #[math(fast)]
-        difference: (x: float) + -y => x - y;
         #[math(fast)]
         negated_factor: (x: float) + -y * c => x - y * c;
         #[math(fast)]
@@ -23,6 +24,10 @@ upat! {
         shared_factor: (x: float) * c - y * c => (x - y) * c;
         #[math(fast)]
         shared_divisor: (x: float) / c - y / c => (x - y) / c;
+    }
+
+    /// Brings a weight's share of the sum to a quotient.
+    pub rules shares {
         #[math(fast)]
         by_reciprocal: (x: float) * (1.0 / y) => x / y;
     }

@@ -102,7 +102,7 @@ impl<'a> Scheduler<'a> {
         let mut rows: Vec<Point> = rows.map(|(row, _)| [scoring.outer.clone(), row].concat()).collect();
         let totals = match &attention.online {
             Some(online) => {
-                let weighing = (online.factor != Factor::Other).then_some(&weighing);
+                let weighing = online.weighs_values().then_some(&weighing);
                 self.online_pass(attention, online, &mut scoring, weighing, &mut rows)
             }
             None => {

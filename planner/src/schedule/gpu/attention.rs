@@ -12,10 +12,11 @@
 
 use super::super::Scheduler;
 use super::super::formula::{Formula, Reduction, parts};
-use super::chain::{Chain, Lifetime};
+use super::chain::{Chain, Lifetime, MOST_STEPS};
 use super::contract::Contraction;
-use super::online::{Factor, Online};
+use super::online::Online;
 use super::{Dimension, Point};
+use rustc_hash::FxHashMap;
 use upat_engine::{Id, Math, Op};
 
 /// With fewer scores, storing them is cheaper than a pass for each fold.
@@ -55,8 +56,8 @@ impl Attention {
     /// How many times the scores are computed.
     pub fn passes(&self) -> i64 {
         match &self.online {
-            Some(Online { factor: Factor::Other, .. }) => 2,
-            Some(_) => 1,
+            Some(online) if online.weighs_values() => 1,
+            Some(_) => 2,
             None => self.folds.len() as i64 + 1,
         }
     }
@@ -72,18 +73,23 @@ impl Attention {
 impl<'a> Scheduler<'a> {
     /// The attention that the first of `defines` starts.
     pub(super) fn find_attention(&mut self, defines: &[Id], lifetime: Lifetime<'_, 'a>) -> Option<Attention> {
-        let [tensor, _, value] = self.graph.srcs(defines[0]);
-        let reduces = parts(self.graph, value).into_iter().any(|part| self.graph.op(part).combiner().is_some());
-        if self.math == Math::Strict || !reduces || !self.graph.dtype(tensor).is_float() {
+        let tensor = self.graph.operands(defines[0])[0];
+        if self.math == Math::Strict || !self.reduces(defines[0]) || !self.graph.dtype(tensor).is_float() {
             return None;
         }
-        let read = self.only_read(*defines.get(1)?, tensor, Op::At)?;
-        let chain = self.find_chain(&defines[1..], &|_, _| None)?;
-        let count = chain.steps.len() + 2;
-        let mut result = self.follow(&chain, *defines.get(count - 1)?)?.formula;
-        let mut between = chain.steps.iter().map(|step| step.formula.buffer).chain([tensor]);
-        let is_read_later = between.any(|tensor| lifetime(self, tensor).is_none_or(|end| end > count));
-        if is_read_later {
+        // The first fold may read a copy of the scores, as when they are widened for it.
+        let copy = defines.get(1).copied().filter(|next| !self.reduces(*next) && self.reads_any(*next, &[tensor]));
+        let start = 1 + usize::from(copy.is_some());
+        let mut later: Vec<Id> = defines[start..].iter().copied().take(MOST_STEPS + 1).collect();
+        if let Some(copy) = copy {
+            later.iter_mut().for_each(|define| *define = self.inlined(copy, *define));
+        }
+        let read = self.only_read(*later.first()?, tensor, Op::At)?;
+        let chain = self.find_chain(&later, &|_, _| None)?;
+        let mut result = self.follow(&chain, *later.get(chain.steps.len())?)?.formula;
+        let count = start + chain.steps.len() + 1;
+        let unstored: Vec<Id> = defines[..count - 1].iter().map(|define| self.graph.operands(*define)[0]).collect();
+        if unstored.iter().any(|tensor| lifetime(self, *tensor).is_none_or(|end| end > count)) {
             return None;
         }
 
@@ -114,7 +120,7 @@ impl<'a> Scheduler<'a> {
         let epilogue = self.replace(result.value, &[(second.id, total)]);
         let mut terms: Vec<Id> = folds.iter().map(|fold| fold.reduction.term).collect();
         terms.push(result.value);
-        let reads_others = terms.iter().any(|term| self.reads_any(*term, &[tensor]));
+        let reads_others = terms.iter().any(|term| self.reads_any(*term, &unstored));
         let has_one_dtype = dtype.is_float() && folds.iter().all(|fold| self.graph.dtype(fold.variable) == dtype);
         let all_terms = Formula { value: self.graph.list(&terms), ..result.clone() };
         if reads_others
@@ -126,7 +132,8 @@ impl<'a> Scheduler<'a> {
         }
 
         let online = self.online(score, &folds, factor);
-        let has_first_spelling = online.is_some() && self.has_first_spelling(&chain, &folds, score, factor);
+        let has_first_spelling =
+            copy.is_none() && online.is_some() && self.has_first_spelling(&chain, &folds, score, factor);
         // The factor must use the very weights that were summed.
         let same_weights = online.as_ref().map(|online| (folds[1].reduction.term, online.weight));
         let factor = self.replace(factor, same_weights.as_slice());
@@ -146,6 +153,24 @@ impl<'a> Scheduler<'a> {
             has_first_spelling,
         };
         (attention.pays() && (has_first_spelling || !self.options.is_as_written)).then_some(attention)
+    }
+
+    fn reduces(&self, define: Id) -> bool {
+        parts(self.graph, define).into_iter().any(|part| self.graph.op(part).combiner().is_some())
+    }
+
+    /// `define`, computing the elements of `other` where it read them under no mask.
+    fn inlined(&mut self, other: Id, define: Id) -> Id {
+        let [tensor, axes, value] = self.graph.srcs(other);
+        self.rebuild(define, &mut FxHashMap::default(), |this, id, operands| {
+            let &[read, coordinates, mask] = operands else { return None };
+            if this.graph.op(id) != Op::At || read != tensor || !this.graph.is_true(mask) {
+                return None;
+            }
+            let places = this.graph.operands(coordinates).iter().copied();
+            let point: Point = this.graph.operands(axes).iter().copied().zip(places).collect();
+            Some(this.replace(value, &point))
+        })
     }
 
     fn reads_any(&self, term: Id, others: &[Id]) -> bool {

@@ -5,7 +5,7 @@ use super::super::formula::{Formula, parts};
 use rustc_hash::FxHashMap;
 use upat_engine::{Group, Id, Op};
 
-const MOST_STEPS: usize = 8;
+pub const MOST_STEPS: usize = 8;
 
 /// How many formulas there are up to the last reader of a tensor; none if it must be stored in any case.
 pub type Lifetime<'l, 'a> = &'l dyn Fn(&Scheduler<'a>, Id) -> Option<usize>;

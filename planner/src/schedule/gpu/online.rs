@@ -5,7 +5,7 @@ use super::super::formula::parts;
 use super::attention::Fold;
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{Id, Math, Op, RuleSet};
-use upat_rules::loops::{rescaling, softmax_forms};
+use upat_rules::loops::{rescaling, shares, softmax_forms};
 
 /// What the last contraction multiplies its values by.
 #[derive(Clone, Copy, PartialEq)]
@@ -28,11 +28,17 @@ pub(super) struct Online {
     pub factor: Factor,
 }
 
+impl Online {
+    /// Whether the last contraction is done in the same pass.
+    pub fn weighs_values(&self) -> bool {
+        self.factor != Factor::Other
+    }
+}
+
 impl Scheduler<'_> {
-    /// A term after rules that hold over the reals.
-    fn over_reals(&mut self, rules: RuleSet, term: Id) -> Option<Id> {
+    fn rewritten(&mut self, rules: RuleSet, math: Math, term: Id) -> Option<Id> {
         let rules = self.options.rules_for(None, rules).ok()?;
-        Rewriter::new(&rules, Math::Fast).rewrite(self.graph, term).ok()
+        Rewriter::new(&rules, math).rewrite(self.graph, term).ok()
     }
 
     /// The online form of `folds`, if they are a maximum of the scores and a sum that can be rescaled.
@@ -47,14 +53,16 @@ impl Scheduler<'_> {
         }
         let most = greatest.variable;
         let sum = total.variable;
-        let weight = self.over_reals(softmax_forms(), total.reduction.term)?;
+        let weight = self.rewritten(softmax_forms(), self.math, total.reduction.term)?;
         let varies_with_key = parts(self.graph, weight).iter().any(|part| total.reduction.axes.contains(part));
         if varies_with_key || !self.can_be_rescaled(weight, score, most) {
             return None;
         }
-        let factor = match self.over_reals(softmax_forms(), factor)? {
-            factor if factor == weight => Factor::Weight,
-            factor if Some(factor) == self.graph.apply(Op::Div, &[weight, sum]) => Factor::Share,
+        let any_weight = self.placeholder(self.graph.dtype(weight));
+        let factor = self.replace(factor, &[(total.reduction.term, any_weight)]);
+        let factor = match self.rewritten(shares(), Math::Fast, factor)? {
+            factor if factor == any_weight => Factor::Weight,
+            factor if Some(factor) == self.graph.apply(Op::Div, &[any_weight, sum]) => Factor::Share,
             _ => Factor::Other,
         };
         Some(Online { most, sum, weight, vanishes: self.vanishes(weight, score, most), factor })
@@ -66,7 +74,7 @@ impl Scheduler<'_> {
         let scale = self.replace(weight, &[(score, old), (old, new)]);
         let rescaled = self.graph.make(Op::Mul, &[weight, scale]);
         let wanted = self.replace(weight, &[(old, new)]);
-        self.over_reals(rescaling(), rescaled) == Some(wanted)
+        self.rewritten(rescaling(), Math::Fast, rescaled) == Some(wanted)
     }
 
     fn vanishes(&mut self, weight: Id, score: Id, most: Id) -> bool {

@@ -63,6 +63,12 @@ impl Compiler {
         self
     }
 
+    /// Adds an instruction, which comes before the target's own. Its spelling goes to [`Stage::Source`].
+    pub fn instruction(mut self, instruction: crate::backend::Instruction) -> Self {
+        self.options.instructions.push(instruction.0);
+        self
+    }
+
     /// Switches off the rule called `name`, or `set::name`. It is an error when compiling if there is none, or if the
     /// target needs it.
     pub fn without(mut self, name: &str) -> Self {

@@ -88,7 +88,7 @@ impl Compiler {
 
     /// The schedule that `program` gets.
     pub fn schedule_of(&self, program: &Program) -> Result<Schedule> {
-        let lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Schedule, false)?;
+        let lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Loops, false)?;
         Ok(Schedule { version: if lowered.is_as_written { 1 } else { VERSION }, lines: lowered.schedules.concat() })
     }
 

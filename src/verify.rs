@@ -11,6 +11,8 @@ use upat_engine::verify as engine;
 /// The interpreter runs lowered kernels for these targets, which between them use each shipped rule.
 const DEVICES: [(&str, Math); 3] =
     [("interp:lower:avx512", Math::Fast), ("interp:lower:sse2", Math::Strict), ("interp:lower:opencl", Math::Fast)];
+/// It runs the families for this one too, which has subgroups and a matrix instruction.
+const WITH_MATRICES: (&str, Math) = ("interp:schedule:cuda:sm_90", Math::Default);
 const RANDOM_PROGRAMS: u64 = 150;
 
 /// Checks each rule of a set against the meaning of its ops, with the `z3` on the `PATH`. [`Verifier`] has options.
@@ -136,21 +138,19 @@ impl Verifier {
         };
         let mut on_tensors = of_kind(false);
         on_tensors.retain(|rule| open.iter().any(|finding| finding.rule == rule && !finding.is_on_scalars));
+        let parse = |text: &str| Program::parse(text).expect("the samples are well formed");
         let texts = samples::CHOSEN
             .iter()
             .chain(&samples::FAMILIES)
             .map(ToString::to_string)
             .chain((0..RANDOM_PROGRAMS).map(samples::program));
-        let programs = self
-            .programs
-            .iter()
-            .cloned()
-            .chain(texts.map(|text| Program::parse(&text).expect("the samples are well formed")))
-            .chain(
-                Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
-            );
+        let programs = self.programs.iter().cloned().chain(texts.map(|text| parse(&text))).chain(
+            Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
+        );
         let mut counts = vec![0; open.len()];
-        for (program, (device, math)) in programs.flat_map(|program| DEVICES.map(|device| (program.clone(), device))) {
+        let trials = programs.flat_map(|program| DEVICES.map(|device| (program.clone(), device)));
+        let families = samples::FAMILIES.iter().map(|text| (parse(text), WITH_MATRICES));
+        for (program, (device, math)) in trials.chain(families) {
             let device = Device::open(device).expect("the interpreter is always there");
             let compiler = Compiler::new(&device)
                 .math(math)

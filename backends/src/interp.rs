@@ -20,9 +20,12 @@ impl Interp {
             .map_or((variant, "cpu"), |(stage, target)| (Some(stage), target));
         let stage = match variant {
             None => None,
+            Some("loops") => Some(Stage::Loops),
             Some("schedule") => Some(Stage::Schedule),
             Some("lower") => Some(Stage::Lower),
-            Some(other) => bail!("unknown device `interp:{other}`; choose interp, interp:schedule or interp:lower"),
+            Some(other) => {
+                bail!("unknown device `interp:{other}`; choose interp, interp:loops, interp:schedule or interp:lower")
+            }
         };
         let backend =
             crate::open(&format!("cpu:{target}"), settings, false).or_else(|_| crate::open(target, settings, false))?;
@@ -59,10 +62,9 @@ impl Backend for Interp {
             None => program.is_kernel().then(|| (program.root, program.graph.clone())),
         };
         let kernels = stage.as_ref().map_or(0, |(root, graph)| graph.operands(*root).len());
-        let executable = Box::new(Interpreted {
-            program: program.clone(),
-            kernels: stage.map(|(root, mut graph)| (order(&mut graph, root), graph)),
-        });
+        let has_loops = self.stage == Some(Stage::Loops) && !program.is_kernel();
+        let ordered = |(root, mut graph)| (if has_loops { root } else { order(&mut graph, root) }, graph);
+        let executable = Box::new(Interpreted { program: program.clone(), kernels: stage.map(ordered), has_loops });
         Ok(Built { executable, preparation, kernels, times: vec![start.elapsed()], toolchain_time: Duration::ZERO })
     }
 }
@@ -70,6 +72,8 @@ impl Backend for Interp {
 struct Interpreted {
     program: Arc<Program>,
     kernels: Option<(Id, Graph)>,
+    /// Whether those are in the form of loops.
+    has_loops: bool,
 }
 
 impl Executable for Interpreted {
@@ -79,6 +83,9 @@ impl Executable for Interpreted {
             let inputs: Vec<&[u8]> = inputs.iter().map(|input| input.bytes()).collect();
             let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(|output| output.bytes()).collect();
             match &self.kernels {
+                Some((root, graph)) if self.has_loops => {
+                    interp::run_loops(graph, *root, bindings, &inputs, &mut outputs).map(|()| None)
+                }
                 Some((root, graph)) => {
                     interp::run_kernels(&self.program, (graph, *root), bindings, &inputs, &mut outputs).map(Some)
                 }

@@ -4,20 +4,21 @@
 
 use fastrand::Rng;
 
-pub const CHOSEN: [&str; 6] = [
+pub const CHOSEN: [&str; 7] = [
     "fn f(x: f32[n, m], e: f32[0]) { (reshape(reshape(x + 1.0, [n * m]) * 2.0, [n, m]) + x, pad(e, [[1, 1]]), iota(40) * n + iota(40)) }",
     "fn f(x: f64[40], y: f64[40]) { (sin(x), pow(abs(x), y), pow(2.0, x), sin(cos(x)), pow(abs(x), reshape(reduce_max(y, [0]), []))) }",
     "fn f(x: f32[3, 130]) { (reduce_max(unfold(x, 1, 2, 2), [2]), reduce_add(unfold(pad(x, [[0, 0], [1, 1]]), 1, 3, 2), [2])) }",
     "fn f(x: f32[3], y: f32[n]) { (take(x, floordiv(iota(100), 32), 0), take(y, floormod(iota(100), 32), 0), iota(40) * n + iota(40) * iota(40)) }",
     "fn f(x: i32[40]) { reduce_add(iota(40) * index(x & 7), [0]) + reduce_max(iota(9), [0]) }",
     "fn f(x: f32[n, m], y: f32[m, 40]) { (reshape(permute(x, [1, 0]), [n * m]) + 1.0, flip(matmul(x, y), [1])) }",
+    "fn f(e: i32[3, 0]) { (reduce_add(e, [1]), reduce_mul(e, [1]), reduce_max(e, [1]), reduce_min(e, [1])) }",
 ];
 
 pub const KERNEL: &str =
     "kernel fn f(x: i32[n]) { let i = global_id(0); if i >= 0 { x[i] += 1; } if i < 0 { x[i] = 0; } }";
 
 /// A program for each kind of schedule. The first ten are one kernel each on a CPU.
-pub const FAMILIES: [&str; 27] = [
+pub const FAMILIES: [&str; 29] = [
     "fn product(a: f32[13, 37], b: f32[37, 70]) { max(matmul(a, b), 1.0) }",
     "fn turned(a: f16[20, 9], b: f16[35, 20]) { matmul(permute(a, [1, 0]), permute(b, [1, 0])) }",
     "fn tropical(a: i32[9, 1, 20], b: i32[21, 20]) { reduce_min(a + b, [2]) }",
@@ -58,6 +59,8 @@ pub const FAMILIES: [&str; 27] = [
         let e = exp2((s - reduce_max(s, [1])) * (scale * 0.125));
         matmul(e / (reduce_add(e, [1]) + 1.0), v)
     }",
+    "fn quantised(a: u8[9, 37], b: i8[37, 20]) { matmul(i32(a) - 128, i32(b)) }",
+    "fn places(x: f32[9, 70], y: i8[40, 33]) { (argmax(x, 1), argmin(y, 0), reduce_mul(x * 0.01 + 1.0, [1])) }",
     "fn rotate(x: f32[6, 32], y: f32[6, 34]) { concat([shrink(x, [[0, 6], [16, 32]]), -shrink(x, [[0, 6], [0, 16]])], 1) + shrink(y, [[0, 6], [1, 33]]) }",
     "fn repeated(x: f32[8, 1]) { let r = reshape(expand(x, [8, 2]), [16]); (concat([r, r], 0), reduce_add(pad(reshape(expand(x, [8, 6]), [48]), [[48, 0]]), [0])) }",
     "fn bordered(x: f32[n, 32], y: f32[n, 32]) { concat([max(x, 0.0), sqrt(abs(y))], 0) + pad(x * y + 1.0, [[n, 0], [0, 0]]) }",

@@ -39,6 +39,12 @@ impl Facts {
         Facts { depth, ..Facts::between(start.lo, end.hi - 1).congruent(gcd(modulus, step as u128), residue) }
     }
 
+    /// These facts, of a value that is also no less than `least`.
+    pub fn at_least(&self, least: i128) -> Facts {
+        let lo = self.lo.max(least);
+        Facts { lo, hi: self.hi.max(lo), ..*self }.congruent(self.modulus.into(), self.residue.into())
+    }
+
     pub fn is_bounded(&self) -> bool {
         self.lo > -FAR && self.hi < FAR
     }

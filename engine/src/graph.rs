@@ -106,6 +106,8 @@ pub struct Graph {
     pub(crate) constants: Vec<crate::Constant>,
     pub(crate) origins: crate::origin::Origins,
     pub(crate) own_ops: Vec<&'static OwnOp>,
+    /// The layouts that the words of its `matrix_product`s stand for.
+    pub(crate) matrix_units: Vec<&'static crate::matrix::MatrixUnit>,
     /// In a view of an e-graph, the first node and the size of each node's class. Nodes past its end stand alone.
     pub(crate) classes: Vec<(Id, u32)>,
     pub(crate) answers: crate::analysis::Answers,
@@ -284,6 +286,11 @@ impl Graph {
         self.build(Op::Axis, &[size], None, (owner << 8 | depth) as u64, 1).expect("a size is an index")
     }
 
+    /// An axis that differs from all others.
+    pub fn new_axis(&mut self, size: Id, depth: u8) -> Id {
+        self.axis(size, self.size(), depth.into())
+    }
+
     /// `group_id` or `local_id` along an axis that has at most `most`.
     pub fn thread_id(&mut self, op: Op, axis: usize, most: i128) -> Id {
         let operands = [axis as i64, most.min(i64::MAX.into()) as i64].map(|value| self.index(value));
@@ -332,13 +339,17 @@ impl Graph {
             Op::MatrixProduct => ty.lanes = self.lanes(srcs[2]),
             Op::Load => ty.lanes = self.align(&mut srcs[1..])?.lanes,
             Op::Store => drop(self.align(&mut srcs[1..])?),
-            Op::Carry => drop(self.align(&mut srcs)?),
+            Op::Register => {
+                ty.lanes = self.operands(srcs[1]).iter().chain(&srcs[2..]).map(|at| self.lanes(*at)).max()?
+            }
+            Op::Masked => ty = self.ty(srcs[0]),
+            Op::Carry | Op::Set => drop(self.align(&mut srcs)?),
             _ => match op.group() {
                 Group::Leaf => return None,
                 Group::Elementwise => ty = Type { dtype, ..self.align(&mut srcs)? },
                 Group::Composite if op == Op::OwnTensor => ty.shape = self.own_ops[arg as usize].shape(self, &srcs)?,
                 Group::Movement | Group::Reduction | Group::Composite => ty.shape = self.shape_of(op, &srcs)?,
-                Group::Value | Group::Statement => {}
+                Group::Value | Group::Statement | Group::Loops => {}
             },
         }
         Some(self.intern(Node { op, ty, srcs, arg }))

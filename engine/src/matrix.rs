@@ -1,17 +1,22 @@
 //! How the matrix instructions of GPUs spread their operands over the threads of a subgroup.
 
+use crate::{DType, Facts, Graph, Id, Op, Result, Role, Type, bail};
+
 /// One coordinate of an element, as a sum of bit fields of its thread's number and of its place in that thread's vector.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Coordinate {
-    /// Each field is `number / divisor % count * weight`.
+    /// Each field is `[divisor, count, weight]`, and stands for `number / divisor % count * weight`.
     pub thread: &'static [[i64; 3]],
+    /// The fields of the lane's number.
     pub lane: &'static [[i64; 3]],
 }
 
-/// Where a matrix lies: the row and the column of each lane of each thread.
+/// Where a matrix lies in a subgroup.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Fragment {
+    /// How many elements each thread has.
     pub lanes: u16,
+    /// The row and the column of each.
     pub place: [Coordinate; 2],
 }
 
@@ -20,20 +25,22 @@ pub struct Fragment {
 pub struct MatrixUnit {
     /// The rows, the columns and the terms.
     pub sizes: [i64; 3],
+    /// `a` and `b`.
     pub operands: [Fragment; 2],
+    /// `c`, and the result.
     pub result: Fragment,
 }
 
 /// The threads that make one product together.
 pub const THREADS: i64 = 32;
 
-pub fn fields(fields: &[[i64; 3]], number: i64) -> i64 {
+fn fields(fields: &[[i64; 3]], number: i64) -> i64 {
     fields.iter().map(|[divisor, count, weight]| number / divisor % count * weight).sum()
 }
 
 impl Fragment {
     /// The row and the column of one element.
-    pub fn at(&self, thread: i64, lane: i64) -> [usize; 2] {
+    fn at(&self, thread: i64, lane: i64) -> [usize; 2] {
         self.place.each_ref().map(|own| (fields(own.thread, thread) + fields(own.lane, lane)) as usize)
     }
 }
@@ -77,16 +84,61 @@ pub static SIMDGROUP: MatrixUnit = MatrixUnit {
 
 const APPLE_8X8: Fragment = fragment!(2: [[2, 4, 1], [16, 2, 4]] [], [[1, 2, 2], [8, 2, 4]] [[1, 2, 1]]);
 
+impl Coordinate {
+    /// Whether its fields are the digits of the numbers below `size`, and powers of two.
+    fn counts_to(&self, size: i64) -> bool {
+        let mut fields = [self.thread, self.lane].concat();
+        fields.sort_by_key(|[_, _, weight]| *weight);
+        let digit =
+            |reach: i64, [_, count, weight]: &[i64; 3]| (*weight == reach).then(|| reach.saturating_mul(*count));
+        fields.as_flattened().iter().all(|number| *number > 0 && number.count_ones() == 1)
+            && fields.iter().try_fold(1, digit) == Some(size)
+    }
+}
+
 impl MatrixUnit {
-    /// The one whose left operand has so many lanes.
-    pub fn with_lanes(lanes: u16) -> Option<&'static MatrixUnit> {
-        [&M16N8K16, &M16N8K8, &WMMA, &SIMDGROUP].into_iter().find(|unit| unit.operands[0].lanes == lanes)
+    /// An error unless the threads hold each element of each matrix, and each of the result's only once.
+    #[doc(hidden)]
+    pub fn validate(&self) -> Result<()> {
+        let [rows, columns, terms] = self.sizes;
+        let [left, right] = &self.operands;
+        for (name, fragment, sizes) in
+            [("a", left, [rows, terms]), ("b", right, [columns, terms]), ("c", &self.result, [rows, columns])]
+        {
+            if !fragment.place.iter().zip(sizes).all(|(coordinate, size)| size <= 64 && coordinate.counts_to(size)) {
+                bail!("the fields of `{name}` must be powers of two that count to {sizes:?}, and to at most 64");
+            }
+            let lanes = i64::from(fragment.lanes);
+            let held: std::collections::HashSet<_> =
+                (0..THREADS * lanes).map(|at| fragment.at(at / lanes, at % lanes)).collect();
+            let is_once = name != "c" || THREADS * lanes == rows * columns;
+            if held.len() as i64 != sizes[0] * sizes[1] || !is_once || !fragment.lanes.is_power_of_two() || lanes < 2 {
+                bail!("{THREADS} threads with {lanes} lanes each do not hold the {sizes:?} elements of `{name}`");
+            }
+        }
+        Ok(())
+    }
+
+    /// The instruction, on variables that stand for its operands.
+    #[doc(hidden)]
+    pub fn product(&'static self, graph: &mut Graph, operands: DType, total: DType) -> Option<Id> {
+        let mut variable = |fragment: &Fragment, dtype: DType| {
+            graph.declare("fragment", Type { lanes: fragment.lanes, ..dtype.into() }, Role::Local, Facts::NONE)
+        };
+        let variables = [
+            variable(&self.operands[0], operands),
+            variable(&self.operands[1], operands),
+            variable(&self.result, total),
+        ];
+        graph.matrix_units.push(self);
+        graph.build(Op::MatrixProduct, &variables, None, graph.matrix_units.len() as u64, 1)
     }
 
     /// Adds the product to `c`. Each slice has all lanes of all the subgroup's threads.
-    pub fn multiply(&self, operands: [&[f32]; 2], c: &mut [f32]) {
+    pub(crate) fn multiply(&self, operands: [&[f32]; 2], c: &mut [f32]) {
         let [a, b] = [0, 1].map(|side| {
-            let (fragment, mut matrix) = (&self.operands[side], [[0.0; 16]; 16]);
+            let fragment = &self.operands[side];
+            let mut matrix = vec![vec![0.0; self.sizes[2] as usize]; self.sizes[side] as usize];
             for (at, value) in (0..).zip(operands[side]) {
                 let [row, term] = fragment.at(at / i64::from(fragment.lanes), at % i64::from(fragment.lanes));
                 matrix[row][term] = *value;
@@ -95,8 +147,8 @@ impl MatrixUnit {
         });
         for (at, total) in (0..).zip(c) {
             let [row, column] = self.result.at(at / i64::from(self.result.lanes), at % i64::from(self.result.lanes));
-            *total =
-                (0..self.sizes[2] as usize).fold(*total, |total, term| a[row][term].mul_add(b[column][term], total));
+            *total = (0..self.sizes[2] as usize)
+                .fold(*total, |total, term| f32::mul_add(a[row][term], b[column][term], total));
         }
     }
 }

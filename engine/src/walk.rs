@@ -94,6 +94,23 @@ impl Graph {
         done[&root]
     }
 
+    /// `root` with the second of each pair in place of the first, if the types allow it. Of two pairs for one value the
+    /// later counts. Axes keep their sizes.
+    pub fn replace(&mut self, root: Id, pairs: &[(Id, Id)]) -> Option<Id> {
+        let mut done: FxHashMap<Id, Id> = pairs.iter().copied().collect();
+        let oldest = pairs.iter().map(|pair| pair.0).min().unwrap_or(Id::NONE);
+        // An operand is older than its user.
+        let may_change = |graph: &Graph, id: Id| id > oldest && graph.op(id) != Op::Axis;
+        for id in self.postorder_within(&[root], |id| may_change(self, id) && !done.contains_key(&id)) {
+            if may_change(self, id) && !done.contains_key(&id) {
+                let srcs: SmallVec<[Id; 4]> =
+                    self.operands(id).iter().map(|src| *done.get(src).unwrap_or(src)).collect();
+                done.insert(id, self.again(id, &srcs)?);
+            }
+        }
+        Some(*done.get(&root).unwrap_or(&root))
+    }
+
     pub fn substitute(&mut self, root: Id, pairs: &[(Id, Id)]) -> Id {
         self.transform(root, |_, id, _| pairs.iter().find(|pair| pair.0 == id).map(|pair| pair.1))
     }

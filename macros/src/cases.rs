@@ -6,7 +6,7 @@ use crate::patterns;
 use crate::terms::unknown;
 use syn::Result;
 use upat_ops::Op;
-use upat_ops::rule::{Case, Func, Kind, Term};
+use upat_ops::rule::{Builder, Case, Func, Kind, Term};
 
 const MOST_CASES: usize = 256;
 
@@ -63,7 +63,7 @@ pub fn named_op(file: &File, name: &str) -> Option<Kind> {
 pub fn unknown_op(file: &File, name: &str, at: u32) -> syn::Error {
     let helpers = file.helpers.iter().map(|helper| helper.name.as_str());
     let functions = Func::NAMED.iter().chain(&Func::SHADOWABLE).map(|row| row.0).chain(SHORTHANDS.map(|row| row.0));
-    let known = Op::ALL.iter().map(|op| op.name()).chain(functions).chain(helpers);
+    let known = Op::ALL.iter().map(|op| op.name()).chain(functions).chain(Builder::ALL.map(|row| row.0)).chain(helpers);
     unknown(name, file.terms.spans[at as usize], "op", known)
 }
 

@@ -4,7 +4,7 @@ use crate::cases::{named_op, unknown_op};
 use crate::items::File;
 use std::collections::HashMap;
 use syn::Result;
-use upat_ops::rule::{Func, Kind, Term, Ty, is_exact};
+use upat_ops::rule::{Builder, Func, Kind, Term, Ty, is_exact};
 use upat_ops::{DType, Op};
 
 const DEEPEST_HELPER: usize = 32;
@@ -76,7 +76,10 @@ impl<'a> Inliner<'a> {
             }
             Kind::Op(op) if op.info().group == upat_ops::Group::Leaf => return refuse("this can only be matched"),
             Kind::Let(name) => {
-                let value = self.term(&term.args[0], scope)?;
+                let mut value = self.term(&term.args[0], scope)?;
+                if let Kind::Built(_, variable) = &mut value.kind {
+                    variable.clone_from(name);
+                }
                 return self.bind(vec![(name.clone(), value)], &term.args[1], scope.clone());
             }
             Kind::Each(name) => {
@@ -151,10 +154,15 @@ impl<'a> Inliner<'a> {
             return Ok(term(fact.clone(), args));
         }
         let function = Func::SHADOWABLE.iter().find(|row| row.0 == name);
-        let count = function.map(|row| row.2).or(SHORTHANDS.iter().find(|row| row.0 == name).map(|row| row.1));
+        let builder = Builder::ALL.iter().find(|row| row.0 == name);
+        let shorthand = SHORTHANDS.iter().find(|row| row.0 == name);
+        let count = function.map(|row| row.2).or(builder.map(|row| row.2)).or(shorthand.map(|row| row.1));
         let count = count.ok_or_else(|| unknown_op(self.file, name, at))?;
         if count != args.len() {
             return Err(self.file.terms.error(at, format!("`{name}` takes {count}, not {}", args.len())));
+        }
+        if let Some(row) = builder {
+            return Ok(term(Kind::Built(row.1, "v".into()), args));
         }
         // `sum(n for n in sizes)` needs no brackets.
         if args[0].is_several() && !matches!(name, "all" | "any") {

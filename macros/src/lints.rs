@@ -58,7 +58,7 @@ impl<'a> Lints<'a> {
         // A computed constant may not fit, and then its rule gives way.
         let may_fail = |term: &Term| match term.kind {
             Kind::Exact => !matches!(term.args[0].kind, Kind::Constant(_)),
-            ref kind => matches!(kind, Kind::Rust(_) | Kind::Item | Kind::Slice | Kind::Range),
+            ref kind => matches!(kind, Kind::Rust(_) | Kind::Item | Kind::Slice | Kind::Range | Kind::Built(..)),
         };
         let certain = cases.iter().filter(|case| {
             rule.cfg.is_empty() && case.guard.is_none() && !case.broadcasts && !case.result.any(&may_fail)

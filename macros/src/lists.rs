@@ -1,9 +1,10 @@
 //! Parses what takes lists apart and runs over them: `ps[q]`, `ps[1..]`, `for` and `zip`.
 
-use crate::terms::{Terms, is_upper};
+use crate::terms::{Terms, is_upper, unknown};
 use crate::tokens::Cursor;
 use proc_macro2::{Delimiter, Group, Ident};
 use syn::{Error, Result};
+use upat_ops::Op;
 use upat_ops::rule::{Func, Kind, Term};
 
 /// What follows a `for`: a name that the author never sees, what it runs over, and the author's names in its terms.
@@ -19,16 +20,22 @@ enum Binder {
     Name(Ident),
     List(Vec<Binder>),
     Tuple(Vec<Binder>),
+    /// The operands of an op, as in `range(i, start, end)`.
+    Operands(Op, Vec<Binder>),
 }
 
 fn binder(input: &mut Cursor) -> Result<Binder> {
     if let Some(group) = input.group(Delimiter::Bracket) {
         return Cursor::inside(&group).separated(binder).map(Binder::List);
     }
-    match input.group(Delimiter::Parenthesis) {
-        Some(group) => Cursor::inside(&group).separated(binder).map(Binder::Tuple),
-        None => input.word("a name").map(Binder::Name),
+    if let Some(group) = input.group(Delimiter::Parenthesis) {
+        return Cursor::inside(&group).separated(binder).map(Binder::Tuple);
     }
+    let word = input.word("a name")?;
+    let Some(group) = input.group(Delimiter::Parenthesis) else { return Ok(Binder::Name(word)) };
+    let name = word.to_string();
+    let op = Op::named(&name).ok_or_else(|| unknown(&name, word.span(), "op", Op::ALL.iter().map(|op| op.name())))?;
+    Cursor::inside(&group).separated(binder).map(|parts| Binder::Operands(op, parts))
 }
 
 fn item(list: &Term, place: Term) -> Term {
@@ -65,6 +72,9 @@ impl Loop {
                     self.bind(part, item(&value, number(place, self.at)))?;
                 }
             }
+            Binder::Operands(op, parts) => {
+                self.bind(Binder::List(parts), Term::new(Kind::Operands(op), vec![value], self.at))?;
+            }
         }
         Ok(())
     }
@@ -84,6 +94,20 @@ impl Terms {
             false => self.term(&mut input)?,
         };
         input.finish().map(|()| Term::new(Kind::Slice, vec![list, start, end], at))
+    }
+
+    /// `[a, b] = value; rest` or `op(a, b) = value; rest`, from after its `let`.
+    pub fn taken_apart(&mut self, input: &mut Cursor) -> Result<Term> {
+        let at = self.mark(input.span());
+        let parts = binder(input)?;
+        input.expect("=")?;
+        let source = self.term(input)?;
+        input.expect(";")?;
+        let name = format!("whole'{at}");
+        let whole = Term::new(Kind::Name(name.clone()), vec![], at);
+        let mut head = Loop { lets: vec![(name.clone(), source.clone())], name, source, at };
+        head.bind(parts, whole)?;
+        self.block(input).map(|rest| head.around(rest))
     }
 
     /// `body for item in source if condition`, from after its `for`.

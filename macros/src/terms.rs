@@ -236,6 +236,9 @@ impl Terms {
             let result = self.term(input)?;
             return input.finish().map(|()| result);
         }
+        if input.is_group(0, Delimiter::Bracket) || input.is_group(1, Delimiter::Parenthesis) {
+            return self.taken_apart(input);
+        }
         let is_carried = input.text(1) != "=" && input.eat("mut");
         let name = input.word("a name")?;
         input.expect("=")?;

@@ -4,6 +4,7 @@
 
 mod constants;
 mod fuse;
+mod instruction;
 mod limits;
 mod lowered;
 mod marks;
@@ -12,6 +13,7 @@ mod options;
 mod own_ops;
 mod pipeline;
 mod prices;
+mod registers;
 mod repeats;
 mod schedule;
 mod simplify;
@@ -20,6 +22,7 @@ mod target;
 mod threads;
 
 pub use fuse::tensor_operands;
+pub use instruction::Instruction;
 pub use lowered::Lowered;
 pub use options::Options;
 pub use pipeline::lower;

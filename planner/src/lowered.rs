@@ -9,7 +9,7 @@ use upat_engine::{Graph, Id, Program, order, print};
 pub struct Lowered {
     pub name: String,
     pub graph: Graph,
-    /// The root after each stage so far. From [`Stage::Schedule`] on it is a list of commands.
+    /// The root after each stage so far. From [`Stage::Loops`] on it is a list of commands.
     pub stages: Vec<(Stage, Id)>,
     /// How long each took.
     pub times: Vec<Duration>,
@@ -17,7 +17,7 @@ pub struct Lowered {
     pub constants: Vec<Id>,
     /// Whether a schedule of version 1 describes it: the tensors are as written, and fused as that version has it.
     pub is_as_written: bool,
-    /// What a call runs, from [`Stage::Schedule`] on. Each step repeats one of the root's kernels.
+    /// What a call runs, from [`Stage::Loops`] on. Each step repeats one of the root's kernels.
     pub steps: Vec<Repeat>,
     /// The schedule of each step, as text.
     pub schedules: Vec<Vec<String>>,
@@ -60,7 +60,8 @@ impl Lowered {
             Stage::Fuse | Stage::Simplify if !program.is_kernel() => print::statements(&self.graph, root),
             _ => {
                 let commands = self.written_out(root);
-                let ordered = order(&mut self.graph, commands);
+                let is_ordered = stage != Stage::Loops || program.is_kernel();
+                let ordered = if is_ordered { order(&mut self.graph, commands) } else { commands };
                 let schedules = self.schedules.iter().flatten().map(|schedule| format!("// {schedule}\n"));
                 schedules.collect::<String>() + &print::statements(&self.graph, ordered)
             }

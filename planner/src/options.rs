@@ -1,6 +1,6 @@
 //! What a user may choose of a compilation.
 
-use crate::{Stage, Target, TensorCost, prices, simplify};
+use crate::{Instruction, Stage, Target, TensorCost, prices, simplify};
 use std::io::Write;
 use std::sync::Arc;
 use upat_engine::rewrite::{Costs, Fuel, Kind, Log, Set, saturate_tensors};
@@ -14,6 +14,8 @@ pub struct Options {
     pub greedy: bool,
     /// Each comes before the shipped rules of its stage.
     pub rules: Vec<(Stage, RuleSet)>,
+    /// They come before the target's.
+    pub instructions: Vec<Instruction>,
     /// The names of rules that are switched off.
     pub off: Vec<String>,
     /// The lines of a schedule that takes the place of the heuristic's.
@@ -46,6 +48,7 @@ impl Options {
                 (Kind::Explore, Stage::Tensor | Stage::Simplify) => continue,
                 (Kind::Explore, _) => "an `explore` set belongs at `Stage::Tensor` or `Stage::Simplify`",
                 (_, Stage::Source) => "that stage runs only `spell` sets",
+                (_, Stage::Loops) if is_kernel => "a kernel is written as statements",
                 (_, Stage::Tensor | Stage::Fuse) if is_kernel => "a kernel starts at `Stage::Simplify`",
                 _ => continue,
             };
@@ -88,15 +91,16 @@ impl Options {
         }
         if !self.off.is_empty() {
             let own = self.rules.iter().map(|own| own.1.clone()).chain(target.map(|target| {
-                target.lower.clone()
-                    + target.spell.clone()
-                    + target.matrices.clone().map(|own| own.1).unwrap_or_default()
+                let rules = target.lower.clone() + target.spell.clone() + target.loops.clone();
+                target.instructions.iter().chain(&self.instructions).fold(rules, |all, own| all + own.rules())
             }));
-            let all = own.fold(upat_rules::shipped(), |all, own| all + own);
-            self.off
-                .iter()
-                .filter(|name| !simplify::STEPS.contains(&name.as_str()))
-                .try_for_each(|name| all.clone().without(name).map(drop))?;
+            let all = own.fold(upat_rules::shipped(), |all, own| all + own).except(&upat_rules::structural());
+            for name in self.off.iter().filter(|name| !simplify::STEPS.contains(&name.as_str())) {
+                if !all.clone().switch_off(name) && upat_rules::structural().switch_off(name) {
+                    bail!("no kernel can be made without the rule `{name}`");
+                }
+                all.clone().without(name)?;
+            }
         }
         Ok(())
     }

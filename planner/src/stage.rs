@@ -12,7 +12,9 @@ pub enum Stage {
     Fuse,
     /// The same formulas, simplified. Rules for this stage also see tensors and vectors.
     Simplify,
-    /// Loops, vectors and memory.
+    /// Kernels in the form of loops, as the schedule's actions have left them: tiles, folds and stages.
+    Loops,
+    /// Statements on vectors and memory.
     Schedule,
     /// Only ops that the target has.
     Lower,
@@ -23,11 +25,11 @@ pub enum Stage {
 impl Stage {
     /// All stages, in order.
     pub const ALL: &[Stage] =
-        &[Stage::Tensor, Stage::Fuse, Stage::Simplify, Stage::Schedule, Stage::Lower, Stage::Source];
+        &[Stage::Tensor, Stage::Fuse, Stage::Simplify, Stage::Loops, Stage::Schedule, Stage::Lower, Stage::Source];
 
     /// The name on the command line.
     pub fn name(self) -> &'static str {
-        ["tensor", "fuse", "simplify", "schedule", "lower", "source"][self as usize]
+        ["tensor", "fuse", "simplify", "loops", "schedule", "lower", "source"][self as usize]
     }
 }
 

@@ -1,7 +1,7 @@
 //! What the pipeline must know of the hardware that it compiles for.
 
+use crate::Instruction;
 use std::sync::Arc;
-use upat_engine::matrix::MatrixUnit;
 use upat_engine::rewrite::Costs;
 use upat_engine::{Graph, Node, Op, RuleSet};
 
@@ -46,8 +46,10 @@ pub struct Target {
     pub spell: RuleSet,
     /// Whether it spells the transcendental functions. If not, they are expanded under `strict` too.
     pub has_library: bool,
-    /// Its matrix instruction, and `check` rules that allow each term of a sum which that can take.
-    pub matrices: Option<(&'static MatrixUnit, RuleSet)>,
+    /// The first that suits a contraction is used.
+    pub instructions: Vec<Instruction>,
+    /// Its own rules on the form of loops.
+    pub loops: RuleSet,
     pub leeway: Leeway,
 }
 
@@ -60,10 +62,20 @@ pub struct Leeway {
 }
 
 impl Target {
-    /// One with the usual costs, no library of functions and no matrix instruction.
+    /// One with the usual costs, no library of functions and no instructions.
     pub fn new(name: String, machine: Machine, lower: RuleSet, spell: RuleSet) -> Target {
         let costs = Arc::new(usual_costs);
-        Target { name, machine, costs, lower, spell, has_library: false, matrices: None, leeway: Leeway::default() }
+        Target {
+            name,
+            machine,
+            costs,
+            lower,
+            spell,
+            has_library: false,
+            instructions: Vec::new(),
+            loops: RuleSet::default(),
+            leeway: Leeway::default(),
+        }
     }
 }
 

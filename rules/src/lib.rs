@@ -16,5 +16,11 @@ pub fn shipped() -> RuleSet {
     let on_vectors = loops::vectors() + loops::shuffled_loads() + loops::aligned_runs() + loops::scalars();
     let checks = tensor::indexed() + loops::scheduled() + lower::lowered();
     let on_loops = loops::statements() + loops::softmax_forms() + loops::shares() + loops::rescaling();
-    on_scalars + on_tensors + tensor::elements() + on_vectors + on_loops + lower::all() + checks
+    let scheduling = structural() + loops::fused_steps() + loops::well_formed();
+    on_scalars + on_tensors + tensor::elements() + on_vectors + on_loops + scheduling + lower::all() + checks
+}
+
+/// Those without which no kernel can be made. They cannot be switched off.
+pub fn structural() -> RuleSet {
+    loops::actions() + loops::lowering().except(&loops::actions())
 }

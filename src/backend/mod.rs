@@ -1,8 +1,10 @@
 //! A new target and its device, from outside this crate. `examples/backend` is a whole one.
 
+mod instruction;
 mod target;
 
 use crate::{Device, DeviceOptions, Result};
+pub use instruction::{Coordinate, Fragment, Instruction, MatrixUnit};
 use std::sync::Arc;
 pub use target::{Target, c, float_functions, machine_ops};
 use upat_backends::gpu::{Dispatch, Driver, GpuBackend, Handle, Source, Value};

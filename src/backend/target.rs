@@ -1,5 +1,6 @@
 //! What the pipeline must know of a new target.
 
+use super::Instruction;
 use crate::RuleSet;
 use upat_backends::gpu;
 use upat_planner::{Gpu, Machine};
@@ -14,7 +15,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// One that runs a kernel as independent tasks, as a CPU does. It has only scalars.
+    /// One that runs a kernel as independent tasks, as a CPU does. It has only scalars, until [`Target::vectors`].
     ///
     /// `lower` expands what it lacks, and `spell` gives the text of all that is then left.
     pub fn new(name: &str, lower: RuleSet, spell: RuleSet) -> Target {
@@ -43,6 +44,43 @@ impl Target {
             ..gpu::USUAL
         };
         (machine.gpu, machine.prefers_i32, machine.threads) = (Some(limits), true, gpu::USUAL_UNITS);
+        self
+    }
+
+    /// Gives it so many vector registers, of so many bytes each. The bytes are rounded down to a power of two, from 4 to 256.
+    ///
+    /// The rules of a target that runs tasks must then take each op on vectors, and `ramp`, `splat`, `vector`, `lane` and
+    /// `shuffle`. One that runs groups has vectors only in aligned loads and stores, and in `vector` and `lane`.
+    pub fn vectors(mut self, bytes: usize, registers: usize) -> Self {
+        self.inner.machine.vector_bytes = 1 << bytes.clamp(4, 256).ilog2();
+        self.inner.machine.vector_registers = registers.clamp(8, 64);
+        self
+    }
+
+    /// Has so many neighbouring threads of a group exchange values, which its rules must then spell as `exchange`. It
+    /// is rounded down to a power of two, and counts only after [`Target::groups`].
+    pub fn subgroups(mut self, threads: usize) -> Self {
+        self.inner.machine.gpu.iter_mut().for_each(|gpu| gpu.subgroup = 1 << threads.max(1).ilog2());
+        self
+    }
+
+    /// Adds an instruction, which its rules must then spell.
+    pub fn instruction(mut self, instruction: Instruction) -> Self {
+        self.inner.instructions.push(instruction.0);
+        self
+    }
+
+    /// What this op costs when saturation chooses between equal scalars. An addition costs 1.
+    pub fn cost(mut self, op: crate::Op, cost: u32) -> Self {
+        let others = self.inner.costs;
+        self.inner.costs =
+            std::sync::Arc::new(move |graph, node| if node.op == op { cost } else { others(graph, node) });
+        self
+    }
+
+    /// Adds rules on [the form of loops](crate::Stage::Loops). They run once each kernel has had its schedule's actions.
+    pub fn loops(mut self, rules: RuleSet) -> Self {
+        self.inner.loops = self.inner.loops + rules;
         self
     }
 

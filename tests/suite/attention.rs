@@ -57,17 +57,19 @@ fn inputs(program: &Program, keys: usize, is_masked: bool) -> Vec<Buffer> {
     inputs
 }
 
+/// Each pass over the keys stages its scores.
+fn passes(loops: &str) -> usize {
+    loops.lines().filter(|line| line.trim_start().starts_with("score0[")).count()
+}
+
 #[test]
 fn each_spelling_is_one_kernel() {
     for (name, weights, is_one_pass) in SPELLINGS {
         for target in ["cuda:sm_90", "amd:gfx1100", "metal", "opencl", "webgpu"] {
-            let loops = Compiler::for_target(target).unwrap().emit(&program(weights), Stage::Schedule).unwrap();
-            let launches = loops.lines().filter(|line| line.starts_with("launch ")).count();
-            assert_eq!(launches, 1, "{name} on {target}");
+            let loops = Compiler::for_target(target).unwrap().emit(&program(weights), Stage::Loops).unwrap();
+            assert_eq!(loops.matches("group of ").count(), 1, "{name} on {target}");
             assert!(!loops.lines().any(|line| line.starts_with("global ")), "{name} on {target}");
-            // A pass has a tile for each operand of the scores, and the last contraction has two.
-            let tiles = loops.lines().filter(|line| line.starts_with("group tile")).count();
-            assert_eq!(tiles == 4, *is_one_pass, "{name} on {target} has {tiles} tiles");
+            assert_eq!(passes(&loops) == 1, *is_one_pass, "{name} on {target} has {} passes", passes(&loops));
         }
     }
 }
@@ -92,7 +94,7 @@ fn only_fast_math_scales_a_difference_in_place_of_its_sides() {
     let program = program("let e = exp(s * 2.0 - reduce_max(s, [2]) * 2.0); let p = e / reduce_add(e, [2]);");
     let compiler = Compiler::new(&Device::open("interp:schedule:cuda:sm_90").unwrap());
     let fast = compiler.clone().math(Math::Fast);
-    assert_eq!(fast.emit(&program, Stage::Schedule).unwrap().matches("group tile").count(), 4);
+    assert_eq!(passes(&fast.emit(&program, Stage::Loops).unwrap()), 1);
     let mut inputs = inputs(&program, 70, false);
     agrees(&fast, &program, &inputs).unwrap();
 

@@ -18,6 +18,7 @@ mod host;
 mod kernels;
 mod language;
 mod library;
+mod loops;
 mod mutants;
 mod notation;
 mod onnx;

@@ -10,6 +10,8 @@ fn each_family_is_uops_that_the_interpreter_runs() {
     for text in FAMILIES {
         let program = Program::parse(text).unwrap();
         let interpreters = [
+            "interp:loops:avx2",
+            "interp:loops:cuda:sm_90",
             "interp:schedule:avx512",
             "interp:lower:avx2",
             "interp:lower:opencl",

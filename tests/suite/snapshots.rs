@@ -79,7 +79,7 @@ fn each_family() {
         agrees(&Compiler::new(&device).schedule(schedule.clone()), &program, &small_inputs(&program, 0, |_| 0))
             .unwrap();
         let compiler = compiler.schedule(schedule);
-        insta::assert_snapshot!(format!("{name}_loops"), compiler.emit(&program, Stage::Schedule).unwrap());
+        insta::assert_snapshot!(format!("{name}_loops"), compiler.emit(&program, Stage::Loops).unwrap());
         insta::assert_snapshot!(format!("{name}_code"), compiler.emit(&program, Stage::Source).unwrap());
     }
 }

@@ -64,8 +64,10 @@ fn target(processor: &str, units: usize) -> Result<Target> {
     let own = gpu::exponentials() + lower::circular_by_table() + lower::unlinked();
     let mut target = gpu::target(format!("amd:{processor}"), limits(processor)?, units, own, rules::hip());
     target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16"));
-    target.matrices =
-        processor.starts_with("gfx11").then(|| (&WMMA, lower::matrix_terms() + lower::brain_matrix_terms()));
+    let terms = lower::matrix_terms() + lower::brain_matrix_terms();
+    target
+        .instructions
+        .extend(processor.starts_with("gfx11").then_some(upat_planner::Instruction::Matrices { unit: &WMMA, terms }));
     Ok(target)
 }
 

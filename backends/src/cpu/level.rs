@@ -1,8 +1,8 @@
 //! The families of processors, and what this machine is.
 
 use super::rules;
-use upat_engine::{Result, bail};
-use upat_planner::{Machine, Target};
+use upat_engine::{DType, Result, bail};
+use upat_planner::{Instruction, Machine, Target};
 use upat_rules::lower;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +91,14 @@ impl Level {
         }
         let machine =
             Machine { vector_bytes, vector_registers, cache_bytes, threads, has_fma, prefers_i32: false, gpu: None };
-        Target { has_library: true, ..Target::new(format!("cpu:{}", self.name()), machine, rules, spell) }
+        let mut target =
+            Target { has_library: true, ..Target::new(format!("cpu:{}", self.name()), machine, rules, spell) };
+        if matches!(self, Level::Avx512 | Level::Avx2 | Level::Sse2) {
+            let pairs =
+                Instruction::DotProduct { op: &rules::dot_of_pairs, operands: [DType::I16; 2], total: DType::I32 };
+            target.instructions.push(pairs);
+        }
+        target
     }
 }
 

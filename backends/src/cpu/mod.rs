@@ -38,7 +38,8 @@ impl Cpu {
 
     /// The same processor, through LLVM IR.
     pub fn through_llvm(self) -> Cpu {
-        Cpu { target: crate::llvm::for_cpu(self.target), is_llvm: true, ..self }
+        let target = crate::llvm::for_cpu(Target { instructions: Vec::new(), ..self.target });
+        Cpu { target, is_llvm: true, ..self }
     }
 
     fn toolchain(&self) -> Result<Toolchain> {

@@ -5,7 +5,18 @@ use upat_engine::shipped::upat;
 use upat_engine::{Graph, Id, Op};
 
 upat! {
+    fn low_half(word) { i32(word << 16) >> 16 }
+
+    fn high_half(word) { i32(word) >> 16 }
+
+    /// The dot product of two pairs of `i16`, which each x86 processor has.
+    pub op dot_of_pairs(total: i32, a: u32, b: u32) -> i32 { total + low_half(a) * low_half(b) + high_half(a) * high_half(b) }
+
     pub spell sse2 extends vectors {
+        sse_pairs: dot_of_pairs(total: T<4>, a, b) => "dot_of_pairs_{T}({total}, {a}, {b})" needs "#include <emmintrin.h>" needs "
+            static inline {T} dot_of_pairs_{T}({T} total, {unsigned(T)} a, {unsigned(T)} b) {{
+                return ({T})_mm_add_epi32((__m128i)total, _mm_madd_epi16((__m128i)a, (__m128i)b));
+            }}";
         sse_max: raw_max(a: f32<4>, b) => "_mm_max_ps({a}, {b})" needs "#include <emmintrin.h>";
         sse_min: raw_min(a: f32<4>, b) => "_mm_min_ps({a}, {b})" needs "#include <emmintrin.h>";
         sse_sqrt: sqrt(x: f32<4>) => "_mm_sqrt_ps({x})" needs "#include <emmintrin.h>";
@@ -13,6 +24,10 @@ upat! {
     }
 
     pub spell avx2 extends sse2 {
+        avx_pairs: dot_of_pairs(total: T<N>, a, b) => "dot_of_pairs_{T}({total}, {a}, {b})" needs "#include <immintrin.h>" needs "
+            static inline {T} dot_of_pairs_{T}({T} total, {unsigned(T)} a, {unsigned(T)} b) {{
+                return ({T})_mm{N * 32}_add_epi32((__m{N * 32}i)total, _mm{N * 32}_madd_epi16((__m{N * 32}i)a, (__m{N * 32}i)b));
+            }}" if N >= 8;
         fma_narrow: fma(a: f32<4>, b, c) => "_mm_fmadd_ps({a}, {b}, {c})" needs "#include <immintrin.h>";
         fma_float: fma(a: f32<N>, b, c) => "_mm{N * 32}_fmadd_ps({a}, {b}, {c})" needs "#include <immintrin.h>" if N >= 8;
         fma_double: fma(a: f64<N>, b, c) => "_mm{N * 64}_fmadd_pd({a}, {b}, {c})" needs "#include <immintrin.h>" if N >= 4;

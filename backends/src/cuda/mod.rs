@@ -86,11 +86,12 @@ fn target(capability: Capability, units: usize) -> Target {
         ..gpu::target(format!("cuda:{capability}"), LIMITS, units, Default::default(), rules::cuda())
     };
     target.lower = target.lower.except(&lower::f16_conversions());
-    target.matrices = match capability.0 {
-        80.. => Some((&M16N8K16, lower::matrix_terms() + lower::brain_matrix_terms())),
-        75.. => Some((&M16N8K8, lower::matrix_terms())),
-        _ => None,
+    let (unit, terms) = match capability.0 {
+        80.. => (&M16N8K16, lower::matrix_terms() + lower::brain_matrix_terms()),
+        75.. => (&M16N8K8, lower::matrix_terms()),
+        _ => return target,
     };
+    target.instructions.push(upat_planner::Instruction::Matrices { unit, terms });
     target
 }
 

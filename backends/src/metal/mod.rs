@@ -92,7 +92,8 @@ fn target(is_apples: bool) -> Target {
     let own = rules::limits() + lower::unlinked() + gpu::exponentials() + lower::circular_by_table();
     let mut target = gpu::target("metal".into(), limits, USUAL_UNITS, own, rules::metal());
     target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16" | "widen_bf16" | "round_bf16"));
-    target.matrices = is_apples.then(|| (&SIMDGROUP, lower::matrix_terms() + lower::brain_matrix_terms()));
+    let terms = lower::matrix_terms() + lower::brain_matrix_terms();
+    target.instructions.extend(is_apples.then_some(upat_planner::Instruction::Matrices { unit: &SIMDGROUP, terms }));
     target
 }
 

@@ -46,18 +46,29 @@ struct StoredCommand {
 /// Rules are code, so there is none with a user's. Ours are known by the version and the running file.
 fn key(program: &Program, target: &Target, options: &Options) -> Option<String> {
     let graph = &program.graph;
-    let rules = || target.lower.rules().chain(target.spell.rules());
-    let has_own_code = !options.rules.is_empty() || options.tensor_cost.is_some();
+    let rules = || target.lower.rules().chain(target.spell.rules()).chain(target.loops.rules());
+    let has_own_code = !options.rules.is_empty() || options.tensor_cost.is_some() || !options.instructions.is_empty();
     let is_ours = !has_own_code && graph.own_ops().is_empty() && rules().all(|rule| rule.set.is_shipped);
     if program.is_kernel() || !is_ours {
         return None;
     }
     let build = (FORMAT, env!("CARGO_PKG_VERSION"), stamp(&std::env::current_exe().ok()?));
-    let Options { math, greedy, off, schedule, is_as_written, fuel, costs, rules: _, tensor_cost: _, progress: _ } =
-        options;
+    let Options {
+        math,
+        greedy,
+        off,
+        schedule,
+        is_as_written,
+        fuel,
+        costs,
+        rules: _,
+        instructions: _,
+        tensor_cost: _,
+        progress: _,
+    } = options;
     let choices = (math, greedy, off, schedule, is_as_written, fuel, costs);
     let rule_names: Vec<&str> = rules().map(|rule| rule.name).collect();
-    let hardware = (&target.name, target.machine, target.matrices.is_some(), rule_names);
+    let hardware = (&target.name, target.machine, target.instructions.len(), rule_names);
     let origins: Vec<_> = graph.postorder(&[program.root]).into_iter().map(|id| graph.origin(id)).collect();
     let settings = format!("{:?}", (build, hardware, choices, &program.name, origins));
     let mut storer = Storer::with_variables(graph);

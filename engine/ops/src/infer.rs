@@ -1,7 +1,7 @@
 //! Type inference for a rule: which terms share a dtype, and which dtypes each may have.
 
-use crate::rule::{Case, Class, Func, Kind, Lanes, Term, Ty};
-use crate::{DType, DTypes, Op, Slot};
+use crate::rule::{Builder, Case, Class, Func, Kind, Lanes, Term, Ty};
+use crate::{DType, DTypes, Group, Op, Slot};
 use std::collections::{HashMap, HashSet};
 
 /// What is wrong with a rule, and the [`Term::at`] of the place.
@@ -19,7 +19,8 @@ fn mistake<T>(at: u32, message: String) -> Result<T> {
 
 /// Fills in the classes of `case`. Unless it `changes_type`, its result must have its pattern's type.
 pub fn infer(case: &mut Case, changes_type: bool) -> Result<()> {
-    let lenient = case.pattern.any(&|term| matches!(term.kind, Kind::Own(_) | Kind::Elementwise | Kind::Spread(_)));
+    let is_open = |term: &Term| matches!(term.kind, Kind::Own(_) | Kind::Elementwise | Kind::Spread(_));
+    let lenient = case.pattern.any(&is_open) || case.is_on_loops();
     let mut types = Inference { in_pattern: true, lenient, ..Inference::default() };
     let root = types.term(&mut case.pattern)?;
     types.in_pattern = false;
@@ -289,6 +290,13 @@ impl Inference {
                 class
             }
             Kind::Type(ty) => self.ty(ty, at)?,
+            Kind::Built(builder, _) => {
+                let classes = args.iter_mut().map(|arg| self.term(arg)).collect::<Result<Vec<_>>>()?;
+                match builder {
+                    Builder::NewAxis | Builder::NewCounter => self.fresh(DType::Index.into()),
+                    _ => classes[0],
+                }
+            }
             kind => {
                 for arg in args {
                     let class = self.term(arg)?;
@@ -340,6 +348,7 @@ impl Inference {
                 list.args.iter_mut().try_for_each(|list| self.items(list).map(drop))?;
                 Ok(self.fresh(DType::Index.into()))
             }
+            Kind::Operands(_) => self.term(&mut list.args[0]).map(|_| self.fresh(DTypes::ANY)),
             Kind::Shape => self.term(&mut list.args[0]).map(|_| self.fresh(DType::Index.into())),
             _ => {
                 let class = self.term(list)?;
@@ -357,6 +366,9 @@ impl Inference {
         match &term.kind {
             Kind::Name(name) => _ = self.sizes.insert(name.clone()),
             Kind::Limit(_) | Kind::Bind(_) => self.argument(&term.args[0], nesting)?,
+            Kind::Op(Op::Min | Op::Max) if nesting == 0 && self.in_pattern => {
+                term.args.iter().filter(|arg| !arg.is_several()).try_for_each(|operand| self.argument(operand, 0))?
+            }
             Kind::Op(Op::List) if nesting > 0 => {
                 term.args.iter().try_for_each(|item| self.argument(item, nesting - 1))?
             }
@@ -391,6 +403,9 @@ impl Inference {
             match op.argument(place) {
                 Some(argument) if !arg.is_several() => self.argument(arg, argument.nesting())?,
                 _ if (op, place) == (Op::At, 1) && !arg.is_several() => self.argument(arg, 1)?,
+                _ if info.group == Group::Loops && info.operand(place) == Some(Slot::Index) && !arg.is_several() => {
+                    self.argument(arg, 0)?
+                }
                 _ => {}
             }
             match info.operand(place) {
@@ -469,6 +484,7 @@ impl Inference {
         match function {
             Func::Len => return args.iter_mut().try_for_each(|list| self.items(list).map(drop)),
             Func::Position => return self.items(first).and_then(|_| self.term(&mut rest[0])).map(drop),
+            Func::Depends => return args.iter_mut().try_for_each(|value| self.term(value).map(drop)),
             Func::All | Func::Any => {
                 let Kind::Each(name) = &first.kind else {
                     return mistake(

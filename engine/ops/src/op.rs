@@ -34,6 +34,8 @@ pub enum Group {
     Value,
     /// Has an effect, or holds statements that do.
     Statement,
+    /// The form of loops, which lies between formulas and statements, and the terms that change and lower it.
+    Loops,
 }
 
 /// An operand that says how a tensor op works.
@@ -236,8 +238,8 @@ ops! {
         Load "load" VALUE (T, Int, Bool, T) -> T;
         /// `after(buffer, version)`: the buffer as the `fence` of that version left it.
         #[doc(hidden)] After "after" VALUE (T, Void) -> T;
-        /// `ramp(base, stride)`: lane `i` is `base + i * stride`.
-        #[doc(hidden)] Ramp "ramp" INT (T, T) -> T;
+        /// `ramp(base, stride)`: lane `i` is `base + i * stride`. A result may state its lanes, as `ramp(a, 1, LANES)`.
+        #[doc(hidden)] Ramp "ramp" INT (T, T; Index) -> T;
         /// A scalar in each lane.
         #[doc(hidden)] Splat "splat" VALUE (T) -> T;
         /// One scalar for each lane.
@@ -252,8 +254,8 @@ ops! {
         LocalId "local_id" INT (T, T) -> T;
         /// `exchange(x, BITS)`: the `x` of the thread in this subgroup whose number differs in those bits.
         #[doc(hidden)] Exchange "exchange" VALUE (T, Int) -> T;
-        /// `matrix_product(a, b, c)`: `a * b + c` on matrices that a subgroup's threads hold in their vectors. The
-        /// numbers of lanes say in which layout.
+        /// `matrix_product(a, b, c)`: `a * b + c` on matrices that a subgroup's threads hold in their vectors. Its
+        /// word says in which layout.
         #[doc(hidden)] MatrixProduct "matrix_product" FLOAT (U, U, T) -> T;
         /// `call(function, arguments..)`
         Call "call" VALUE (T; Any) -> T;
@@ -333,6 +335,108 @@ ops! {
         /// `timestamp(signal)`
         #[doc(hidden)] Timestamp "timestamp" INT (T) -> Void;
     }
+    // The form of loops. `docs/loops.md` gives its meaning.
+    Loops {
+        /// `kernel(THREADS, [spans], body)`: a task for each block of the spans, or with `THREADS` a group.
+        #[doc(hidden)] Kernel "kernel" ANY (Index, Void, Void) -> Void;
+        /// `range(i, start, end)`
+        #[doc(hidden)] Range "range" ANY (Index, Index, Index) -> Void;
+        /// `span(first, stop, start, end, SIZE)`: `first..stop` is each block of `start..end` in turn.
+        #[doc(hidden)] Span "span" ANY (Index, Index, Index, Index, Index) -> Void;
+        /// `serial(range, body)`
+        #[doc(hidden)] Serial "serial" ANY (Void, Void) -> Void;
+        /// `blocks(span, tail, body)`, where `tail` is one of the next three.
+        #[doc(hidden)] Blocks "blocks" ANY (Void, Void, Void) -> Void;
+        /// One loop takes all the blocks.
+        #[doc(hidden)] InTurn "in_turn" ANY () -> Void;
+        /// `segments(STOPS..)`: a loop for each stretch between two stops.
+        #[doc(hidden)] Segments "segments" ANY (; Index) -> Void;
+        /// `remainder(SIZE)`: a loop for the full blocks, and one that takes the rest in blocks of this size.
+        #[doc(hidden)] Remainder "remainder" ANY (Index) -> Void;
+        /// `tile(range, [digits], body)`: all its points at once. The digits of their offsets are of the next three kinds.
+        #[doc(hidden)] Tile "tile" ANY (Void, Void, Void) -> Void;
+        /// `unrolled(COPIES)`
+        #[doc(hidden)] Unrolled "unrolled" ANY (Index) -> Void;
+        /// `threaded(COUNT, STRIDE)`: threads whose numbers are `STRIDE` apart.
+        #[doc(hidden)] Threaded "threaded" ANY (Index, Index) -> Void;
+        /// `vectorised(LANES)`, which is always the last digit.
+        #[doc(hidden)] Vectorised "vectorised" ANY (Index) -> Void;
+        /// `fold([states], body)`: gives each state its first value, and runs the body, which updates them.
+        #[doc(hidden)] Fold "fold" ANY (Void, Void) -> Void;
+        /// `state(register, first, other, merged)`: `merged` joins the fold's registers with the `other`s.
+        #[doc(hidden)] State "state" VALUE (T, T, T, T) -> Void;
+        /// `register(name, [slots], partial)`: a value for each point of some tiles.
+        #[doc(hidden)] Register "register" VALUE (T, Void, Index) -> T;
+        /// `slot(i)`: which of a thread's points of the tile over `i` this is.
+        #[doc(hidden)] Slot "slot" ANY (Index) -> Index;
+        /// `partial(k)`: as `slot`, for a total that is kept in parts until they are joined.
+        #[doc(hidden)] Partial "partial" ANY (Index) -> Index;
+        /// `update(set(register, value)..)`: all change at once.
+        #[doc(hidden)] Update "update" ANY (; Void) -> Void;
+        #[doc(hidden)] Set "set" VALUE (T, T) -> Void;
+        /// `now(update)`: its values are computed here, and not where they are first needed.
+        #[doc(hidden)] Now "now" ANY (Void) -> Void;
+        /// `reset(name, value)`: sets each register of this name.
+        #[doc(hidden)] Reset "reset" VALUE (T, T) -> Void;
+        /// `join_lanes([states], COPIES, LANES)`: merges the partial totals of a tile.
+        #[doc(hidden)] JoinLanes "join_lanes" ANY (Void, Index, Index) -> Void;
+        /// `join_threads([[states]..], COUNT, STRIDE, SUBGROUP, [buffers])`: each thread gets the totals of all.
+        #[doc(hidden)] JoinThreads "join_threads" ANY (Void, Index, Index, Index, Void) -> Void;
+        /// `stage(fill, body)`: `fill` puts values in registers or private memory, for `body`.
+        #[doc(hidden)] Stage "stage" ANY (Void, Void) -> Void;
+        /// As `stage`, in the memory of a group.
+        #[doc(hidden)] GroupStage "group_stage" ANY (Void, Void) -> Void;
+        /// `padded(buffer, [axes])`: it has room for whole tiles along these axes, so their tails need no mask.
+        #[doc(hidden)] Padded "padded" VALUE (T, Void) -> T;
+        /// `implemented(loops, code)`: the code, which uses a machine's instructions, does what the loops mean.
+        #[doc(hidden)] Implemented "implemented" ANY (Void, Void) -> Void;
+        /// The thread's number in its group.
+        #[doc(hidden)] Thread "thread" ANY () -> Index;
+
+        // Terms that rules in `rules/src/loops` take apart at once. Each is described at its rule.
+        #[doc(hidden)] RowsFrom "rows_from" VALUE (T, Index, Index) -> T;
+        #[doc(hidden)] LoopsOf "loops_of" VALUE (T, T, Void, Any, Void) -> Void;
+        #[doc(hidden)] Nested "nested" ANY (Void, Void) -> Void;
+        #[doc(hidden)] Merge "merge" ANY (Void, Void, Void) -> Void;
+        #[doc(hidden)] InChunks "in_chunks" ANY (Any, Void, Index, Index) -> Void;
+        #[doc(hidden)] InRows "in_rows" ANY (Any, Void) -> Void;
+        #[doc(hidden)] InTotals "in_totals" ANY (Any, Void, Index) -> Void;
+        #[doc(hidden)] InPanels "in_panels" ANY (Any, Void, Void, Void, Index, Index) -> Void;
+        #[doc(hidden)] InRegisters "in_registers" ANY (Any, Void, Void) -> Void;
+        #[doc(hidden)] InGroupTile "in_group_tile" ANY (Any, Void, Void, Index, Index) -> Void;
+        #[doc(hidden)] HandedOver "handed_over" ANY (Any, Void, Void, Index) -> Void;
+        #[doc(hidden)] Halves "halves" ANY (Void) -> Void;
+        #[doc(hidden)] Pipelined "pipelined" ANY (Void, Void, Void, Void, Void) -> Void;
+        #[doc(hidden)] InWords "in_words" NUMBER (T, Index, Any, Any, T) -> T;
+        #[doc(hidden)] Word "word" VALUE (Any, Index, Index) -> U;
+        #[doc(hidden)] Summand "summand" NUMBER (T, T) -> T;
+        #[doc(hidden)] Masked "masked" ANY (T, Bool, Any) -> T;
+        #[doc(hidden)] Inside "inside" ANY (Index) -> Bool;
+        #[doc(hidden)] Lowered "lowered" ANY (Void, Void) -> Void;
+        #[doc(hidden)] Numbered "numbered" ANY (Void, Index, Void, Void) -> Void;
+        #[doc(hidden)] Turns "turns" ANY (Void, Index, Index, Index, Bool, Void, Void) -> Void;
+        #[doc(hidden)] Copies "copies" ANY (Void, Void, Index, Index, Void, Void) -> Void;
+
+        /// `act(action, loops)`: the loops after one of the actions that follow.
+        #[doc(hidden)] Act "act" ANY (Void, Void) -> Void;
+        #[doc(hidden)] Split "split" ANY (Index, Index, Index, Index, Void) -> Void;
+        #[doc(hidden)] Iterate "iterate" ANY (Index, Void) -> Void;
+        #[doc(hidden)] Spread "spread" ANY (Index, Void) -> Void;
+        #[doc(hidden)] Flatten "flatten" ANY (Index, Index, Index) -> Void;
+        #[doc(hidden)] Extend "extend" ANY (Index, Index) -> Void;
+        #[doc(hidden)] Subtotals "subtotals" ANY () -> Void;
+        #[doc(hidden)] AcrossLanes "across_lanes" ANY (Index, Index, Index) -> Void;
+        #[doc(hidden)] AcrossThreads "across_threads" ANY (Index, Void, Index, Index, Index, Void) -> Void;
+        #[doc(hidden)] OnOneThread "on_one_thread" ANY (Void) -> Void;
+        #[doc(hidden)] Keep "keep" ANY (Index, Void, Void) -> Void;
+        #[doc(hidden)] KeepInGroup "keep_in_group" ANY (Index, Void, Void) -> Void;
+        #[doc(hidden)] KeepInside "keep_inside" ANY (Index, Void, Void) -> Void;
+        #[doc(hidden)] Prefetch "prefetch" ANY (Index) -> Void;
+        #[doc(hidden)] TransposeLoads "transpose_loads" ANY (Index, Void) -> Void;
+        #[doc(hidden)] UseMatrices "use_matrices" ANY (Index, Any, Void, Void, Void) -> Void;
+        #[doc(hidden)] Running "running" VALUE (T, T, T, Void) -> Void;
+        #[doc(hidden)] Rescaled "rescaled" ANY (Any, Void) -> Void;
+    }
 }
 
 /// The infix operators, with their precedence: higher binds tighter.
@@ -386,7 +490,7 @@ impl Op {
         use Op::*;
         matches!(self, Log1p | Expm1 | Tan | Asin | Acos | Atan | Atan2 | Rsqrt | Ceil | Round | Weights)
             || matches!(self, Rotl | Popcount | Clz | Ctz | MulHigh)
-            || self.group() == Group::Composite
+            || matches!(self.group(), Group::Composite | Group::Loops)
     }
 
     /// Whether it works on whole tensors, and not on each element by itself.

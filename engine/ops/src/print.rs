@@ -95,6 +95,7 @@ impl Display for Term {
             (Kind::Range, [start, end]) => write!(f, "{start}..{end}"),
             (Kind::Splice, [list]) => write!(f, "{list}.."),
             (Kind::Reindex, _) => write!(f, "reindex({})", listed(args)),
+            (Kind::Built(builder, _), _) => write!(f, "{}({})", builder.name(), listed(args)),
             (Kind::Shape, _) => write!(f, "shape({})", listed(args)),
             (Kind::Total(op), _) => write!(f, "{}({})", if *op == Op::Add { "sum" } else { "product" }, listed(args)),
             (Kind::If, [condition, a, b]) => write!(f, "if {condition} {{ {a} }} else {{ {b} }}"),

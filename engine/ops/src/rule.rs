@@ -99,6 +99,10 @@ pub enum Kind {
     If,
     /// A value that starts as `args[0]`, and that each iteration of the loop `args[1]` gives anew.
     Fold(String),
+    /// The operands of `args[0]`, as a list. It must have this op.
+    Operands(Op),
+    /// A function that builds what no op can. A variable that it makes gets the name of its `let`.
+    Built(Builder, String),
     /// `name(..)`: the op that `name` matched, on new operands.
     Again(String),
     /// `let name = args[0]; args[1]`
@@ -139,6 +143,37 @@ pub enum Ty {
     Apply(TypeFn, Box<Ty>),
 }
 
+/// The functions that results have for terms that bind names, as loops do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Builder {
+    Replace,
+    ZeroLike,
+    NewLocal,
+    NewAxis,
+    NewCounter,
+    PrivateBuffer,
+    GroupBuffer,
+    GlobalBuffer,
+}
+
+impl Builder {
+    /// Each with its number of arguments. A helper or an own op may take their names.
+    pub const ALL: [(&str, Builder, usize); 8] = [
+        ("replace", Builder::Replace, 2),
+        ("zero_like", Builder::ZeroLike, 1),
+        ("new_local", Builder::NewLocal, 1),
+        ("new_axis", Builder::NewAxis, 2),
+        ("new_counter", Builder::NewCounter, 5),
+        ("private_buffer", Builder::PrivateBuffer, 2),
+        ("group_buffer", Builder::GroupBuffer, 2),
+        ("global_buffer", Builder::GlobalBuffer, 2),
+    ];
+
+    pub fn name(self) -> &'static str {
+        Builder::ALL[self as usize].0
+    }
+}
+
 /// The functions of the guards' language that are not ops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Func {
@@ -160,6 +195,8 @@ pub enum Func {
     KnownOnes,
     NeverNan,
     IsConstant,
+    /// Whether its second argument is a part of its first.
+    Depends,
     /// Whether a condition is known to hold. It is never undefined.
     Known,
     /// The length of each of its lists, which must be the same.
@@ -185,8 +222,9 @@ impl Func {
     ];
 
     /// Those whose names a helper or an own op may take.
-    pub const SHADOWABLE: [(&str, Func, usize); 9] = [
+    pub const SHADOWABLE: [(&str, Func, usize); 10] = [
         ("known", Func::Known, 1),
+        ("depends", Func::Depends, 2),
         ("known_zeros", Func::KnownZeros, 1),
         ("known_ones", Func::KnownOnes, 1),
         ("never_nan", Func::NeverNan, 1),
@@ -215,7 +253,10 @@ impl Func {
 
     pub fn is_test(self) -> bool {
         use Func::*;
-        matches!(self, Both | OneOf | MultipleOf | Splits | IsPow2 | NeverNan | IsConstant | Known | All | Any)
+        matches!(
+            self,
+            Both | OneOf | MultipleOf | Splits | IsPow2 | NeverNan | IsConstant | Depends | Known | All | Any
+        )
     }
 }
 
@@ -322,6 +363,15 @@ impl Case {
 
     pub fn has_rust(&self) -> bool {
         self.any(|term| matches!(term.kind, Kind::Rust(_)))
+    }
+
+    /// Whether it speaks of the form of loops, or of the names that terms bind.
+    pub fn is_on_loops(&self) -> bool {
+        self.any(|term| match term.kind {
+            Kind::Op(op) => op.group() == crate::Group::Loops,
+            Kind::Built(..) | Kind::Operands(_) | Kind::Call(Func::Depends) => true,
+            _ => false,
+        })
     }
 
     /// Whether it may give a matched constant any shape, as a `rust` block or `zero @ 0.0` can.

@@ -4,7 +4,7 @@
 
 use super::filled;
 use super::watch::{Access, History, Kind, Traffic};
-use crate::matrix::{MatrixUnit, THREADS};
+use crate::matrix::THREADS;
 use crate::print::excerpt;
 use crate::{Bindings, Error, Graph, Id, Op, Program, Result, Role, Space, bail, eval};
 use rustc_hash::FxHashMap;
@@ -391,7 +391,7 @@ impl Machine<'_> {
             }
             Op::Exchange => all.map(|at| operands[0][at ^ operands[1][at] as usize]).collect(),
             Op::MatrixProduct => {
-                let Some(unit) = MatrixUnit::with_lanes(graph.lanes(node.srcs[0])) else {
+                let Some(unit) = graph.matrix_units.get((node.arg as usize).wrapping_sub(1)) else {
                     bail!("no GPU has `{}`", excerpt(graph, id))
                 };
                 let float = |at: usize| {

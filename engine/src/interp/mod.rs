@@ -1,11 +1,13 @@
-//! The interpreters: of tensor programs as they are written, and of scheduled kernels.
+//! The interpreters: of tensor programs as they are written, of the form of loops, and of statements.
 
 mod kernels;
+mod loops;
 mod tensors;
 mod view;
 mod watch;
 
 pub use kernels::run_kernels;
+pub use loops::run_loops;
 pub use tensors::run;
 pub use watch::Traffic;
 

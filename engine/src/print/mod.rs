@@ -1,5 +1,6 @@
 //! Prints values in the notation, so that a function reads back as the same graph.
 
+mod loops;
 mod statements;
 
 use crate::{DType, Facts, Graph, Id, MOST_DIM, Number, Op, Program, Role, Slot, eval};
@@ -285,6 +286,8 @@ impl<'a> Printer<'a> {
             (Op::Bitcast | Op::RawCast, ..) => format!("{}({}, {dtype})", op.name(), list(&operands)),
             (Op::Concat, _, [parts @ .., axis]) => format!("concat([{}], {})", list(parts), axis.text),
             (Op::Ramp | Op::Splat, ..) => format!("{}<{}>({})", op.name(), graph.lanes(id), list(&operands)),
+            (Op::Slot | Op::Padded, _, [first, ..]) => first.text.clone(),
+            (Op::Register, _, [name, slots, _]) => format!("{}{}", name.text, slots.text.replace("[]", "")),
             (Op::Type, ..) => type_text(graph, id),
             (Op::At, _, [tensor, at, mask]) if graph.is_true(srcs[2]) && mask.level == ATOM => {
                 format!("{}{}", wrap(tensor, ATOM), at.text)

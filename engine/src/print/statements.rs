@@ -24,19 +24,19 @@ pub fn statements(graph: &Graph, root: Id) -> String {
     writer.text
 }
 
-struct Writer<'a> {
-    graph: &'a Graph,
-    printer: Printer<'a>,
+pub(super) struct Writer<'a> {
+    pub graph: &'a Graph,
+    pub printer: Printer<'a>,
     text: String,
     depth: usize,
 }
 
 impl Writer<'_> {
-    fn line(&mut self, line: &str) {
+    pub fn line(&mut self, line: &str) {
         self.text += &format!("{:1$}{line}\n", "", self.depth * 4);
     }
 
-    fn values<const N: usize>(&mut self, ids: [Id; N]) -> [String; N] {
+    pub fn values<const N: usize>(&mut self, ids: [Id; N]) -> [String; N] {
         let mut lets = Vec::new();
         let order = self.graph.postorder(&ids);
         // Shared values have their own statements already, so each part is made ready by itself and gets no name.
@@ -44,7 +44,7 @@ impl Writer<'_> {
         ids.map(|id| self.printer.text(id))
     }
 
-    fn block(&mut self, head: &str, body: impl FnOnce(&mut Self)) {
+    pub fn block(&mut self, head: &str, body: impl FnOnce(&mut Self)) {
         self.line(&format!("{head} {{"));
         self.depth += 1;
         body(self);
@@ -68,6 +68,7 @@ impl Writer<'_> {
                 lines.push(self.printer.text(value));
                 self.block(&head, |this| lines.iter().for_each(|line| this.line(line)));
             }
+            (Op::Kernel, _) => self.loops(id),
             (Op::Exec, &[task, tasks, body]) => {
                 let [task, tasks] = self.values([task, tasks]);
                 self.block(&format!("exec {task} in 0..{tasks}"), |this| this.statement(body));

@@ -239,6 +239,10 @@ impl<'a> Apply<'a> {
             _ if op.is_on_tensors() && !self.reduces_scalars(op, operands) => {
                 return self.graph.tensor_op(op, operands).map_or_else(|why| self.refuse(Refusal::Op(op, why)), Some);
             }
+            Op::Ramp if operands.len() == 3 => {
+                let lanes = u16::try_from(self.known(operands[2]).as_int()?).ok().filter(|lanes| *lanes > 0)?;
+                self.graph.build(op, &operands[..2], None, 0, lanes)
+            }
             Op::Ramp | Op::Splat => self.graph.build(op, operands, None, 0, self.width()),
             Op::Axis if operands.len() == 2 => {
                 let depth = u8::try_from(self.known(operands[1]).as_int()?).ok()?;

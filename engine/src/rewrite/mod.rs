@@ -1,6 +1,7 @@
 //! Rule sets, the runtime of their compiled matchers, and the drivers.
 
 mod apply;
+mod builders;
 mod explain;
 mod extract;
 mod fuel;

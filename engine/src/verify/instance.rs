@@ -90,7 +90,7 @@ struct Firing {
 pub fn is_on_scalars(rule: RuleRef, case: &Case) -> bool {
     let is_own_tensor =
         |term: &Term| matches!(term.kind, Kind::Own(number) if (rule.set.own_ops)()[number].is_on_tensors());
-    case.terms().all(is_scalar) && !case.any(is_own_tensor)
+    case.terms().all(is_scalar) && !case.is_on_loops() && !case.any(is_own_tensor)
 }
 
 /// The result of each match at `root`, and whether a match failed only for a constant that did not fit.

@@ -173,6 +173,9 @@ fn decide(
     evidence: &mut Evidence,
     mut solver: Option<&mut Solver>,
 ) -> Result<Proof, Counterexample> {
+    if cases.iter().any(Case::is_on_loops) {
+        return Ok(Proof::Missing("it is on loops".into()));
+    }
     instances.iter_mut().try_for_each(|instance| evidence.sample(instance, FIRST_SAMPLES, false))?;
     let on_tensors: Vec<&Case> = cases.iter().filter(|case| !is_on_scalars(rule, case)).collect();
     evidence.sample_tensors(rule, &on_tensors, FIRST_TENSORS)?;

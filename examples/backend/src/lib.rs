@@ -12,11 +12,12 @@ mod rules;
 use std::process::Command;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use upat::backend::{Argument, Backend, KernelText, Launch, Place, Target, float_functions, machine_ops};
-use upat::{Error, Result};
+use upat::backend::{Argument, Backend, Instruction, KernelText, Launch, Place, Target, float_functions, machine_ops};
+use upat::{DType, Error, Op, Result};
 
 #[derive(Default)]
 pub struct Rust {
+    has_vectors: bool,
     /// Held by whatever touches a buffer.
     busy: Mutex<()>,
 }
@@ -31,6 +32,11 @@ impl Memory {
 }
 
 impl Rust {
+    /// The same, with what a fast backend adds: vectors, an instruction, a cost and a rule on loops.
+    pub fn with_vectors() -> Rust {
+        Rust { has_vectors: true, ..Rust::default() }
+    }
+
     fn hold(&self) -> MutexGuard<'_, ()> {
         self.busy.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -42,9 +48,14 @@ unsafe impl Backend for Rust {
     type Code = libloading::Library;
 
     fn target(&self) -> Target {
-        Target::new("rust", float_functions() + machine_ops(), rules::rust())
+        let target = Target::new("rust", rules::arrays() + float_functions() + machine_ops(), rules::rust())
             .units(1)
-            .head("#![allow(warnings, unconditional_panic, arithmetic_overflow)]\n")
+            .head("#![allow(warnings, unconditional_panic, arithmetic_overflow)]\n");
+        if !self.has_vectors {
+            return target;
+        }
+        let dot = Instruction::dot_product(&rules::dot_of_bytes, [DType::I8; 2]).expect("its expansion is that sum");
+        target.vectors(16, 8).instruction(dot).cost(Op::Select, 3).loops(rules::short_loops())
     }
 
     fn kernel(KernelText { name, params, task, body, .. }: &KernelText) -> String {

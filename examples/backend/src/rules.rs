@@ -1,8 +1,44 @@
-//! How Rust spells each machine op and statement.
+//! How Rust spells each machine op and statement, and the rules on vectors and loops that come before that.
 
 upat::upat! {
+    fn byte(word, number) { i32(word << (24 - 8 * number)) >> 24 }
+
+    /// An instruction, as the sum that it stands for.
+    pub op dot_of_bytes(total: i32, a: u32, b: u32) -> i32 {
+        total + byte(a, 0) * byte(b, 0) + byte(a, 1) * byte(b, 1) + byte(a, 2) * byte(b, 2) + byte(a, 3) * byte(b, 3)
+    }
+
+    /// `rustc` is slow on long kernels, so a tail gets masks and no loop of its own.
+    pub rules short_loops {
+        unpeeled: blocks(s, (segments or remainder)(..), body) => blocks(s, in_turn(), body);
+    }
+
+    fn part(v, number) { lane(v, i32(number)) }
+
+    /// A vector is an array here, and each op on it is written out for `rustc` to join again.
+    pub lower arrays {
+        pick_lane: lane(vector(xs..), I) => xs[I];
+        constant_lane: lane(C, _) => C;
+        each_op: f @ elementwise(xs..) => vector(f(part(x, I) for x in xs) for I in 0..lanes(f)) if lanes(f) > 1;
+        each_splat: splat(x): T<N> => vector(x for _I in 0..N);
+        each_ramp: ramp(a, step): T<N> => vector(a + step * I for I in 0..N);
+        each_shuffle: shuffle(a: T<N>, b, places..) => vector(if lo(p) < N { part(a, lo(p)) } else { part(b, lo(p) - N) } for p in [places..]);
+        each_load: load(p, i: T<N>, m, fill) => vector(load(p, part(i, I), part(m, I), part(fill, I)) for I in 0..N) if N > 1;
+        each_store: store(p, i: T<N>, v, m) => seq(store(p, part(i, I), part(v, I), part(m, I)) for I in 0..N) if N > 1;
+    }
+
     pub spell rust {
         levels unary, left conversion, left product, left sum, left shift, left bit_and, left bit_xor, left bit_or, relation, choice;
+
+        vector_type: type T<N> => "[{lane(T)}; {N}]" if N > 1;
+        vector_constant: C: T<N> => "[{T(C)}; {N}]" if N > 1;
+        vector: vector(xs..) => "[{xs..}]";
+        lane: lane(v, I) => "{v}[{I}]";
+        dot: dot_of_bytes(total: i32<1>, a, b) => "dot_of_bytes({total}, {a}, {b})" needs "
+            fn dot_of_bytes(total: i32, a: u32, b: u32) -> i32 {{
+                let products = a.to_le_bytes().into_iter().zip(b.to_le_bytes()).map(|(a, b)| i32::from(a as i8) * i32::from(b as i8));
+                products.fold(total, i32::wrapping_add)
+            }}";
 
         half_type: type f16 or bf16<1> => "u16";
         named_type: type T<1> => "{T:name}";

@@ -22,6 +22,10 @@ impl Emitter<'_> {
             }
             Kind::Op(Op::List) => self.operands(&list.args).map(|operands| quote!(<[p::Id]>::to_vec(#operands)))?,
             Kind::Shape => self.value(&list.args[0]).map(|value| quote!(cx.graph().dims(#value).to_vec()))?,
+            Kind::Operands(op) => {
+                let op = crate::tree::op_path(*op);
+                self.value(&list.args[0]).map(|value| quote!(cx.operands_of(#op, #value)?))?
+            }
             Kind::Reindex => {
                 let lists = list.args.iter().map(|list| self.items(list)).collect::<Result<Vec<_>>>()?;
                 quote!(cx.graph().reindex(#(&#lists),*)?)

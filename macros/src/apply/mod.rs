@@ -169,6 +169,10 @@ impl Emitter<'_> {
             Kind::Call(function @ (Func::Len | Func::Position | Func::All | Func::Any)) => {
                 self.of_lists(*function, &term.args)?
             }
+            Kind::Call(Func::Depends) => {
+                let whole = self.value(&term.args[0])?;
+                self.value(&term.args[1]).map(|part| quote!(cx.depends(#whole, #part)))?
+            }
             Kind::Op(op) => {
                 let args = term.args.iter().map(|arg| self.number(arg)).collect::<Result<Vec<_>>>()?;
                 let op = op_path(*op);
@@ -255,6 +259,11 @@ impl Emitter<'_> {
             }
             Kind::If => self.choice(term, Self::value)?,
             Kind::Fold(name) => self.fold(name, &term.args[0], &term.args[1])?,
+            Kind::Built(builder, name) => {
+                let args = term.args.iter().map(|arg| self.value(arg)).collect::<Result<Vec<_>>>()?;
+                let function = format_ident!("{}", builder.name());
+                quote!(cx.#function(#name, [#(#args),*])?)
+            }
             Kind::Own(number) => return self.own(term, *number),
             Kind::Again(name) => {
                 let (operands, slot) = (self.operands(&term.args)?, self.slot(Need::Node(name.clone())));

@@ -1,7 +1,8 @@
 //! The passes that make and simplify the loops of kernels.
 
 use super::Pipeline;
-use crate::{Repeat, Stage, threads};
+use crate::schedule::{self, Rewriters};
+use crate::{Repeat, Stage, registers, threads};
 use upat_engine::rewrite::{Log, Rewriter};
 use upat_engine::{Id, Op, Result, RuleSet};
 use upat_rules::{loops, lower};
@@ -18,30 +19,60 @@ fn rules_in_loops(pipeline: &Pipeline) -> Result<RuleSet> {
 /// Formulas become kernels.
 pub fn schedule(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let Pipeline { target, options, .. } = *pipeline;
-    let rules = rules_in_loops(pipeline)?;
-    let mut log = Log::default();
-    let mut rewriter = Rewriter::new(&rules, options.math);
-    rewriter.log = pipeline.keeps_logs.then_some(&mut log);
-    let scheduled = crate::schedule::schedule(&mut pipeline.lowered.graph, root, target, options, rewriter)?;
+    let rules = [rules_in_loops(pipeline)?, loops::actions()];
+    let mut logs = [Log::default(), Log::default()];
+    let mut rewriters = rules.each_ref().map(|rules| Rewriter::new(rules, options.math));
+    rewriters.iter_mut().zip(&mut logs).for_each(|(rewriter, log)| rewriter.log = pipeline.keeps_logs.then_some(log));
+    let [simplifier, actions] = rewriters;
+    let scheduled =
+        schedule::schedule(&mut pipeline.lowered.graph, root, target, options, Rewriters { simplifier, actions })?;
     pipeline.lowered.steps = scheduled.steps;
     pipeline.lowered.schedules = scheduled.lines;
     pipeline.lowered.is_as_written &= scheduled.has_first_fusion;
-    pipeline.note(Stage::Schedule, log);
-    Ok(scheduled.commands)
+    logs.into_iter().for_each(|log| pipeline.note(Stage::Loops, log));
+    Ok(scheduled.kernels)
 }
 
-/// A GPU's thread computes on scalars, and has vectors only to load and store.
-pub fn keep_vectors_for_memory(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    if pipeline.target.machine.gpu.is_none() {
-        return Ok(root);
+/// The user's and the target's rules on loops may use the shipped actions.
+pub fn apply_own_rules(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    let own = pipeline.options.rules_for(Some(Stage::Loops), pipeline.target.loops.clone())?;
+    let actions = if own.rules().next().is_some() { loops::actions() } else { RuleSet::default() };
+    pipeline.rewrite(Stage::Loops, &(own + actions + loops::well_formed()), root)
+}
+
+/// Loops become statements, and registers values.
+pub fn lower_kinds(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    let Pipeline { target, options, .. } = *pipeline;
+    let fused = if target.machine.has_fma { loops::fused_steps() } else { RuleSet::default() };
+    let rules = loops::lowering() + options.rules_for(None, fused)? + rules_in_loops(pipeline)?;
+    let mut log = Log::default();
+    let mut rewriter = Rewriter::new(&rules, options.math);
+    rewriter.log = pipeline.keeps_logs.then_some(&mut log);
+
+    let graph = &mut pipeline.lowered.graph;
+    let nowhere = graph.list(&[]);
+    let kernels: Vec<Id> =
+        graph.operands(root).to_vec().iter().map(|kernel| graph.make(Op::Lowered, &[*kernel, nowhere])).collect();
+    let kernels = graph.make(Op::Seq, &kernels);
+    let mut root = rewriter.rewrite(graph, kernels)?;
+    if target.machine.gpu.is_some() {
+        // A GPU's thread computes on scalars, and has vectors only to load and store.
+        root = pipeline.rewrite(Stage::Schedule, &options.rules_for(None, loops::scalars() + lower::lanes())?, root)?;
     }
-    let root = pipeline.rewrite(Stage::Schedule, &rules_in_loops(pipeline)?, root)?;
-    pipeline.rewrite(Stage::Schedule, &pipeline.options.rules_for(None, loops::scalars() + lower::lanes())?, root)
+    root = registers::promote(&mut pipeline.lowered.graph, root)?;
+    root = rewriter.rewrite(&mut pipeline.lowered.graph, root)?;
+    pipeline.note(Stage::Schedule, log);
+    Ok(root)
 }
 
-pub fn simplify_loops(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    let own = pipeline.options.rules_for(Some(Stage::Schedule), loops::scheduled())?;
-    pipeline.rewrite(Stage::Schedule, &(own + rules_in_loops(pipeline)?), root)
+/// The statements are simplified already, unless the user's rules change them.
+pub fn finish_statements(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    let has_own = pipeline.options.rules.iter().any(|own| own.0 == Stage::Schedule);
+    let rules = pipeline.options.rules_for(Some(Stage::Schedule), loops::scheduled())?;
+    if has_own {
+        return pipeline.rewrite(Stage::Schedule, &(rules + rules_in_loops(pipeline)?), root);
+    }
+    Rewriter::new(&rules, pipeline.math).check(&mut pipeline.lowered.graph, root).map(|()| root)
 }
 
 pub fn simplify_statements(pipeline: &mut Pipeline, root: Id) -> Result<Id> {

@@ -2,12 +2,12 @@
 
 use super::Scheduler;
 use rustc_hash::FxHashMap;
-use upat_engine::{DType, Graph, Group, Id, Op, linear};
+use upat_engine::{DType, Graph, Group, Id, Op, Result, linear};
 
 /// The size that is assumed for a symbolic axis.
 pub const USUAL_SIZE: i128 = 1024;
 
-/// `buffer[position] = value`, for each point of `axes`.
+/// `buffer[position] = value`, for each point of `axes`. The buffer may be a register, which needs no position.
 #[derive(Clone)]
 pub struct Formula {
     pub buffer: Id,
@@ -25,15 +25,6 @@ pub struct Reduction {
     pub op: Op,
     pub term: Id,
     pub axes: Vec<Id>,
-}
-
-/// Where a kernel keeps a tensor that it defines.
-pub struct Home {
-    pub tensor: Id,
-    pub buffer: Id,
-    /// For a buffer that holds only the task's rows, the first of them.
-    pub rows: Option<Id>,
-    pub version: Option<Id>,
 }
 
 pub fn estimate(graph: &Graph, size: Id) -> i64 {
@@ -55,6 +46,16 @@ pub fn parts(graph: &Graph, root: Id) -> Vec<Id> {
     graph.postorder_within(&[root], |id| graph.op(id) != Op::Axis)
 }
 
+pub fn loads(graph: &Graph, root: Id) -> Vec<Id> {
+    parts(graph, root).into_iter().filter(|id| graph.op(*id) == Op::Load).collect()
+}
+
+pub fn read(graph: &mut Graph, buffer: Id, position: Id) -> Id {
+    let always = graph.truth(true);
+    let fill = graph.bits(graph.dtype(buffer).into(), 0);
+    graph.make(Op::Load, &[buffer, position, always, fill])
+}
+
 /// The arithmetic in one evaluation of `root`, without that on positions.
 pub fn effort(graph: &Graph, root: Id) -> i64 {
     let parts = graph.postorder_within(&[root], |id| graph.op(id).is_elementwise());
@@ -73,7 +74,19 @@ pub fn effort(graph: &Graph, root: Id) -> i64 {
         .sum()
 }
 
+impl Reduction {
+    /// Whether each term adds a rounding error.
+    pub fn rounds(&self, graph: &Graph) -> bool {
+        self.op == Op::Add && graph.dtype(self.id).is_float()
+    }
+}
+
 impl Formula {
+    /// The register that it sets, or a load of the element that it stores.
+    pub fn target(&self, graph: &mut Graph) -> Id {
+        if graph.op(self.buffer) == Op::Register { self.buffer } else { read(graph, self.buffer, self.position) }
+    }
+
     pub fn reduction(&self, graph: &Graph) -> Option<Reduction> {
         let id = parts(graph, self.value).into_iter().find(|id| graph.op(*id).group() == Group::Reduction)?;
         let [term, axes] = graph.srcs(id);
@@ -137,6 +150,11 @@ impl<'a> Dependence<'a> {
             .map(|term| term.coefficient)
     }
 
+    /// Whether no load varies along both axes. A reduction with two such axes is a contraction.
+    pub fn are_apart(&self, loads: &[Id], a: usize, b: usize) -> bool {
+        !loads.iter().any(|load| self.on(*load, a) && self.on(*load, b))
+    }
+
     /// The greatest parts of `root` that read memory and vary along some of `with` but none of `without`.
     pub fn operands(&self, root: Id, with: &[usize], without: &[usize]) -> Vec<Id> {
         let is_operand = |id: Id| {
@@ -159,72 +177,23 @@ impl Scheduler<'_> {
         coordinates.iter().copied().filter(|id| self.graph.op(*id) == Op::Axis).collect()
     }
 
-    /// The buffer and the position of one element of a stored tensor.
-    fn locate(&mut self, tensor: Id, coordinates: Id, shared: usize, homes: &[Home]) -> (Id, Id) {
-        let (home, mut coordinates) =
-            (homes.iter().find(|home| home.tensor == tensor), self.graph.operands(coordinates).to_vec());
-        let buffer = home.map_or(tensor, |home| home.buffer);
-        if let Some(first) = home.and_then(|home| home.rows) {
-            coordinates.drain(..shared - 1);
-            coordinates[0] = self.graph.make(Op::Sub, &[coordinates[0], first]);
-        }
-        let sizes = self.graph.dims(buffer).to_vec();
-        let position = self.graph.flat(&coordinates, &sizes);
-        (
-            home.and_then(|home| home.version).map_or(buffer, |version| self.graph.make(Op::After, &[buffer, version])),
-            position,
-        )
-    }
-
     /// A `define` with flat positions, and its axes as they are.
-    pub fn flatten(&mut self, define: Id, shared: usize, homes: &[Home]) -> Formula {
+    pub fn flatten(&mut self, define: Id, shared: usize) -> Result<Formula> {
         let [tensor, coordinates, value] = self.graph.srcs(define);
-        let mut loads = FxHashMap::default();
-        let value = self.rebuild(value, &mut loads, |this, id, operands| {
-            let &[tensor, coordinates, mask] = operands.get(..3).filter(|_| this.graph.op(id) == Op::At)? else {
-                return None;
-            };
-            let (buffer, position) = this.locate(tensor, coordinates, shared, homes);
-            let fill = this.graph.bits(this.graph.dtype(id).into(), 0);
-            Some(this.graph.make(Op::Load, &[buffer, position, mask, fill]))
-        });
-        let (buffer, position) = self.locate(tensor, coordinates, shared, homes);
-        Formula { buffer, position: self.simple(position), value: self.simple(value), axes: self.axes(define), shared }
+        let always = self.graph.truth(true);
+        let element = self.graph.make(Op::At, &[tensor, coordinates, always]);
+        let element = self.carry_out(element)?;
+        let [buffer, position, ..] = self.graph.srcs::<4>(element);
+        let value = self.carry_out(value)?;
+        Ok(self.simplified(&Formula { buffer, position, value, axes: self.axes(define), shared }))
     }
 
-    /// [`Scheduler::flatten`], with the axes that suit its accesses best.
-    pub fn formula(&mut self, define: Id, shared: usize, homes: &[Home]) -> Formula {
-        let mut formula = self.flatten(define, shared, homes);
-        self.split_axes(&mut formula);
-        self.merge_axes(&mut formula);
-        self.fill_lanes(&mut formula);
-        self.skip_empty(&mut formula);
-        formula
-    }
-
-    /// Rebuilds `root` with the replacements in `done`, and those that `visit` gives. Axes keep their sizes.
-    pub fn rebuild(
-        &mut self,
-        root: Id,
-        done: &mut FxHashMap<Id, Id>,
-        mut visit: impl FnMut(&mut Self, Id, &[Id]) -> Option<Id>,
-    ) -> Id {
-        for id in self.graph.postorder_within(&[root], |id| !done.contains_key(&id) && self.graph.op(id) != Op::Axis) {
-            if !done.contains_key(&id) {
-                let operands: Vec<Id> =
-                    self.graph.operands(id).iter().map(|src| *done.get(src).unwrap_or(src)).collect();
-                let new = if self.graph.op(id) == Op::Axis {
-                    Some(id)
-                } else {
-                    visit(self, id, &operands).or_else(|| self.graph.again(id, &operands))
-                };
-                done.insert(id, new.expect("replacements keep their dtypes"));
-            }
-        }
-        done[&root]
+    pub fn simplified(&mut self, formula: &Formula) -> Formula {
+        let axes = formula.axes.iter().map(|axis| self.simple(*axis)).collect();
+        Formula { position: self.simple(formula.position), value: self.simple(formula.value), axes, ..*formula }
     }
 
     pub fn replace(&mut self, root: Id, pairs: &[(Id, Id)]) -> Id {
-        self.rebuild(root, &mut pairs.iter().copied().collect(), |_, _, _| None)
+        self.graph.replace(root, pairs).expect("replacements keep their dtypes")
     }
 }

@@ -1,252 +1,349 @@
-//! The loop nest of one formula on one block: packing, register tiles, and totals that are kept in memory.
+//! The typed actions on a nest of loops. Each is carried out by the rule that matches its term.
 
 use super::Scheduler;
-use super::formula::{Dependence, Formula, Reduction, parts};
-use super::plan::{Schedule, WHOLE};
-use super::sweep::Span;
-use super::tile::{Level, Point};
-use upat_engine::{DType, Facts, Id, Op};
+use super::formula::{Formula, Reduction};
+use upat_engine::{Facts, Graph, Id, MOST_ELEMENTS, Op, Result, Role, bail, print};
 
-/// A formula's axes on one block, reduced ones too.
-struct Block<'b> {
-    formula: &'b Formula,
-    schedule: &'b Schedule,
-    axes: Vec<Id>,
-    spans: Vec<Span>,
-    /// Stands for the first point of a tile along the lanes.
-    origin: Id,
+/// The length of a block that covers its axis.
+pub const WHOLE: i64 = i64::MAX;
+
+/// The points of an axis that a nest covers.
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub axis: Id,
+    pub start: Id,
+    pub end: Id,
+    /// The start is a multiple of this, and the block no longer.
+    pub length: i64,
+}
+
+impl Block {
+    /// Whether a loop outside the nest gives the axis its value.
+    pub fn is_bound(&self) -> bool {
+        self.start == self.axis
+    }
+
+    /// The most points that it can have.
+    pub fn extent(&self, graph: &mut Graph) -> Id {
+        match self.length {
+            WHOLE if graph.find(self.end, Op::Axis).is_empty() => self.end,
+            WHOLE => graph.index(graph.facts(self.end).hi as i64),
+            length => graph.index(length),
+        }
+    }
+}
+
+/// How a loop over blocks treats those that are not like the others.
+pub enum Tail {
+    InTurn,
+    /// A loop for each stretch between two of these stops.
+    Segments(Vec<i64>),
+    /// What the full blocks leave is taken in blocks of this size.
+    Remainder(i64),
+}
+
+/// One digit of a point's offset in its tile. The first of a tile's digits is the most significant.
+#[derive(Clone, Copy)]
+pub enum Digit {
+    Unrolled(i64),
+    Threaded { count: i64, stride: i64 },
+    Vectorised(i64),
+}
+
+/// A value that a stage keeps: the read that takes its place, and the loops that fill the stage.
+#[derive(Clone, Copy)]
+pub struct Kept {
+    pub value: Id,
+    pub read: Id,
+    pub fill: Id,
+}
+
+/// An action on a nest. The rules in `rules/src/loops` show what each does.
+pub enum Step<'s> {
+    /// Makes a loop over such blocks of an axis.
+    Split(Block, Tail),
+    /// As `Split`, by 1.
+    Iterate(Id, Tail),
+    /// Makes the loop over an axis a tile.
+    Spread(Id, &'s [Digit]),
+    Flatten {
+        outer: Id,
+        inner: Id,
+        both: Id,
+    },
+    /// Runs the loop over an axis for so many iterations.
+    Extend(Id, i64),
+    Subtotals,
+    AcrossLanes {
+        axis: Id,
+        copies: i64,
+        lanes: i64,
+    },
+    AcrossThreads {
+        axis: Id,
+        rows: Id,
+        slots: i64,
+        count: i64,
+        stride: i64,
+        subgroup: i64,
+        buffer: Id,
+    },
+    OnOneThread(Digit),
+    /// Stages values around the loop that binds a name.
+    Keep(Id, &'s [Kept]),
+    KeepInGroup(Id, &'s [Kept]),
+    /// Stages them inside that loop.
+    KeepInside(Id, &'s [Kept]),
+    Prefetch(Block),
+    TransposeLoads {
+        axis: Id,
+        loads: &'s [Id],
+    },
+    UseMatrices {
+        axis: Id,
+        product: Id,
+        deep: i64,
+        depth: i64,
+        sides: [Id; 2],
+    },
+    Running {
+        most: Id,
+        old: Id,
+        first: Id,
+        rows: Block,
+    },
+    Rescaled {
+        scale: Id,
+        blocks: &'s [Block],
+    },
+}
+
+/// What can be an operand of a term.
+pub trait Operand {
+    fn id(&self, graph: &mut Graph) -> Id;
+}
+
+impl Operand for Id {
+    fn id(&self, _: &mut Graph) -> Id {
+        *self
+    }
+}
+
+impl Operand for i64 {
+    fn id(&self, graph: &mut Graph) -> Id {
+        graph.index(*self)
+    }
+}
+
+impl<T: Operand> Operand for &[T] {
+    fn id(&self, graph: &mut Graph) -> Id {
+        let items: Vec<Id> = self.iter().map(|item| item.id(graph)).collect();
+        graph.list(&items)
+    }
+}
+
+impl<T: Operand, const N: usize> Operand for [T; N] {
+    fn id(&self, graph: &mut Graph) -> Id {
+        self.as_slice().id(graph)
+    }
+}
+
+/// The op on these operands.
+pub fn term(graph: &mut Graph, op: Op, operands: &[&dyn Operand]) -> Id {
+    let operands: Vec<Id> = operands.iter().map(|operand| operand.id(graph)).collect();
+    graph.make(op, &operands)
+}
+
+impl Operand for Block {
+    fn id(&self, graph: &mut Graph) -> Id {
+        graph.make(Op::Range, &[self.axis, self.start, self.end])
+    }
+}
+
+impl Operand for Tail {
+    fn id(&self, graph: &mut Graph) -> Id {
+        match self {
+            Tail::InTurn => term(graph, Op::InTurn, &[]),
+            Tail::Segments(stops) => term(graph, Op::Segments, &stops.iter().map(|stop| stop as _).collect::<Vec<_>>()),
+            Tail::Remainder(size) => term(graph, Op::Remainder, &[size]),
+        }
+    }
+}
+
+impl Operand for Digit {
+    fn id(&self, graph: &mut Graph) -> Id {
+        match self {
+            Digit::Unrolled(copies) => term(graph, Op::Unrolled, &[copies]),
+            Digit::Threaded { count, stride } => term(graph, Op::Threaded, &[count, stride]),
+            Digit::Vectorised(lanes) => term(graph, Op::Vectorised, &[lanes]),
+        }
+    }
+}
+
+impl Operand for Step<'_> {
+    fn id(&self, graph: &mut Graph) -> Id {
+        let mut keep = |op: Op, name: &Id, kept: &[Kept]| {
+            let fills: Vec<Id> = kept.iter().map(|own| own.fill).collect();
+            let fills = graph.make(Op::Seq, &fills);
+            let reads: Vec<[Id; 2]> = kept.iter().map(|own| [own.value, own.read]).collect();
+            term(graph, op, &[name, &fills, &&reads[..]])
+        };
+        match self {
+            Step::Keep(name, kept) => keep(Op::Keep, name, kept),
+            Step::KeepInGroup(name, kept) => keep(Op::KeepInGroup, name, kept),
+            Step::KeepInside(name, kept) => keep(Op::KeepInside, name, kept),
+            Step::Split(Block { axis, start, end, length }, tail) => {
+                term(graph, Op::Split, &[axis, start, end, length, tail])
+            }
+            Step::Iterate(axis, tail) => term(graph, Op::Iterate, &[axis, tail]),
+            Step::Spread(axis, digits) => term(graph, Op::Spread, &[axis, digits]),
+            Step::Flatten { outer, inner, both } => term(graph, Op::Flatten, &[outer, inner, both]),
+            Step::Extend(axis, size) => term(graph, Op::Extend, &[axis, size]),
+            Step::Subtotals => term(graph, Op::Subtotals, &[]),
+            Step::AcrossLanes { axis, copies, lanes } => term(graph, Op::AcrossLanes, &[axis, copies, lanes]),
+            Step::AcrossThreads { axis, rows, slots, count, stride, subgroup, buffer } => {
+                let rows = term(graph, Op::List, &[rows, slots]);
+                term(graph, Op::AcrossThreads, &[axis, &rows, count, stride, subgroup, &[*buffer]])
+            }
+            Step::OnOneThread(threads) => term(graph, Op::OnOneThread, &[threads]),
+            Step::Prefetch(block) => term(graph, Op::Prefetch, &[&block.start]),
+            Step::TransposeLoads { axis, loads } => term(graph, Op::TransposeLoads, &[axis, loads]),
+            Step::UseMatrices { axis, product, deep, depth, sides: [left, right] } => {
+                term(graph, Op::UseMatrices, &[axis, product, &[*deep, *depth], left, right])
+            }
+            Step::Running { most, old, first, rows } => term(graph, Op::Running, &[most, old, first, &[*rows]]),
+            Step::Rescaled { scale, blocks } => term(graph, Op::Rescaled, &[scale, blocks]),
+        }
+    }
 }
 
 impl Scheduler<'_> {
-    pub fn nest(&mut self, formula: &Formula, schedule: &Schedule, spans: &[Span]) {
-        let Some(reduction) = formula.reduction(self.graph) else { return self.map(formula, schedule, spans, None) };
-        let origin = self.local("origin", DType::Index.into(), Facts::between(0, 1 << 60));
-        let spans = spans.iter().copied().chain(reduction.axes.iter().map(|axis| self.whole(*axis))).collect();
-        let block = Block { formula, schedule, axes: formula.all_axes(self.graph), spans, origin };
-        if schedule.in_memory {
-            return self.reduce_in_memory(block, &reduction);
+    pub fn carry_out(&mut self, term: Id) -> Result<Id> {
+        self.rewriters.actions.rewrite(self.graph, term)
+    }
+
+    /// What the rules make of an op on these operands.
+    pub fn built(&mut self, op: Op, operands: &[&dyn Operand]) -> Result<Id> {
+        let asked = term(self.graph, op, operands);
+        let answer = self.carry_out(asked)?;
+        if self.graph.op(answer) == op {
+            bail!("no rule takes `{}`", print::excerpt(self.graph, answer));
         }
-        self.reduce_block(&block, &reduction, |this, point, total| {
-            let value = this.at(formula.value, point, &[(reduction.id, total)]);
-            this.store(formula.buffer, formula.position, value, point);
-        });
+        Ok(answer)
     }
 
-    /// A formula without a reduction.
-    fn map(&mut self, formula: &Formula, schedule: &Schedule, spans: &[Span], origin: Option<Id>) {
-        let mut levels = self.levels(schedule, 0, &formula.axes, spans, formula.value);
-        levels.last_mut().into_iter().for_each(|level| level.origin = origin);
-        if origin.is_some() {
-            // A panel is small, so the order of its loops is free. Those that decide masks go outside the others.
-            let (graph, dependence) = (&*self.graph, Dependence::new(self.graph, &formula.axes, &[formula.value]));
-            let masks: Vec<Id> =
-                parts(graph, formula.value).into_iter().filter(|id| graph.dtype(*id) == DType::Bool).collect();
-            let is_free = |axis: usize| masks.iter().all(|mask| !dependence.on(*mask, axis));
-            levels.sort_by_key(|level| formula.axes.iter().position(|axis| *axis == level.axis).is_some_and(is_free));
+    /// As [`Scheduler::built`], where the rules give a list.
+    pub fn built_parts<const N: usize>(&mut self, op: Op, operands: &[&dyn Operand]) -> Result<[Id; N]> {
+        self.built(op, operands).map(|list| self.graph.srcs(list))
+    }
+
+    /// A formula's plain loops, over a block of each of its axes and then of the reduced ones.
+    pub fn loops(&mut self, formula: &Formula, blocks: &[Block]) -> Result<Id> {
+        let (own, reduced) = blocks.split_at(formula.axes.len());
+        let own: Vec<Block> = own.iter().copied().filter(|block| !block.is_bound()).collect();
+        let reduction = formula.reduction(self.graph).map_or_else(|| self.graph.list(&[]), |reduction| reduction.id);
+        let target = formula.target(self.graph);
+        self.built(Op::LoopsOf, &[&target, &formula.value, &&own[..], &reduction, &reduced])
+    }
+
+    pub fn act(&mut self, loops: &mut Id, step: Step) -> Result<()> {
+        let action = step.id(self.graph);
+        let changed = self.built(Op::Act, &[&action, loops])?;
+        if std::mem::replace(loops, changed) == changed {
+            bail!("the action `{}` finds no loop to change", print::excerpt(self.graph, action));
         }
-        self.tiles(&levels, &[Point::default()], &mut |this, points| {
-            this.store_tile(formula.buffer, formula.position, formula.value, points)
-        });
+        Ok(())
     }
 
-    /// Packs the operands, and hands `finish` the total at each point.
-    fn reduce_block(&mut self, block: &Block, reduction: &Reduction, mut finish: impl FnMut(&mut Self, &Point, Id)) {
-        let (Block { formula, schedule, spans, .. }, own) = (block, block.formula.axes.len());
-        let mut reduction = Reduction { term: self.pack_operands(block, reduction.term), ..reduction.clone() };
-        let mut outer: Vec<Level> = self.levels(schedule, 0, &formula.axes, &spans[..own], formula.value);
-        let mut inner = self.levels(schedule, own, &reduction.axes, &spans[own..], reduction.term);
-        if schedule.rows.is_some() {
-            self.merge_packed(&mut reduction, &mut inner);
+    pub fn whole(&mut self, axis: Id) -> Block {
+        Block { axis, start: self.graph.index(0), end: self.size(axis), length: WHOLE }
+    }
+
+    /// Any block of so many points of an axis, with new names for its ends.
+    pub fn block(&mut self, axis: Id, length: i64) -> Block {
+        let past_end = self.with(Op::Add, self.size(axis), 1);
+        Block { axis, start: self.axis_like(axis, self.size(axis)), end: self.axis_like(axis, past_end), length }
+    }
+
+    /// As [`Scheduler::block`], for one tile. Its lanes may lie past the end, so nothing is known of its start.
+    pub fn tile_block(&mut self, axis: Id, length: i64) -> Block {
+        let far = self.graph.index(MOST_ELEMENTS);
+        Block { start: self.axis_like(axis, far), ..self.block(axis, length) }
+    }
+
+    /// Cuts a whole axis into blocks. Unless one covers it, this adds the span that runs over them to `spans`.
+    pub fn cut(&mut self, axis: Id, length: i64, spans: &mut Vec<Id>) -> Block {
+        if self.graph.facts(self.size(axis)).hi <= length.into() {
+            return self.whole(axis);
         }
-        if schedule.rows.is_some() {
-            // One packed panel serves all the rows before the next is touched.
-            outer.rotate_right(1);
-            outer[0].origin = Some(block.origin);
-        }
-        self.tiles(&outer, &[Point::default()], &mut |this, points| {
-            let totals = this.reduce(&reduction, &inner, points, schedule.lanes);
-            points.iter().zip(totals).for_each(|(point, total)| finish(this, point, total));
-        });
+        let block = self.block(axis, length);
+        spans.push(self.span(block, self.size(axis)));
+        block
     }
 
-    /// Packing makes the terms of a window run on, so that one loop can take them all.
-    fn merge_packed(&mut self, reduction: &mut Reduction, levels: &mut Vec<Level>) {
-        while let [.., outer, inner] = &levels[..] {
-            let (Some(size), 1) =
-                (self.graph.int(inner.span.size).map(|size| size as i64), outer.tiling.unroll * inner.tiling.unroll)
-            else {
-                return;
-            };
-            let (zero, joint) =
-                (self.graph.index(0), self.graph.flat(&[outer.axis, inner.axis], &[inner.span.size; 2]));
-            let joined = self.replace(reduction.term, &[(outer.axis, zero), (inner.axis, joint)]);
-            if self.simple(joined) != self.simple(reduction.term) {
-                return;
-            }
-            let [start, end, whole] =
-                [outer.span.start, outer.span.end, outer.span.size].map(|bound| self.with(Op::Mul, bound, size));
-            let axis = self.axis_like(inner.axis, whole);
-            reduction.term = self.replace(reduction.term, &[(outer.axis, zero), (inner.axis, axis)]);
-            let merged = Level {
-                axis,
-                span: Span { start, end, size: whole, block: outer.span.block.saturating_mul(size) },
-                ..inner.clone()
-            };
-            levels.splice(levels.len() - 2.., [merged]);
-        }
+    /// Adds a span that binds the axis itself.
+    pub fn bind(&mut self, axis: Id, spans: &mut Vec<Id>) -> Block {
+        let block = Block { start: axis, ..self.block(axis, 1) };
+        spans.push(self.span(block, self.size(axis)));
+        block
     }
 
-    fn reduce_in_memory(&mut self, mut block: Block, reduction: &Reduction) {
-        let (formula, schedule, own) = (block.formula, block.schedule, block.formula.axes.len());
-        let vector = schedule.vector.expect("totals in memory are vectors");
-        let order: Vec<usize> = (0..own).filter(|axis| *axis != vector).chain([vector]).collect();
-        let (totals, position) = self.buffer_over("totals", reduction.id, &block, &order, Some(schedule.tile(vector)));
-        self.padded.insert(totals);
-        let (identity, whole) = (self.identity(reduction, 1), block.spans[own]);
-        // The size of a chunk of a split reduction depends on which chunk it is, and a block has only one.
-        let chunks: Vec<(Id, Id)> =
-            formula.axes.iter().zip(&block.spans).map(|(axis, span)| (*axis, span.start)).collect();
-        let size = self.replace(whole.size, &chunks);
-        let (size, step) = (self.simple(size), schedule.block[own]);
-        // With no terms, one turn must still write the identity.
-        let turns = Span { end: self.with(Op::Max, size, 1), size, ..whole };
-        self.each_block(turns, step, Vec::new(), &mut |this, span, carried| {
-            block.spans[own] =
-                if span.block == WHOLE { Span { end: size, ..span } } else { this.span(size, span.start, span.block) };
-            block.spans[own].end = if this.graph.facts(size).lo > 0 {
-                block.spans[own].end
-            } else {
-                this.op(Op::Min, block.spans[own].end, size)
-            };
-            let (version, is_later) = (this.fence(), this.op(Op::Lt, whole.start, span.start));
-            let buffer = this.graph.make(Op::After, &[totals, version]);
-            let earlier = this.graph.make(Op::Load, &[buffer, position, is_later, identity]);
-            this.reduce_block(&block, reduction, |this, point, mut total| {
-                if span.block != WHOLE {
-                    let earlier = this.at(earlier, point, &[]);
-                    total = this.graph.make(reduction.op, &[earlier, total]);
-                }
-                this.store(totals, position, total, point);
-            });
-            carried
-        });
-        let total = self.read(totals, position);
-        let rest = Formula { value: self.replace(formula.value, &[(reduction.id, total)]), ..formula.clone() };
-        self.padded.remove(&totals);
-        self.map(&rest, &Schedule::choose(self.graph, self.machine, &rest), &block.spans[..own], None);
+    pub fn span(&mut self, block: Block, end: Id) -> Id {
+        term(self.graph, Op::Span, &[&block.start, &block.end, &0, &end, &block.length])
     }
 
-    /// A private buffer with an element for each point of these axes in a block, and the position of that point.
-    fn buffer_over(&mut self, name: &str, value: Id, block: &Block, axes: &[usize], row: Option<i64>) -> (Id, Id) {
-        let (coordinates, mut sizes) = self.coordinates(block, axes);
-        if let Some((last, tile)) = sizes.last_mut().zip(row) {
-            let tiles = self.ceil_div(*last, tile);
-            *last = self.with(Op::Mul, tiles, tile);
-        }
-        let position = self.graph.flat(&coordinates, &sizes);
-        (self.private(name, value, &sizes), self.simple(position))
+    /// `loops` for each block of these spans in turn.
+    pub fn in_turn(&mut self, spans: &[Id], loops: Id) -> Id {
+        spans.iter().rfold(loops, |body, span| term(self.graph, Op::Blocks, &[span, &Tail::InTurn, &body]))
     }
 
-    fn coordinates(&mut self, block: &Block, axes: &[usize]) -> (Vec<Id>, Vec<Id>) {
-        axes.iter()
-            .map(|axis| {
-                (self.op(Op::Sub, block.axes[*axis], block.spans[*axis].start), block.spans[*axis].extent(self.graph))
-            })
-            .unzip()
+    /// Adds a float sum in blocks of so many points of an axis, which bounds its rounding error.
+    pub fn add_in_blocks(&mut self, loops: &mut Id, axis: Id, length: i64) -> Result<()> {
+        let block = self.block(axis, length);
+        self.act(loops, Step::Split(block, Tail::InTurn))?;
+        self.act(loops, Step::Subtotals)
     }
 
-    /// A load of what the statements so far have stored.
-    fn read(&mut self, buffer: Id, position: Id) -> Id {
-        let (version, always, fill) =
-            (self.fence(), self.graph.truth(true), self.graph.bits(self.graph.dtype(buffer).into(), 0));
-        let buffer = self.graph.make(Op::After, &[buffer, version]);
-        self.graph.make(Op::Load, &[buffer, position, always, fill])
-    }
-
-    /// The term of a contraction, with its operands read from the buffers that this packs them into.
-    fn pack_operands(&mut self, block: &Block, term: Id) -> Id {
-        let Some((vector, rows)) = block.schedule.vector.zip(block.schedule.rows) else { return term };
-        let (graph, own, last) = (&*self.graph, block.formula.axes.len(), block.axes.len() - 1);
-        let dependence = Dependence::new(graph, &block.axes, &[term]);
-        let axes_of = |operand: Id| -> Vec<usize> { (0..=last).filter(|axis| dependence.on(operand, *axis)).collect() };
-        let runs_on = |operand: Id, axis: usize| {
-            graph.op(operand) == Op::Load && dependence.stride(graph.operands(operand)[1], axis) == Some(1)
-        };
-        let mut operands: Vec<(Id, Vec<usize>)> =
-            dependence.operands(term, &[vector], &[rows]).into_iter().map(|id| (id, axes_of(id))).collect();
-        // An operand that has the layout of a panel already needs no packing.
-        let is_panel = |operand: Id| {
-            runs_on(operand, vector)
-                && graph.is_true(graph.operands(operand)[2])
-                && last == own
-                && dependence
-                    .stride(graph.operands(operand)[1], last)
-                    .is_some_and(|stride| stride.abs() <= block.schedule.tile(vector))
-        };
-        operands.retain(|(operand, _)| !is_panel(*operand));
-        // Rows that run on in memory are read where they lie.
-        for operand in dependence.operands(term, &[rows], &[vector]) {
-            if !runs_on(operand, last) || !graph.is_true(graph.operands(operand)[2]) {
-                let mut axes = axes_of(operand);
-                axes.sort_by_key(|axis| runs_on(operand, *axis));
-                operands.push((operand, axes));
-            }
-        }
-        operands.retain(|(_, axes)| axes.iter().any(|axis| *axis >= own));
-        let pack = |(operand, axes): (Id, Vec<usize>)| {
-            (
-                operand,
-                if axes.contains(&vector) {
-                    self.pack_panels(block, operand, axes, vector)
-                } else {
-                    self.pack_rows(block, operand, &axes)
-                },
-            )
-        };
-        let packed: Vec<(Id, Id)> = operands.into_iter().map(pack).collect();
-        self.replace(term, &packed)
-    }
-
-    fn part(block: &Block, buffer: Id, position: Id, value: Id, axes: &[usize]) -> (Formula, Vec<Span>) {
-        let (axes, spans) = axes.iter().map(|axis| (block.axes[*axis], block.spans[*axis])).unzip();
-        (Formula { buffer, position, value, axes, shared: 0 }, spans)
-    }
-
-    fn pack_rows(&mut self, block: &Block, operand: Id, axes: &[usize]) -> Id {
-        let (buffer, position) = self.buffer_over("packed", operand, block, axes, None);
-        let (formula, spans) = Self::part(block, buffer, position, operand, axes);
-        self.map(&formula, &Schedule::choose(self.graph, self.machine, &formula), &spans, None);
-        self.read(buffer, position)
-    }
-
-    /// Packs an operand so that the vectors of one register tile follow each other, term after term.
-    fn pack_panels(&mut self, block: &Block, operand: Id, mut axes: Vec<usize>, vector: usize) -> Id {
-        axes.retain(|axis| *axis != vector);
-        let (tile, span) = (block.schedule.tile(vector), block.spans[vector]);
-        let (outer, terms) = axes.split_at(axes.partition_point(|axis| *axis < block.formula.axes.len()));
-        let ((mut panel, mut sizes), (term, depths)) = (self.coordinates(block, outer), self.coordinates(block, terms));
-        let (extent, width) = (span.extent(self.graph), self.graph.index(tile));
-        let tiles = self.ceil_div(extent, tile);
-        panel.push(self.op(Op::Sub, block.origin, span.start));
-        sizes.push(self.with(Op::Mul, tiles, tile));
-        let depth =
-            depths.iter().copied().reduce(|a, b| self.op(Op::Mul, a, b)).expect("it varies with a reduced axis");
-        let (panel, term, lane) = (
-            self.graph.flat(&panel, &sizes),
-            self.graph.flat(&term, &depths),
-            self.op(Op::Sub, block.axes[vector], block.origin),
+    /// A new register for a value like this one, at each point of the tiles over these axes.
+    pub fn register(&mut self, name: &str, like: Id, axes: &[Id]) -> Id {
+        let name = self.graph.declare(
+            name,
+            self.graph.dtype(like).into(),
+            Role::Local,
+            Facts { depth: 0, ..*self.graph.facts(like) },
         );
-        let inside = self.graph.flat(&[term, lane], &[depth, width]);
-        let position = self.graph.flat(&[panel, inside], &[depth, depth]);
-        let (buffer, position) =
-            (self.private("packed", operand, &[&sizes[..], &[depth]].concat()), self.simple(position));
-        self.padded.insert(buffer);
-
-        axes.push(vector);
-        let (formula, spans) = Self::part(block, buffer, position, operand, &axes);
-        let mut schedule = Schedule::along(self.graph, self.machine, &formula, axes.len() - 1, block.schedule.lanes);
-        schedule.unroll[axes.len() - 1] = block.schedule.unroll[vector];
-        self.map(&formula, &schedule, &spans, Some(block.origin));
-        self.read(buffer, position)
+        let slots: Vec<Id> = axes.iter().map(|axis| self.graph.make(Op::Slot, &[*axis])).collect();
+        term(self.graph, Op::Register, &[&name, &&slots[..], &0])
     }
+
+    /// A variable that stands for a value like this one.
+    pub fn placeholder(&mut self, name: &str, like: Id) -> Id {
+        let dtype = self.graph.dtype(like);
+        self.graph.declare(name, dtype.into(), Role::Local, Facts::stored(dtype))
+    }
+
+    /// Splits a reduction's first axis into `count` chunks, which can run at once.
+    pub fn in_chunks(&mut self, formula: &Formula, reduction: &Reduction, count: Id, length: Id) -> Result<Chunked> {
+        let [chunk, total, partial, joined, term] =
+            self.built_parts(Op::InChunks, &[&reduction.id, &&formula.axes[..], &count, &length])?;
+        // An axis is known by its size too, so that must be simple before anything refers to it.
+        let offset = self.graph.operands(self.graph.operands(partial)[1])[0];
+        let renamed = [(offset, self.simple(offset))];
+        let [partial, term] = [partial, term].map(|root| self.replace(root, &renamed));
+        let [buffer, position, ..] = self.graph.srcs::<4>(total);
+        let first =
+            Formula { buffer, position, value: partial, axes: [&[chunk], &formula.axes[..]].concat(), shared: 0 };
+        let value = self.replace(formula.value, &[(reduction.id, joined)]);
+        let second = self.simplified(&Formula { value, ..formula.clone() });
+        Ok(Chunked { first, second, term })
+    }
+}
+
+/// A reduction in two kernels.
+pub struct Chunked {
+    /// Gives each chunk's total. The chunks are its first axis.
+    pub first: Formula,
+    pub second: Formula,
+    /// What stands for the axis that was split, in the first.
+    pub term: Id,
 }

@@ -1,9 +1,9 @@
 //! Changes a formula's axes: splits those that are divided, merges those that run on, and cuts long reductions in two.
 
 use super::Scheduler;
+use super::cpu::plan::Schedule;
 use super::formula::{Formula, length, parts, volume};
-use super::plan::Schedule;
-use upat_engine::{Facts, Id, Op, Role, Space, Type, linear};
+use upat_engine::{Id, Op, Result, linear};
 
 /// How many terms one task of a split reduction takes, at least.
 const CHUNK: i64 = 1 << 15;
@@ -13,8 +13,7 @@ const COLUMN_CHUNK: i64 = 1024;
 impl Scheduler<'_> {
     /// A new axis that differs from all of the graph's others, at the depth of `like`.
     pub fn axis_like(&mut self, like: Id, size: Id) -> Id {
-        let (owner, depth) = (self.graph.size(), self.graph.facts(like).depth);
-        self.graph.axis(size, owner, depth.into())
+        self.graph.new_axis(size, self.graph.facts(like).depth)
     }
 
     /// The formula with the axes `new` in place of the run `old`, each of which takes the value that `pairs` gives.
@@ -124,9 +123,9 @@ impl Scheduler<'_> {
     /// A long reduction to few results becomes two: of chunks, which can run at once, and of their results.
     ///
     /// The chunks follow from the sizes alone, so the result does not depend on the number of threads.
-    pub fn split_reduction(&mut self, formula: Formula) -> Vec<Formula> {
+    pub fn split_reduction(&mut self, formula: Formula) -> Result<Vec<Formula>> {
         let Some(reduction) = formula.reduction(self.graph).filter(|reduction| !reduction.axes.is_empty()) else {
-            return vec![formula];
+            return Ok(vec![formula]);
         };
         let (graph, old) = (&*self.graph, reduction.axes[0]);
         let (size, results, inner) =
@@ -141,34 +140,14 @@ impl Scheduler<'_> {
             _ => most,
         };
         if most < 2 * chunk {
-            return vec![formula];
+            return Ok(vec![formula]);
         }
         if graph.int(size).is_some() {
             chunk = (chunk..2 * chunk).find(|chunk| most % chunk == 0).unwrap_or(chunk);
         }
         let count = self.ceil_div(size, chunk);
-        let (chunks, full) =
-            (self.axis_like(formula.axes.first().copied().unwrap_or(old), count), self.graph.index(chunk));
-        let start = self.with(Op::Mul, chunks, chunk);
-        let left = self.op(Op::Sub, size, start);
-        let own_size = self.op(Op::Min, full, left);
-        let inside = self.axis_like(old, own_size);
-        let coordinate = self.op(Op::Add, start, inside);
-
-        let axes = [&[chunks], &formula.axes[..]].concat();
-        let sizes: Vec<Id> = axes.iter().map(|axis| self.size(*axis)).collect();
-        let ty = Type { shape: self.graph.shape(&sizes), ..self.graph.ty(reduction.id) };
-        let buffer = self.graph.declare("partial", ty, Role::Scratch(Space::Global), Facts::stored(ty.dtype));
-        let position = self.graph.flat(&axes, &sizes);
-        let first = Formula { buffer, position, value: reduction.id, axes, shared: 0 };
-        let first = self.reindex(&first, &[old], &[inside], &[(old, coordinate)]);
-
-        let again = self.axis_like(old, count);
-        let (position, always, fill) =
-            (self.replace(position, &[(chunks, again)]), self.graph.truth(true), self.graph.bits(ty.dtype.into(), 0));
-        let operands = [self.graph.make(Op::Load, &[buffer, position, always, fill]), self.graph.list(&[again])];
-        let total = self.graph.make(self.graph.op(reduction.id), &operands);
-        let value = self.replace(formula.value, &[(reduction.id, total)]);
-        vec![first, Formula { value: self.simple(value), ..formula }]
+        let length = self.graph.index(chunk);
+        let chunked = self.in_chunks(&formula, &reduction, count, length)?;
+        Ok(vec![self.simplified(&chunked.first), chunked.second])
     }
 }

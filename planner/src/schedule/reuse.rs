@@ -1,9 +1,9 @@
-//! Schedules equal runs of formulas once. A later run repeats the commands of the first, on its own buffers.
+//! Schedules equal runs of formulas once. A later run repeats the kernels of the first, on its own buffers.
 
 use super::Scheduler;
 use crate::repeats::{Outline, Renaming, Repeat, outline};
 use std::ops::Range;
-use upat_engine::Id;
+use upat_engine::{Id, Result};
 
 /// Some formulas, and the numbers that say all else that their kernels depend on.
 pub type Key = (Outline, Vec<usize>);
@@ -18,13 +18,13 @@ pub struct Done {
 }
 
 impl Scheduler<'_> {
-    /// Adds the steps for the first of `formulas`, and says for how many. `schedule` gives new commands and that count.
+    /// Adds the steps for the first of `formulas`, and says for how many. `schedule` gives new kernels and that count.
     pub fn once(
         &mut self,
         formulas: &[Id],
         context: Vec<usize>,
-        schedule: impl FnOnce(&mut Self) -> (Vec<Id>, usize),
-    ) -> usize {
+        schedule: impl FnOnce(&mut Self) -> Result<(Vec<Id>, usize)>,
+    ) -> Result<usize> {
         let (outline, buffers) = outline(self.graph, formulas);
         let key = (outline, context);
         if let Some(done) = self.done.get(&key).filter(|done| self.is_given_again(done.steps.clone())) {
@@ -33,16 +33,16 @@ impl Scheduler<'_> {
                 self.steps.push(Repeat { of: self.steps[step].of, renaming: renaming.clone() });
             }
             self.lines.extend_from_within(done.steps.clone());
-            return done.formulas;
+            return Ok(done.formulas);
         }
         let start = self.steps.len();
-        let (commands, formulas) = schedule(self);
-        for command in commands {
-            self.steps.push(Repeat { of: self.commands.len(), renaming: Renaming::default() });
-            self.commands.push(command);
+        let (kernels, formulas) = schedule(self)?;
+        for kernel in kernels {
+            self.steps.push(Repeat { of: self.kernels.len(), renaming: Renaming::default() });
+            self.kernels.push(kernel);
         }
         self.done.insert(key, Done { buffers, formulas, steps: start..self.steps.len() });
-        formulas
+        Ok(formulas)
     }
 
     /// Whether the user's schedule, if there is one, goes on with the lines that it had for these steps.

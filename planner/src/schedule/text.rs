@@ -5,8 +5,9 @@
 
 use super::Scheduler;
 use super::action::{Action, Part};
+use super::cpu::plan::Schedule;
 use super::formula::{Formula, length};
-use super::plan::{Schedule, WHOLE};
+use super::nest::WHOLE;
 use upat_engine::{Graph, Id, Result, bail};
 
 /// More copies of a formula than this would only slow the compiler.

@@ -32,6 +32,23 @@ upat! {
         by_reciprocal: (x: float) * (1.0 / y) => x / y;
     }
 
+    /// Merges passes over the same blocks. The planner has shown by `rescaling` that this is right.
+    pub rules dependent_folds {
+        // A fold whose result goes to `most` has that after each block, and in `old` what it had before.
+        running_fold: act(running(most, old, first, rows), seq(fold(states, blocks(s, tail, body)), finish..)) => {
+            let step = seq(nested(rows, update(set(old, most))), fold(states, body), finish..);
+            seq(fold([state(most, first, most, most)], blocks(s, tail, step)))
+        };
+        // A later fold reads that value in the same pass, and rescales its total first.
+        rescaled_fold: act(
+            rescaled(scale, ranges),
+            seq(seq(fold([earlier..], blocks(s, tail, leading)), finished..), seq(fold([own @ state(total, ..)], blocks(s, tail, body)), finish..))
+        ) => {
+            let step = seq(leading, nested(ranges, update(set(total, total * scale))), body);
+            seq(fold([earlier.., own], blocks(s, tail, step)), finished.., finish..)
+        };
+    }
+
     pub rules rescaling {
         #[math(fast)]
         rescale_exp: exp(x - old) * exp(old - new) => exp(x - new);

@@ -15,12 +15,19 @@ upat! {
         run_below: (ramp(a, 1): index<N>) < C => splat(a < C) if C % N == 0 && multiple_of(a, N);
     }
 
+    fn lane_of(x, i) { if lanes(x) > 1 { lane(x, i) } else { x } }
+
     /// Leaves only aligned loads and stores as vectors.
     pub lower scalars {
         lane_of_op: lane(f @ elementwise(xs..), i) => f(lane(x, i) for x in xs);
         lane_of_ramp: lane(ramp(a: index, step), i: index) => a + step * i;
         lane_of_load: lane(load(p, at, m, fill), i) => load(p, lane(at, i), lane(m, i), lane(fill, i))
             if rust { !is_aligned(graph, p, at, m) || graph.op(fill) != Op::Const };
+        lane_of_register: lane(register(name, [slots..], part), i)
+            => register(name, [lane_of(slot, i) for slot in slots], lane_of(part, i));
+        // The lanes take their turns, so several may add to one register.
+        update_lanes: update(first @ set(_: T<N>, _), rest..)
+            => seq(update(set(lane(r, I), lane(x, I)) for set(r, x) in [first, rest..]) for I in 0..N) if N > 1;
         store_lanes: store(p, at: index<N>, v, m) => seq(store(p, lane(at, I), lane(v, I), lane(m, I)) for I in 0..N)
             if N > 1 && rust { !is_aligned(graph, p, at, m) };
         store_vector: store(p, at: index<N>, v, m) => store(p, at, vector(lane(v, I) for I in 0..N), m)

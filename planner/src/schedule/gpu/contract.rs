@@ -1,13 +1,12 @@
 //! Finds a contraction from what its loads depend on, and picks its tiles.
 
-use super::super::Scheduler;
-use super::super::action::Part;
-use super::super::formula::{Dependence, Formula, Reduction, volume};
-use super::chain::Chain;
 use super::matrices::Matrices;
 use super::tiles::{PADDING, Side, Tile};
-use super::{Dimension, Point, check_group, rounded_up};
-use upat_engine::{DType, Id, Op, Result, bail};
+use super::{Dimension, check_group, rounded_up};
+use crate::schedule::Scheduler;
+use crate::schedule::action::Part;
+use crate::schedule::formula::{Dependence, Formula, Reduction, loads, volume};
+use upat_engine::{Id, Result, bail};
 
 /// With fewer rows, columns or terms, local memory does not pay.
 const SHORTEST: i64 = 8;
@@ -26,12 +25,13 @@ pub struct Contraction {
     pub widest: usize,
 }
 
-/// The sizes of a group's tile.
+/// What is chosen of a contraction's kernel.
 pub struct Shape {
-    pub extents: [i64; 2],
+    pub sides: [Side; 2],
     pub threads: i64,
     pub depth: i64,
     pub chunks: i64,
+    pub matrices: Option<Matrices>,
 }
 
 impl Contraction {
@@ -42,11 +42,11 @@ impl Contraction {
 }
 
 impl Scheduler<'_> {
-    pub(super) fn contraction(&mut self, formula: &Formula) -> Option<Contraction> {
+    pub fn contraction(&mut self, formula: &Formula) -> Option<Contraction> {
         let (graph, own) = (&*self.graph, formula.axes.len());
         let (reduction, axes) = (formula.reduction(graph)?, formula.all_axes(graph));
-        let (dependence, loads) = (Dependence::new(graph, &axes, &[reduction.term]), self.loads(reduction.term));
-        let meet = |a: usize, b: usize| loads.iter().any(|load| dependence.on(*load, a) && dependence.on(*load, b));
+        let (dependence, loads) = (Dependence::new(graph, &axes, &[reduction.term]), loads(graph, reduction.term));
+        let meet = |a: usize, b: usize| !dependence.are_apart(&loads, a, b);
         let apart_from = |others: &[usize]| {
             (0..own)
                 .filter(|axis| meet(*axis, *axis) && others.iter().all(|other| !meet(*axis, *other)))
@@ -100,12 +100,34 @@ impl Scheduler<'_> {
         choices.map(priced).min_by_key(|choice| choice.0).expect("there is a smallest tile").1
     }
 
-    pub(super) fn contract(&mut self, formula: &Formula, contraction: &Contraction, launches: &mut Vec<Id>) {
-        if let Some((unit, operands)) = self.matrix_unit(contraction) {
-            return self.contract_matrices(formula, contraction, (unit, &operands), launches);
-        }
-        let ((extents, groups), gpu, Contraction { sides, terms, .. }) =
-            (self.best_tile(contraction), self.gpu(), contraction);
+    pub(super) fn contract(&mut self, formula: &Formula, contraction: &Contraction) -> Result<Vec<Id>> {
+        let (shape, operands) = match self.matrix_unit(contraction)? {
+            Some((unit, operands)) => {
+                (self.shape_for_matrices(formula, contraction, unit, operands[0].0), operands.to_vec())
+            }
+            None => (self.shape_for_threads(formula, contraction), contraction.operands.clone()),
+        };
+        let mut split = self.split_terms(formula, &contraction.terms, shape.chunks, shape.depth)?;
+        let mut point = Vec::new();
+        let batch = self.one_axis(&contraction.batch, &mut point);
+        self.bind(batch, &mut split.spans);
+        let axes = contraction.sides.each_ref().map(|side| self.one_axis(side, &mut point));
+        let blocks = [0, 1].map(|side| self.cut(axes[side], shape.sides[side].extent, &mut split.spans));
+        let formula = self.over(&split.formula, &point, &axes, split.axis);
+        point.extend(split.point);
+        let operand = |&(value, side): &(Id, usize)| {
+            self.operand(value, side, [&contraction.sides[side], &contraction.terms], &point)
+        };
+        let operands: Vec<_> = operands.iter().map(operand).collect();
+        let Shape { sides, threads, depth, matrices, .. } = shape;
+        let loops = self.contract_in_tiles(&formula, &Tile { blocks, sides, threads, depth, matrices }, &operands)?;
+        self.kernels_for(threads, &split.spans, loops, split.rest)
+    }
+
+    fn shape_for_threads(&mut self, formula: &Formula, contraction: &Contraction) -> Shape {
+        let (extents, groups) = self.best_tile(contraction);
+        let gpu = self.gpu();
+        let terms = &contraction.terms;
         let threads = extents.map(|extent| (extent / 4).clamp(8, 16).min(1 << (self.group_size().ilog2() / 2)));
         let depth = [16, 8, 4, 2].into_iter().find(|depth| {
             *depth <= rounded_up(terms.length) && contraction.local_bytes(extents, *depth) <= gpu.local_bytes as i64
@@ -125,80 +147,12 @@ impl Scheduler<'_> {
             check_group(gpu, rows * columns, contraction.local_bytes([rows * high, columns * wide], depth))
         };
         let [rows, columns, high, wide, depth, chunks] = self.plan_numbers(formula, usual, check);
-        let shape = Shape { extents: [rows * high, columns * wide], threads: rows * columns, depth, chunks };
-        self.launch_tiles(formula, contraction, &contraction.operands, shape, launches, |this, blocks, thread| {
-            let ([row, column], widest) = (this.divide(thread, columns), contraction.widest);
-            (
-                [
-                    this.side(&sides[0], blocks[0], (row, rows), high, widest),
-                    this.side(&sides[1], blocks[1], (column, columns), wide, widest),
-                ],
-                None,
-            )
-        });
+        let sides = self.sides_of_threads([rows, columns], [high, wide], contraction.widest);
+        Shape { sides, threads: rows * columns, depth, chunks, matrices: None }
     }
 
     /// Among how many groups the terms are split, where there would be only so many threads.
     pub(super) fn usual_chunks(&self, terms: &Dimension, threads: i64) -> i64 {
         rounded_up((self.units() * super::GROUP - 1) / threads + 1).min(1 << (terms.length / 256).clamp(1, 256).ilog2())
-    }
-
-    /// Adds the launches for a contraction. `divide` gives a thread's part of the tile at a place among the tiles.
-    pub(super) fn launch_tiles(
-        &mut self,
-        formula: &Formula,
-        Contraction { batch, sides, terms, reduction, .. }: &Contraction,
-        operands: &[(Id, usize)],
-        Shape { extents, threads, depth, chunks }: Shape,
-        launches: &mut Vec<Id>,
-        divide: impl FnOnce(&mut Self, &[Id], Id) -> ([Side; 2], Option<Matrices>),
-    ) {
-        let stand_in = self.placeholder(DType::Index);
-        let (partial, rest) = self.in_chunks(formula, chunks, stand_in);
-        let grid = [
-            self.graph.index(chunks),
-            batch.size,
-            self.ceil_div(sides[0].size, extents[0]),
-            self.ceil_div(sides[1].size, extents[1]),
-        ];
-        launches.push(self.launch(&grid, threads, |this, group, thread| {
-            let ((sides, matrices), outer) = (
-                divide(this, &group[2..], thread),
-                [this.point(batch, group[1], 1), vec![(stand_in, group[0])]].concat(),
-            );
-            let tile = Tile { sides, terms: terms.clone(), depth, outer, thread: (thread, threads), matrices };
-            let totals = this.accumulate_tile(&tile, reduction, operands, (group[0], chunks));
-            this.store_totals(&tile, &partial, (reduction.id, &totals), &[]);
-        }));
-        rest.into_iter().for_each(|rest| self.rows(&Chain::of(rest), false, launches));
-    }
-
-    /// Finishes a formula from the `totals` of its reduction, with what else is `known` in each row, and stores it.
-    pub(super) fn store_totals(
-        &mut self,
-        tile: &Tile,
-        formula: &Formula,
-        (reduction, totals): (Id, &[Id]),
-        known: &[Point],
-    ) {
-        let nothing = self.graph.bits(self.graph.ty(reduction), 0);
-        let (rest, side) = (self.replace(formula.value, &[(reduction, nothing)]), &tile.sides[1]);
-        let lanes = self.widest(&[rest], &side.dimension).min(side.lanes);
-        let (columns, mut totals) = (self.points(side, lanes), totals.chunks(lanes as usize));
-        for (place, (row, is_row)) in self.points(&tile.sides[0], 1).into_iter().enumerate() {
-            for ((column, is_column), totals) in columns.iter().zip(&mut totals) {
-                let point = [
-                    &tile.outer[..],
-                    &row,
-                    column,
-                    known.get(place).map_or(&[], Vec::as_slice),
-                    &[(reduction, self.vector(totals))],
-                ]
-                .concat();
-                let [position, value] = [formula.position, formula.value].map(|root| self.replace(root, &point));
-                let mask = self.op(Op::And, is_row, *is_column);
-                self.emit(Op::Store, &[formula.buffer, position, value, mask]);
-            }
-        }
     }
 }

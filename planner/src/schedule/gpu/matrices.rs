@@ -1,64 +1,106 @@
 //! Contractions by a GPU's matrix instruction: each subgroup has some small matrices of a group's tile.
 
-use super::super::Scheduler;
-use super::super::action::Part;
-use super::super::formula::Formula;
 use super::check_group;
 use super::contract::{Contraction, Shape};
-use super::tiles::{PADDING, Side, Staged, Tile};
-use upat_engine::matrix::{Coordinate, MatrixUnit, THREADS, fields};
+use super::tiles::{PADDING, Side};
+use crate::Instruction;
+use crate::schedule::Scheduler;
+use crate::schedule::action::Part;
+use crate::schedule::formula::Formula;
+use crate::schedule::nest::{Block, Digit, Step, term};
+use std::cmp::Reverse;
+use upat_engine::matrix::{Coordinate, MatrixUnit, THREADS};
 use upat_engine::rewrite::{Kind, Rewriter};
-use upat_engine::{Id, Op, Result, bail};
+use upat_engine::{Id, Math, Op, Result, bail};
 
-/// One thread's view of its subgroup's matrices.
+/// The most neighbours that a thread reads or writes at once.
+const LONGEST_RUN: i64 = 4;
+
+/// The small matrices of a group's tile.
 pub struct Matrices {
     unit: &'static MatrixUnit,
-    thread: Id,
-    /// Where in the tile each starts, along each side.
-    starts: [Vec<Id>; 2],
+    /// Along each side, how many subgroups there are, and how many matrices each has.
+    subgroups: [i64; 2],
+    each: [i64; 2],
 }
 
-/// The different parts that a thread's lanes add to a coordinate, in order, and how many in a row are neighbours.
-fn offsets(coordinate: &Coordinate, lanes: u16) -> (Vec<i64>, i64) {
-    let mut all: Vec<i64> = (0..lanes.into()).map(|lane| fields(coordinate.lane, lane)).collect();
-    all.sort();
-    all.dedup();
-    let run = (0..).zip(&all).take_while(|(place, offset)| place == *offset).count();
-    (all, run.min(4) as i64)
+/// The two operands of an instruction, each with its side.
+type Factors = [(Id, usize); 2];
+
+impl Matrices {
+    /// The digits of a matrix's number along a side.
+    fn numbering(&self, side: usize) -> [Digit; 2] {
+        let stride = THREADS * if side == 0 { self.subgroups[1] } else { 1 };
+        [Digit::Threaded { count: self.subgroups[side], stride }, Digit::Unrolled(self.each[side])]
+    }
+
+    fn side(&self, side: usize) -> Side {
+        let Coordinate { thread, lane } = self.unit.result.place[side];
+        let of_thread = thread.iter().map(|&[stride, count, weight]| (weight, Digit::Threaded { count, stride }));
+        let of_lane = lane.iter().map(|&[_, count, weight]| (weight, Digit::Unrolled(count)));
+        let mut fields: Vec<(i64, Digit)> = of_thread.chain(of_lane).collect();
+        fields.sort_by_key(|field| Reverse(field.0));
+        let mut digits: Vec<Digit> =
+            self.numbering(side).into_iter().chain(fields.into_iter().map(|field| field.1)).collect();
+        match digits.pop() {
+            Some(Digit::Unrolled(lanes @ ..=LONGEST_RUN)) => digits.push(Digit::Vectorised(lanes)),
+            last => digits.extend(last.into_iter().chain([Digit::Vectorised(1)])),
+        }
+        Side { extent: self.subgroups[side] * self.each[side] * self.unit.sizes[side], digits }
+    }
+}
+
+/// The fields that give a lane's slot along a coordinate, and how many slots there are.
+fn slots(coordinate: &Coordinate) -> (Vec<[i64; 3]>, i64) {
+    let mut fields = coordinate.lane.to_vec();
+    fields.sort_by_key(|[_, _, weight]| *weight);
+    let mut slots = 1;
+    for [_, count, weight] in &mut fields {
+        *weight = slots;
+        slots *= *count;
+    }
+    (fields, slots)
 }
 
 impl Scheduler<'_> {
-    /// The instruction, if the target's rules allow the term, and its two operands as they are before any cast.
-    pub(super) fn matrix_unit(&mut self, contraction: &Contraction) -> Option<(&'static MatrixUnit, [(Id, usize); 2])> {
-        let ((unit, rules), reduction) = (self.matrices.as_ref()?, &contraction.reduction);
-        Rewriter::new(rules, self.math).describe(self.graph, reduction.term, Kind::Check)?;
-        let &[(left, 0), (right, 1)] = &contraction.operands[..] else { return None };
-        let narrow =
-            |operand: Id| if self.graph.op(operand) == Op::Cast { self.graph.operands(operand)[0] } else { operand };
-        let is_whole = [left, right].iter().all(|operand| self.graph.operands(reduction.term).contains(operand));
-        (is_whole && reduction.op == Op::Add && self.graph.dtype(narrow(left)) == self.graph.dtype(narrow(right)))
-            .then(|| (*unit, [(narrow(left), 0), (narrow(right), 1)]))
+    /// The first instruction whose rules allow the term, and its two operands as they are before any cast.
+    pub(super) fn matrix_unit(&mut self, contraction: &Contraction) -> Result<Option<(&'static MatrixUnit, Factors)>> {
+        let reduction = &contraction.reduction;
+        let &[(left, 0), (right, 1)] = &contraction.operands[..] else { return Ok(None) };
+        let graph = &*self.graph;
+        let is_product = reduction.op == Op::Add
+            && graph.op(reduction.term) == Op::Mul
+            && [left, right].iter().all(|operand| graph.operands(reduction.term).contains(operand));
+        let [left, right] =
+            [left, right].map(|own| if graph.op(own) == Op::Cast { graph.operands(own)[0] } else { own });
+        if !is_product || graph.dtype(left) != graph.dtype(right) || self.math == Math::Strict {
+            return Ok(None);
+        }
+        for instruction in &self.instructions {
+            let Instruction::Matrices { unit, terms } = instruction else { continue };
+            let rules = self.options.rules_for(None, terms.clone())?;
+            let mut rewriter = Rewriter::new(&rules, self.math);
+            if rewriter.describe(self.graph, reduction.term, Kind::Check).is_some() && rewriter.pieces.is_empty() {
+                return Ok(Some((unit, [(left, 0), (right, 1)])));
+            }
+        }
+        Ok(None)
     }
 
-    fn thread_part(&mut self, coordinate: &Coordinate, thread: Id) -> Id {
-        coordinate.thread.iter().fold(self.graph.index(0), |sum, &[divisor, count, weight]| {
-            let high = self.with(Op::FloorDiv, thread, divisor);
-            let field = self.with(Op::FloorMod, high, count);
-            self.scaled(field, weight, sum)
-        })
-    }
-
-    pub(super) fn contract_matrices(
+    pub(super) fn shape_for_matrices(
         &mut self,
         formula: &Formula,
         contraction: &Contraction,
-        (unit, operands): (&'static MatrixUnit, &[(Id, usize)]),
-        launches: &mut Vec<Id>,
-    ) {
-        let ((extents, groups), gpu, [high, wide, deep]) = (self.best_tile(contraction), self.gpu(), unit.sizes);
-        let bytes = self.graph.dtype(operands[0].0).bytes() as i64;
+        unit: &'static MatrixUnit,
+        operand: Id,
+    ) -> Shape {
+        let (extents, groups) = self.best_tile(contraction);
+        let gpu = self.gpu();
+        let [high, wide, deep] = unit.sizes;
+        let bytes = self.graph.dtype(operand).bytes() as i64;
         let check = |[rows, columns, down, across, depth, _]: [i64; 6]| -> Result<()> {
-            let (threads, extents) = (rows * columns * THREADS, [rows * down * high, columns * across * wide]);
+            let threads = rows * columns * THREADS;
+            let extents = [rows * down * high, columns * across * wide];
             if depth < deep
                 || down * across * i64::from(unit.result.lanes) > 128
                 || extents[0].max(extents[1]) * depth > 32 * threads
@@ -69,7 +111,8 @@ impl Scheduler<'_> {
             }
             check_group(gpu, threads, 2 * (extents[0] + extents[1]) * (depth + 2 * PADDING) * bytes)
         };
-        let (rows, columns) = ((extents[0] / 32).clamp(1, 2), (extents[1] / 32).clamp(1, 4));
+        let rows = (extents[0] / 32).clamp(1, 2);
+        let columns = (extents[1] / 32).clamp(1, 4);
         let chunks = self.usual_chunks(&contraction.terms, groups.saturating_mul(super::GROUP));
         let numbers = |depth: i64| {
             [rows, columns, (extents[0] / rows / high).max(1), (extents[1] / columns / wide).max(1), depth, chunks]
@@ -85,107 +128,40 @@ impl Scheduler<'_> {
         ];
         let [rows, columns, down, across, depth, chunks] =
             self.plan_numbers(formula, std::array::from_fn(|at| (parts[at], usual[at])), check);
-        let shape = Shape {
-            extents: [rows * down * high, columns * across * wide],
-            threads: rows * columns * THREADS,
-            depth,
-            chunks,
-        };
-        let extents = shape.extents;
-        self.launch_tiles(formula, contraction, operands, shape, launches, |this, blocks, thread| {
-            let subgroup = this.with(Op::FloorDiv, thread, THREADS);
-            let (places, counts) = (this.divide(subgroup, columns), [down, across]);
-            let starts = [0, 1].map(|side| {
-                let first = this.with(Op::Mul, places[side], counts[side] * unit.sizes[side]);
-                (0..counts[side]).map(|number| this.with(Op::Add, first, number * unit.sizes[side])).collect::<Vec<_>>()
-            });
-            let sides = [0, 1].map(|side| {
-                let (own, (offsets, lanes)) = (
-                    this.thread_part(&unit.result.place[side], thread),
-                    offsets(&unit.result.place[side], unit.result.lanes),
-                );
-                let run = |(start, offset): (Id, i64)| {
-                    let first = this.op(Op::Add, start, own);
-                    this.with(Op::Add, first, offset)
-                };
-                let runs = starts[side]
-                    .iter()
-                    .flat_map(|start| offsets.iter().step_by(lanes as usize).map(|offset| (*start, *offset)))
-                    .map(run)
-                    .collect();
-                Side {
-                    dimension: contraction.sides[side].clone(),
-                    start: this.with(Op::Mul, blocks[side], extents[side]),
-                    extent: extents[side],
-                    runs,
-                    lanes,
-                }
-            });
-            (sides, Some(Matrices { unit, thread, starts }))
-        });
+        let matrices = Matrices { unit, subgroups: [rows, columns], each: [down, across] };
+        let sides = [0, 1].map(|side| matrices.side(side));
+        Shape { sides, threads: rows * columns * THREADS, depth, chunks, matrices: Some(matrices) }
     }
 
-    /// A thread's part of the operand of one instruction, which lies from `start` on in local memory.
-    fn fragment(&mut self, matrices: &Matrices, staged: &Staged, version: Id, start: Id) -> Id {
-        let (fragment, mut lanes) = (&matrices.unit.operands[staged.side], Vec::new());
-        let ([row, term], run) = (
-            fragment.place.each_ref().map(|coordinate| self.thread_part(coordinate, matrices.thread)),
-            offsets(&fragment.place[1], fragment.lanes).1,
-        );
-        let first = self.op(Op::Add, start, term);
-        let first = self.scaled(row, staged.strides[1], first);
-        for lane in (0..fragment.lanes.into()).step_by(run as usize) {
-            let [row, term] = fragment.at(0, lane).map(|offset| offset as i64);
-            let position = self.with(Op::Add, first, row * staged.strides[1] + term);
-            let position = self.ramp(position, run);
-            let load = self.read_shared(staged.buffer, version, position);
-            lanes.extend(self.lanes_of(load, run));
-        }
-        self.vector(&lanes)
-    }
-
-    /// Adds to a thread's totals, row by row, the terms that one copy of the staged operands holds.
-    pub(super) fn multiply_matrices(
+    /// Puts the instruction in place of the loops over a block of terms, whose factors these reads give.
+    pub(super) fn use_matrices(
         &mut self,
-        tile: &Tile,
+        loops: &mut Id,
         matrices: &Matrices,
-        staged: &[Staged],
-        copy: Id,
-        mut totals: Vec<Id>,
-    ) -> Vec<Id> {
-        let (version, result, width) = (self.fence(), &matrices.unit.result, tile.sides[1].count());
-        let offsets = result.place.each_ref().map(|coordinate| offsets(coordinate, result.lanes).0);
-        for term in (0..tile.depth).step_by(matrices.unit.sizes[2] as usize) {
-            let [lefts, rights] = [0, 1].map(|side| {
-                let first = self.with(Op::Mul, copy, staged[side].length);
-                let first = self.with(Op::Add, first, term);
-                let fragment = |start: &Id| {
-                    let start = self.scaled(*start, staged[side].strides[1], first);
-                    self.fragment(matrices, &staged[side], version, start)
-                };
-                matrices.starts[side].iter().map(fragment).collect::<Vec<_>>()
-            });
-            for (numbers, operands) in lefts
-                .iter()
-                .enumerate()
-                .flat_map(|left| rights.iter().enumerate().map(move |right| ([left.0, right.0], [*left.1, *right.1])))
-            {
-                let place = |lane: i64| {
-                    let [row, column] = [0, 1].map(|side| {
-                        numbers[side] * offsets[side].len()
-                            + offsets[side].partition_point(|offset| *offset < result.at(0, lane)[side] as i64)
-                    });
-                    row * width + column
-                };
-                let places: Vec<usize> = (0..result.lanes.into()).map(place).collect();
-                let before = self.vector(&places.iter().map(|place| totals[*place]).collect::<Vec<_>>());
-                let after = self.graph.make(Op::MatrixProduct, &[operands[0], operands[1], before]);
-                places
-                    .into_iter()
-                    .zip(self.lanes_of(after, result.lanes.into()))
-                    .for_each(|(place, total)| totals[place] = total);
-            }
-        }
-        self.pin(totals)
+        terms: Block,
+        reads: [Id; 2],
+        total: Id,
+    ) -> Result<()> {
+        let unit = matrices.unit;
+        let sides = [0, 1].map(|side| {
+            let fragment = &unit.operands[side];
+            let [rows, along] = fragment.place.each_ref().map(|coordinate| [coordinate.thread, coordinate.lane]);
+            let neighbours = fragment.place[1].lane.iter().find(|[divisor, _, weight]| (*divisor, *weight) == (1, 1));
+            let run = neighbours.map_or(1, |[_, count, _]| LONGEST_RUN.min(*count));
+            let operand = term(self.graph, Op::List, &[&reads[side], &rows, &along, &i64::from(fragment.lanes), &run]);
+            let [subgroups, each] = matrices.numbering(side);
+            let digits = [subgroups, each, Digit::Vectorised(1)];
+            let count = matrices.subgroups[side] * matrices.each[side];
+            let (fields, slots) = slots(&unit.result.place[side]);
+            term(self.graph, Op::List, &[&digits, &count, &unit.sizes[side], &slots, &&fields[..], &operand])
+        });
+        let dtypes = [reads[0], total].map(|value| self.graph.dtype(value));
+        let Some(product) = unit.product(self.graph, dtypes[0], dtypes[1]) else {
+            bail!("a matrix instruction takes floats, not {} and {}", dtypes[0], dtypes[1]);
+        };
+        self.act(
+            loops,
+            Step::UseMatrices { axis: terms.axis, product, deep: unit.sizes[2], depth: terms.length, sides },
+        )
     }
 }

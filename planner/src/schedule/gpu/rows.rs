@@ -2,12 +2,13 @@
 //!
 //! A short row is written out in full, so its elements are loaded once and stay in registers through the chain.
 
-use super::super::Scheduler;
-use super::super::action::Part;
-use super::super::formula::{Formula, Reduction};
-use super::chain::Chain;
-use super::{Dimension, Point, check_group, rounded_up};
-use upat_engine::{DType, Facts, Id, Op, bail};
+use super::{Dimension, Sharing, check_group, rounded_up, runs};
+use crate::schedule::Scheduler;
+use crate::schedule::action::Part;
+use crate::schedule::formula::Formula;
+use crate::schedule::fusion::chain::Chain;
+use crate::schedule::nest::{Block, Digit, Step, Tail};
+use upat_engine::{Id, Op, Result, bail};
 
 /// How many threads keep one compute unit busy.
 const UNIT_THREADS: i64 = 512;
@@ -28,17 +29,15 @@ pub struct Plan {
     pub chunks: i64,
 }
 
-/// One thread's part of a launch.
-struct Share {
-    plan: Plan,
-    terms: Dimension,
-    /// The thread's number and the group's size.
-    thread: (Id, i64),
-    /// Where its first term lies, and that of its group.
-    offset: Id,
-    start: Id,
-    /// Each of its rows, with the values that the steps so far have there, and whether it is one.
-    rows: Vec<(Point, Id)>,
+/// How a kernel's threads cover its rows and their terms.
+struct Cover {
+    rows: Block,
+    row_digits: [Digit; 3],
+    terms: Id,
+    /// The terms that the threads of a row take in one iteration, and their digits.
+    step: i64,
+    term_digits: [Digit; 3],
+    sharing: Sharing,
 }
 
 impl Plan {
@@ -88,154 +87,118 @@ impl Scheduler<'_> {
         Plan { across_rows, row_threads, term_threads, copies, lanes, chunks }
     }
 
-    /// Adds the launches for a chain. One that only finishes a split reduction `is_listed` in no schedule.
-    pub(super) fn rows(&mut self, chain: &Chain, is_listed: bool, launches: &mut Vec<Id>) {
+    /// The user's plan for a chain, or else the usual one.
+    fn listed_plan(&mut self, chain: &Chain) -> Plan {
         let first = &chain.steps[0].formula;
-        let ([rows, terms], mut plan, gpu) = (self.dimensions(first), self.plan_for_rows(first), self.gpu());
-        let (values, along) = (
-            chain.steps.iter().map(|step| step.formula.value).collect::<Vec<_>>(),
-            if plan.across_rows { &rows } else { &terms },
-        );
-        let (widest, may_split) =
-            (self.widest(&values, along).max(plan.lanes), chain.steps.len() == 1 && !terms.axes.is_empty());
-        if is_listed {
-            let usual = [
-                (Part::RowThreads, plan.row_threads),
-                (Part::TermThreads, plan.term_threads),
-                (Part::Copies, plan.copies),
-                (Part::Lanes, plan.lanes),
-                (Part::Chunks, if may_split { plan.chunks } else { 1 }),
-            ];
-            [plan.row_threads, plan.term_threads, plan.copies, plan.lanes, plan.chunks] = self.plan_numbers(first, usual, |[rows, across, copies, lanes, chunks]| {
-                if lanes > widest || copies > 8 || chunks > 1 && !may_split || across > 1 && terms.axes.is_empty() {
-                    bail!("it may have {widest} lanes and 8 copies; term threads need a reduction, and chunks one that stands alone");
-                }
-                check_group(gpu, rows * across, if across > 1 { rows * across * copies * lanes * 8 } else { 0 })
-            });
-        } else {
-            plan.chunks = 1;
-            self.lines.push(Vec::new());
-        }
-        let (stand_in, (row_lanes, term_lanes)) = (self.placeholder(DType::Index), plan.split_lanes());
-        let (partial, rest) = self.in_chunks(first, plan.chunks, stand_in);
-        let (block, threads) = (plan.row_threads * row_lanes * plan.copies, plan.row_threads * plan.term_threads);
-        let grid = [self.graph.index(plan.chunks), self.ceil_div(rows.size, block)];
-        launches.push(self.launch(&grid, threads, |this, group, thread| {
-            let [mut row, mut term] =
-                this.divide(thread, if plan.across_rows { plan.row_threads } else { plan.term_threads });
-            if plan.across_rows {
-                (row, term) = (term, row);
-            }
-            let copy = |copy: i64| {
-                let own = this.with(Op::Add, row, copy * plan.row_threads);
-                let own = this.with(Op::Mul, own, row_lanes);
-                let place = this.scaled(group[1], block, own);
-                let (point, inside) = this.held_point(&rows, place, row_lanes, block);
-                ([point, vec![(stand_in, group[0])]].concat(), inside)
-            };
-            let rows = (0..plan.copies).map(copy).collect();
-            let (offset, start) =
-                (this.with(Op::Mul, term, term_lanes), this.with(Op::Mul, group[0], plan.term_threads * term_lanes));
-            let mut share = Share { plan, terms, thread: (thread, threads), offset, start, rows };
-            for (place, step) in chain.steps.iter().enumerate() {
-                let formula = if place == 0 { &partial } else { &step.formula };
-                if place == 0 || step.variable.is_some() {
-                    this.row_step(&mut share, formula, step.variable, step.is_stored);
-                } else if step.is_stored {
-                    this.term_step(&share, formula);
-                }
-            }
-        }));
-        rest.into_iter().for_each(|rest| self.rows(&Chain::of(rest), false, launches));
-    }
-
-    /// Runs `body` on each vector of a thread's terms, with whether it lies in the row.
-    fn each_term(
-        &mut self,
-        share: &Share,
-        op: Op,
-        first: Vec<Id>,
-        mut body: impl FnMut(&mut Self, &Point, Id, Vec<Id>) -> Vec<Id>,
-    ) -> Vec<Id> {
-        let (lanes, plan) = (share.plan.split_lanes().1, share.plan);
-        let (step, most) = (plan.term_threads * lanes * plan.chunks, self.graph.facts(share.terms.size).hi);
-        let turns = (most.min(1 << 40) as i64 + step - 1) / step;
-        let turns = if turns * plan.lanes * plan.copies <= UNROLLED_TERMS { turns.max(1) } else { TURNS };
-        let is_whole = i128::from(turns * step) >= most;
-        let mut turn = |this: &mut Self, start: Id, carried: Vec<Id>| {
-            (0..turns).fold(carried, |carried, turn| {
-                let place = this.with(Op::Add, start, turn * step);
-                let place = this.op(Op::Add, place, share.offset);
-                let (point, inside) = (
-                    this.point(&share.terms, place, lanes),
-                    this.inside(&share.terms, place, if is_whole { 0 } else { step * turns }),
+        let [rows, terms] = self.dimensions(first);
+        let plan = self.plan_for_rows(first);
+        let gpu = self.gpu();
+        let values: Vec<Id> = chain.steps.iter().map(|step| step.formula.value).collect();
+        let widest = self.widest(&values, if plan.across_rows { &rows } else { &terms }).max(plan.lanes);
+        let may_split = chain.steps.len() == 1 && !terms.axes.is_empty();
+        let usual = [
+            (Part::RowThreads, plan.row_threads),
+            (Part::TermThreads, plan.term_threads),
+            (Part::Copies, plan.copies),
+            (Part::Lanes, plan.lanes),
+            (Part::Chunks, if may_split { plan.chunks } else { 1 }),
+        ];
+        let check = |[rows, across, copies, lanes, chunks]: [i64; 5]| {
+            if lanes > widest || copies > 8 || chunks > 1 && !may_split || across > 1 && terms.axes.is_empty() {
+                bail!(
+                    "it may have {widest} lanes and 8 copies; term threads need a reduction, and chunks one that stands alone"
                 );
-                body(this, &point, inside, carried)
-            })
+            }
+            check_group(gpu, rows * across, if across > 1 { rows * across * copies * lanes * 8 } else { 0 })
         };
-        match () {
-            () if is_whole => turn(self, share.start, first),
-            () if first.is_empty() => {
-                self.repeat([share.start, share.terms.size], step * turns, Facts::NONE, first, &mut turn)
-            }
-            () => self.fold(op, [share.start, share.terms.size], (step * turns, turns * lanes), first, &mut turn),
+        let [row_threads, term_threads, copies, lanes, chunks] = self.plan_numbers(first, usual, check);
+        Plan { row_threads, term_threads, copies, lanes, chunks, ..plan }
+    }
+
+    fn cover(&mut self, plan: Plan, rows: Id, terms: Id, spans: &mut Vec<Id>) -> Cover {
+        let Plan { row_threads, term_threads, copies, .. } = plan;
+        let (row_lanes, term_lanes) = plan.split_lanes();
+        let (row_stride, stride) = if plan.across_rows { (1, row_threads) } else { (term_threads, 1) };
+        let run = term_threads * term_lanes;
+        let turns = (self.graph.facts(self.size(terms)).hi.min(1 << 40) as i64 + run - 1) / run;
+        let turns = if turns * plan.lanes * copies <= UNROLLED_TERMS { turns.max(1) } else { TURNS };
+        let threads = row_threads * term_threads;
+        Cover {
+            rows: self.cut(rows, row_threads * row_lanes * copies, spans),
+            row_digits: runs(copies, row_threads, row_stride, row_lanes),
+            terms,
+            step: turns * run,
+            term_digits: runs(turns, term_threads, stride, term_lanes),
+            sharing: Sharing {
+                count: term_threads,
+                stride,
+                rows,
+                slots: copies * row_lanes,
+                threads,
+                buffers: Vec::new(),
+            },
         }
     }
 
-    /// A reduction's total in each lane of each of a thread's rows.
-    fn totals(&mut self, share: &Share, reduction: &Reduction) -> Vec<Id> {
-        let (plan, (row_lanes, term_lanes)) = (share.plan, share.plan.split_lanes());
-        let first = vec![self.identity(reduction, 1); share.rows.len() * row_lanes as usize];
-        let totals = self.each_term(share, reduction.op, first, |this, terms, inside, mut totals| {
-            for ((row, _), totals) in share.rows.iter().zip(totals.chunks_mut(row_lanes as usize)) {
-                let term = this.masked(reduction.term, &[&row[..], terms].concat(), inside);
-                for (lane, total) in totals.iter_mut().enumerate() {
-                    let next = (0..term_lanes as usize).fold(*total, |total, other| {
-                        this.add_to(reduction.op, total, term, |this, part| {
-                            this.lanes_of(part, plan.lanes)[lane + other]
-                        })
-                    });
-                    *total = this.graph.make(Op::Select, &[inside, next, *total]);
-                }
-            }
-            totals
-        });
-        self.join(
-            reduction.op,
-            totals,
-            share.thread,
-            if plan.across_rows { plan.row_threads } else { 1 },
-            plan.term_threads,
-        )
-    }
+    /// The kernels for a chain. One that only finishes a split reduction `is_listed` in no schedule.
+    pub(super) fn rows(&mut self, chain: &Chain, is_listed: bool) -> Result<Vec<Id>> {
+        let first = &chain.steps[0].formula;
+        let [rows, terms] = self.dimensions(first);
+        let plan = if is_listed {
+            self.listed_plan(chain)
+        } else {
+            self.lines.push(Vec::new());
+            Plan { chunks: 1, ..self.plan_for_rows(first) }
+        };
+        let grain = plan.term_threads * plan.split_lanes().1;
+        let mut split = self.split_terms(first, &terms, plan.chunks, grain)?;
+        let mut point = Vec::new();
+        let row = self.one_axis(&rows, &mut point);
+        let mut cover = self.cover(plan, row, split.axis, &mut split.spans);
 
-    /// A formula with one value for each row.
-    fn row_step(&mut self, share: &mut Share, formula: &Formula, variable: Option<Id>, is_stored: bool) {
-        let (reduction, lanes) = (formula.reduction(self.graph), share.plan.split_lanes().0 as usize);
-        let totals = reduction.as_ref().map_or(Vec::new(), |reduction| self.totals(share, reduction));
-        let is_first = self.with(Op::Eq, share.offset, 0);
-        for (copy, (row, inside)) in share.rows.iter_mut().enumerate() {
-            let total =
-                reduction.as_ref().map(|reduction| (reduction.id, self.vector(&totals[copy * lanes..][..lanes])));
-            let value = self.replace(formula.value, &[&row[..], total.as_slice()].concat());
-            if is_stored {
-                let (position, mask) = (self.replace(formula.position, row), self.op(Op::And, *inside, is_first));
-                self.emit(Op::Store, &[formula.buffer, position, value, mask]);
+        let mut nests = Vec::new();
+        for (place, step) in chain.steps.iter().enumerate() {
+            let is_of_row = place == 0 || step.variable.is_some();
+            let axes = if is_of_row { &[row][..] } else { &[row, split.axis] };
+            let mut formula = match place {
+                0 => self.over(&split.formula, &point, axes, split.axis),
+                _ => self.over(&step.formula, &[&point[..], &split.point].concat(), axes, split.axis),
+            };
+            if let Some(variable) = step.variable {
+                let register = self.register("row", variable, &[row]);
+                point.push((variable, register));
+                nests.push(self.row_loops(&Formula { buffer: register, ..formula.clone() }, &mut cover)?);
+                formula.value = register;
             }
-            row.extend(variable.map(|variable| (variable, value)));
+            if step.is_stored {
+                nests.push(self.row_loops(&formula, &mut cover)?);
+            }
         }
+        let body = self.graph.make(Op::Seq, &nests);
+        self.kernels_for(cover.sharing.threads, &split.spans, body, split.rest)
     }
 
-    /// A formula with a value for each term of each row.
-    fn term_step(&mut self, share: &Share, formula: &Formula) {
-        self.each_term(share, Op::Add, Vec::new(), |this, terms, inside, carried| {
-            for (row, is_row) in &share.rows {
-                let [position, value] = [formula.position, formula.value]
-                    .map(|root| this.masked(root, &[&row[..], terms].concat(), inside));
-                let mask = this.op(Op::And, inside, *is_row);
-                this.emit(Op::Store, &[formula.buffer, position, value, mask]);
-            }
-            carried
-        });
+    /// The loops of a formula that has a value for each row, or for each term of each.
+    fn row_loops(&mut self, formula: &Formula, cover: &mut Cover) -> Result<Id> {
+        let reduction = formula.reduction(self.graph);
+        let has_terms = reduction.is_some() || formula.axes.len() > 1;
+        let blocks: Vec<Block> = [cover.rows].into_iter().chain(has_terms.then(|| self.whole(cover.terms))).collect();
+        let mut loops = self.loops(formula, &blocks)?;
+        if formula.axes.len() == 1 && self.graph.op(formula.buffer) != Op::Register && cover.sharing.count > 1 {
+            self.act(&mut loops, Step::OnOneThread(cover.term_digits[1]))?;
+        }
+        if let Some(reduction) = &reduction {
+            self.share_terms(&mut loops, reduction, cover.terms, &mut cover.sharing)?;
+            self.bound_chain(&mut loops, reduction, cover.terms, cover.sharing.count, cover.step)?;
+        }
+        if has_terms {
+            let block = self.tile_block(cover.terms, cover.step);
+            self.act(&mut loops, Step::Split(block, Tail::InTurn))?;
+        }
+        self.act(&mut loops, Step::Spread(cover.rows.axis, &cover.row_digits))?;
+        if has_terms {
+            self.act(&mut loops, Step::Spread(cover.terms, &cover.term_digits))?;
+        }
+        Ok(loops)
     }
 }

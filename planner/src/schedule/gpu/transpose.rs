@@ -1,10 +1,11 @@
 //! The kernel for a map whose loads run along another axis than its stores: they pass through a square of local memory.
 
-use super::super::Scheduler;
-use super::super::action::Part;
-use super::super::formula::{Dependence, Formula, length};
-use super::check_group;
-use upat_engine::{Id, Op, bail};
+use super::{check_group, runs};
+use crate::schedule::Scheduler;
+use crate::schedule::action::Part;
+use crate::schedule::formula::{Dependence, Formula, length, loads};
+use crate::schedule::nest::{Kept, Step, term};
+use upat_engine::{Id, Op, Result, bail};
 
 /// Along a shorter axis a tile would be mostly empty.
 const SHORTEST: i64 = 8;
@@ -20,14 +21,15 @@ impl Scheduler<'_> {
             let stride =
                 |load: &Id, axis: usize| dependence.stride(graph.operands(*load)[1], axis).map(i64::saturating_abs);
             let turns = |load: &Id| stride(load, axis) == Some(1) && stride(load, last).is_none_or(|stride| stride > 2);
-            (axis, self.loads(formula.value).into_iter().filter(turns).take(2).collect::<Vec<_>>())
+            (axis, loads(graph, formula.value).into_iter().filter(turns).take(2).collect::<Vec<_>>())
         };
         (formula.reduction(graph).is_none() && is_long(&last)).then_some(())?;
         (0..last).filter(is_long).map(turned).filter(|found| !found.1.is_empty()).max_by_key(|found| found.1.len())
     }
 
-    pub(super) fn transpose(&mut self, formula: &Formula) -> Option<Id> {
-        let ((turned, loads), gpu, mut others) = (self.turned_loads(formula)?, self.gpu(), formula.axes.clone());
+    pub(super) fn transpose(&mut self, formula: &Formula) -> Result<Option<Id>> {
+        let Some((turned, loads)) = self.turned_loads(formula) else { return Ok(None) };
+        let gpu = self.gpu();
         let bytes: i64 = loads.iter().map(|load| self.graph.dtype(*load).bytes().max(4) as i64).sum();
         let side = if check_group(gpu, 32, 32 * 33 * bytes).is_ok() { 32 } else { 16 };
         let usual = [(Part::Tile, side), (Part::Threads, self.group_size())];
@@ -37,45 +39,34 @@ impl Scheduler<'_> {
             }
             check_group(gpu, threads, side * (side + 1) * bytes)
         });
-        let [columns, rows] = [others.pop()?, others.remove(turned)].map(|axis| self.dimension(&[axis]));
+        let mut others = formula.axes.clone();
+        let axes = [others.remove(turned), others.remove(others.len() - 1)];
+        let mut point = Vec::new();
+        let mut spans = Vec::new();
         let batch = self.dimension(&others);
-        let grid = [batch.size, self.ceil_div(rows.size, side), self.ceil_div(columns.size, side)];
-        Some(self.launch(&grid, threads, |this, group, thread| {
-            // One more column keeps the elements of a column in different banks.
-            let tiles: Vec<Id> =
-                loads.iter().map(|load| this.shared("tile", this.graph.dtype(*load), side * (side + 1))).collect();
-            let ([slow, fast], outer, always) =
-                (this.divide(thread, side), this.point(&batch, group[0], 1), this.graph.truth(true));
-            let slows: Vec<Id> =
-                (0..side).step_by((threads / side) as usize).map(|turn| this.with(Op::Add, slow, turn)).collect();
-            let element = |this: &mut Self, row: Id, column: Id| {
-                let [(first, is_row), (second, is_column)] = [(&rows, group[1], row), (&columns, group[2], column)]
-                    .map(|(dimension, block, own)| {
-                        let place = this.scaled(block, side, own);
-                        this.held_point(dimension, place, 1, side)
-                    });
-                (
-                    [&outer[..], &first, &second].concat(),
-                    this.scaled(row, side + 1, column),
-                    this.op(Op::And, is_row, is_column),
-                )
-            };
-            for slow in &slows {
-                let (point, position, _) = element(this, fast, *slow);
-                for (load, tile) in loads.iter().zip(&tiles) {
-                    let value = this.replace(*load, &point);
-                    this.emit(Op::Store, &[*tile, position, value, always]);
-                }
-            }
-            let version = this.barrier();
-            for slow in &slows {
-                let (mut point, position, inside) = element(this, *slow, fast);
-                point.extend(
-                    loads.iter().zip(&tiles).map(|(load, tile)| (*load, this.read_shared(*tile, version, position))),
-                );
-                let [position, value] = [formula.position, formula.value].map(|root| this.replace(root, &point));
-                this.emit(Op::Store, &[formula.buffer, position, value, inside]);
-            }
-        }))
+        let batch = self.one_axis(&batch, &mut point);
+        self.bind(batch, &mut spans);
+        let [rows, columns] = axes.map(|axis| self.cut(axis, side, &mut spans));
+        let formula = self.over(formula, &point, &axes, Id::NONE);
+
+        // Neighbouring threads read along the rows, and write along the columns.
+        let slow = runs(side * side / threads, threads / side, side, 1);
+        let fast = runs(1, side, 1, 1);
+        let ends = axes.map(|axis| self.size(axis));
+        // One more column keeps the elements of a column in different banks.
+        let along = term(self.graph, Op::List, &[&rows.axis, &rows.start, &ends[0], &side, &(side + 1), &fast]);
+        let across = term(self.graph, Op::List, &[&columns.axis, &columns.start, &ends[1], &side, &1, &slow]);
+        let mut kept = Vec::new();
+        for load in loads {
+            let value = self.replace(load, &point);
+            let [read, fill] =
+                self.built_parts(Op::InGroupTile, &[&value, &across, &along, &0, &(side * (side + 1))])?;
+            kept.push(Kept { value, read, fill });
+        }
+        let mut loops = self.loops(&formula, &[rows, columns])?;
+        self.act(&mut loops, Step::KeepInGroup(rows.axis, &kept))?;
+        self.act(&mut loops, Step::Spread(columns.axis, &fast))?;
+        self.act(&mut loops, Step::Spread(rows.axis, &slow))?;
+        Ok(Some(term(self.graph, Op::Kernel, &[&threads, &&spans[..], &loops])))
     }
 }

@@ -1,10 +1,9 @@
 //! Finds runs of formulas that read each other row by row, so that one kernel can keep those rows in its cache.
 
-use super::Scheduler;
-use super::formula::{estimate, length, parts, volume};
-use super::plan::Schedule;
-use rustc_hash::FxHashMap;
-use upat_engine::{Id, Op, Role, Space};
+use crate::schedule::Scheduler;
+use crate::schedule::cpu::plan::Schedule;
+use crate::schedule::formula::{estimate, length, parts, volume};
+use upat_engine::{Id, Op, Result, Role, Space};
 
 /// With fewer rows, there would be too few tasks.
 const FEWEST_ROWS: i64 = 8;
@@ -38,8 +37,8 @@ struct Member {
 }
 
 impl Scheduler<'_> {
-    fn member(&mut self, define: Id) -> Member {
-        let formula = self.flatten(define, 0, &[]);
+    fn member(&mut self, define: Id) -> Result<Member> {
+        let formula = self.flatten(define, 0)?;
         let (graph, own) = (&*self.graph, formula.axes.len());
         let (schedule, reduction) = (Schedule::choose(graph, self.machine, &formula), formula.reduction(graph));
         let most = match (schedule.vector, schedule.rows, reduction) {
@@ -50,13 +49,13 @@ impl Scheduler<'_> {
             (Some(vector), _, Some(_)) => vector.min(own),
             _ => own,
         };
-        Member {
+        Ok(Member {
             define,
             most: schedule.turned.map_or(most, |turned| turned.min(most)),
             rows: schedule.rows,
             work: formula.work(graph),
             unroll: schedule.unroll,
-        }
+        })
     }
 
     /// How many leading axes `next` can share with `members`: it must read them, and only in its own rows.
@@ -91,13 +90,10 @@ impl Scheduler<'_> {
         members.iter().map(bytes).max().unwrap_or(1)
     }
 
-    pub fn groups(&mut self, defines: &[Id]) -> Vec<Group> {
-        let mut last_reader = FxHashMap::default();
-        for (place, define) in defines.iter().enumerate() {
-            last_reader.extend(self.graph.find(*define, Op::Var).into_iter().map(|buffer| (buffer, place)));
-        }
+    pub fn groups(&mut self, defines: &[Id]) -> Result<Vec<Group>> {
+        let last_reader = super::last_readers(self.graph, defines);
         let (firsts, repeats) = crate::repeats::distinct(self.graph, defines);
-        let firsts: Vec<Member> = firsts.into_iter().map(|define| self.member(define)).collect();
+        let firsts: Vec<Member> = firsts.into_iter().map(|define| self.member(define)).collect::<Result<_>>()?;
         let members: Vec<Member> = defines
             .iter()
             .zip(repeats)
@@ -129,7 +125,7 @@ impl Scheduler<'_> {
             });
             start = end;
         }
-        groups
+        Ok(groups)
     }
 
     /// A private tensor whose place a formula can take: it reads that last, and each element only to replace it.

@@ -3,10 +3,10 @@
 //! Past the mask each of the kernel's private tensors is 0 or `-inf`, or else NaN throughout its row. Sums and maxima
 //! ignore the former. One masked element is kept, so that a NaN still reaches them.
 
-use super::Scheduler;
-use super::formula::{Dependence, parts};
-use super::group::Group;
-use super::sweep::Span;
+use super::rows::Group;
+use crate::schedule::Scheduler;
+use crate::schedule::formula::{Dependence, parts};
+use crate::schedule::nest::{Block, WHOLE};
 use rustc_hash::FxHashMap;
 use upat_engine::{Graph, Id, Math, Op, linear};
 
@@ -83,19 +83,30 @@ impl Scheduler<'_> {
         Some((fill, self.with(Op::Add, reach, (sign < 0).into())))
     }
 
+    /// The first and the last point of a block, with the closest bounds.
+    pub fn first_and_last(&mut self, block: Block) -> [Id; 2] {
+        if block.length == WHOLE {
+            return [block.start, self.with(Op::Sub, block.end, 1)];
+        }
+        let number = self.with(Op::FloorDiv, block.start, block.length);
+        let first = self.with(Op::Mul, number, block.length);
+        let end = self.with(Op::Add, first, block.length);
+        let end = self.op(Op::Min, end, self.size(block.axis));
+        [first, self.with(Op::Sub, end, 1)]
+    }
+
     /// The group's formulas for one task, on rows that end soon after its mask does; none if it has no such mask.
-    pub fn shortened(&mut self, group: &Group, spans: &[Span]) -> Option<Vec<Id>> {
+    pub fn shortened(&mut self, group: &Group, blocks: &[Block]) -> Option<Vec<Id>> {
         let (axes, [tensor, _, value], shared) =
             (self.axes(group.defines[0]), self.graph.srcs(group.defines[0]), group.shared);
         let &[column] = &axes[shared..] else { return None };
-        let first: Vec<(Id, Id)> = axes.iter().zip(spans).map(|(axis, span)| (*axis, span.start)).collect();
+        let mut first: Vec<(Id, Id)> = blocks.iter().map(|block| (block.axis, block.start)).collect();
         let mut last = first.clone();
-        last[shared - 1].1 = self.with(Op::Sub, spans[shared - 1].end, 1);
+        [first[shared - 1].1, last[shared - 1].1] = self.first_and_last(blocks[shared - 1]);
         let (fill, visible) = self.visible(value, column, [&first, &last])?;
         let columns = self.masked_axes(group, (tensor, fill), column)?;
         let kept = self.with(Op::Add, visible, 1);
-        let tiles = self.ceil_div(kept, GRAIN);
-        let length = self.with(Op::Mul, tiles, GRAIN);
+        let length = self.rounded_up_to(kept, GRAIN);
         let length = self.op(Op::Min, length, self.size(column));
         let shorten = |(define, old): (&Id, Option<Id>)| {
             old.map_or(*define, |old| {

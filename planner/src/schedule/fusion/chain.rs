@@ -1,9 +1,8 @@
 //! Finds the formulas that follow a reduction row by row, as in a softmax, and writes them over its axes.
 
-use super::super::Scheduler;
-use super::super::formula::{Formula, parts};
-use rustc_hash::FxHashMap;
-use upat_engine::{Group, Id, Op};
+use crate::schedule::Scheduler;
+use crate::schedule::formula::{Formula, parts};
+use upat_engine::{Group, Id, Op, Role};
 
 pub const MOST_STEPS: usize = 8;
 
@@ -63,24 +62,23 @@ impl<'a> Scheduler<'a> {
             let other = others.get(place).copied().filter(|other| self.size(*other) == self.size(axis));
             pairs.push((axis, other.unwrap_or_else(|| self.axis_like(axis, self.size(axis)))));
         }
-        let mut known: FxHashMap<Id, Id> = pairs.into_iter().collect();
-        known.extend(reads.into_iter().map(|(read, step)| (read, step.variable.unwrap_or(step.formula.value))));
-        let define = self.rebuild(define, &mut known, |_, _, _| None);
-        Some(self.step(define))
+        pairs.extend(reads.into_iter().map(|(read, step)| (read, step.variable.unwrap_or(step.formula.value))));
+        let define = self.replace(define, &pairs);
+        self.step(define)
     }
 
-    fn step(&mut self, define: Id) -> Step {
-        Step {
-            formula: self.flatten(define, 0, &[]),
+    fn step(&mut self, define: Id) -> Option<Step> {
+        Some(Step {
+            formula: self.flatten(define, 0).ok()?,
             coordinates: self.graph.operands(define)[1],
             variable: None,
             is_stored: true,
-        }
+        })
     }
 
     /// The longest chain that starts with the first of `defines`, if it has several steps.
-    pub(super) fn find_chain(&mut self, defines: &[Id], lifetime: Lifetime<'_, 'a>) -> Option<Chain> {
-        let mut step = self.step(*defines.first()?);
+    pub fn find_chain(&mut self, defines: &[Id], lifetime: Lifetime<'_, 'a>) -> Option<Chain> {
+        let mut step = self.step(*defines.first()?)?;
         let (rows, terms) = (step.formula.axes.clone(), step.formula.reduction(self.graph)?.axes);
         let (all, mut chain) = ([&rows[..], &terms].concat(), Chain { steps: Vec::new() });
         loop {
@@ -92,7 +90,7 @@ impl<'a> Scheduler<'a> {
                 break;
             }
             let (dtype, facts) = (self.graph.dtype(step.formula.value), *self.graph.facts(step.formula.buffer));
-            step.variable = is_row.then(|| self.local("row", dtype.into(), facts));
+            step.variable = is_row.then(|| self.graph.declare("row", dtype.into(), Role::Local, facts));
             chain.steps.push(step);
             let next = defines.get(chain.steps.len()).filter(|_| chain.steps.len() < MOST_STEPS);
             let Some(next) = next.and_then(|next| self.follow(&chain, *next)) else { break };

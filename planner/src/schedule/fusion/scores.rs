@@ -10,13 +10,11 @@
 //! One kernel computes it all and stores no scores. It makes a pass over the keys for each reduction, and computes the
 //! scores again in each. An online softmax merges those passes.
 
-use super::super::Scheduler;
-use super::super::formula::{Formula, Reduction, parts};
 use super::chain::{Chain, Lifetime, MOST_STEPS};
-use super::contract::Contraction;
 use super::online::Online;
-use super::{Dimension, Point};
-use rustc_hash::FxHashMap;
+use crate::schedule::Scheduler;
+use crate::schedule::formula::{Formula, Reduction, parts};
+use crate::schedule::gpu::{Contraction, Dimension, Point};
 use upat_engine::{Id, Math, Op};
 
 /// With fewer scores, storing them is cheaper than a pass for each fold.
@@ -25,14 +23,14 @@ const MANY_SCORES: i64 = 1 << 24;
 const LONG_ROW: i64 = 8;
 
 /// A reduction along a row of scores.
-pub(super) struct Fold {
+pub struct Fold {
     /// By which later terms read its total.
     pub variable: Id,
     pub reduction: Reduction,
 }
 
 /// All its formulas are over the axes of the folds.
-pub(super) struct Attention {
+pub struct Attention {
     /// How many of the program's formulas it stands for.
     pub count: usize,
     pub scores: Formula,
@@ -72,7 +70,7 @@ impl Attention {
 
 impl<'a> Scheduler<'a> {
     /// The attention that the first of `defines` starts.
-    pub(super) fn find_attention(&mut self, defines: &[Id], lifetime: Lifetime<'_, 'a>) -> Option<Attention> {
+    pub fn find_attention(&mut self, defines: &[Id], lifetime: Lifetime<'_, 'a>) -> Option<Attention> {
         let tensor = self.graph.operands(defines[0])[0];
         if self.math == Math::Strict || !self.reduces(defines[0]) || !self.graph.dtype(tensor).is_float() {
             return None;
@@ -97,7 +95,7 @@ impl<'a> Scheduler<'a> {
         let axes = row.all_axes(self.graph);
         let keys = row.reduction(self.graph)?.axes;
         let (scores, first) = self.scores_over(defines[0], read, &axes, &keys)?;
-        let score = self.placeholder(self.graph.dtype(tensor));
+        let score = self.placeholder("score", tensor);
         let load = self.only_read(row.value, tensor, Op::Load)?;
         let (folds, meanings) = self.folds(&chain, (load, score));
         result.value = self.replace(result.value, &meanings);
@@ -116,7 +114,7 @@ impl<'a> Scheduler<'a> {
 
         // Each term may read the score at its own place, and no other.
         let dtype = self.graph.dtype(second.id);
-        let total = self.placeholder(dtype);
+        let total = self.placeholder("total", second.id);
         let epilogue = self.replace(result.value, &[(second.id, total)]);
         let mut terms: Vec<Id> = folds.iter().map(|fold| fold.reduction.term).collect();
         terms.push(result.value);
@@ -162,14 +160,14 @@ impl<'a> Scheduler<'a> {
     /// `define`, computing the elements of `other` where it read them under no mask.
     fn inlined(&mut self, other: Id, define: Id) -> Id {
         let [tensor, axes, value] = self.graph.srcs(other);
-        self.rebuild(define, &mut FxHashMap::default(), |this, id, operands| {
+        self.graph.transform(define, |graph, id, operands| {
             let &[read, coordinates, mask] = operands else { return None };
-            if this.graph.op(id) != Op::At || read != tensor || !this.graph.is_true(mask) {
+            if graph.op(id) != Op::At || read != tensor || !graph.is_true(mask) {
                 return None;
             }
-            let places = this.graph.operands(coordinates).iter().copied();
-            let point: Point = this.graph.operands(axes).iter().copied().zip(places).collect();
-            Some(this.replace(value, &point))
+            let places = graph.operands(coordinates).iter().copied();
+            let point: Point = graph.operands(axes).iter().copied().zip(places).collect();
+            graph.replace(value, &point)
         })
     }
 
@@ -194,11 +192,11 @@ impl<'a> Scheduler<'a> {
         {
             return None;
         }
-        for axis in self.flatten(define, 0, &[]).reduction(self.graph)?.axes {
+        for axis in self.flatten(define, 0).ok()?.reduction(self.graph)?.axes {
             pairs.push((axis, self.axis_like(axis, self.size(axis))));
         }
         let define = self.replace(define, &pairs);
-        let formula = self.flatten(define, 0, &[]);
+        let formula = self.flatten(define, 0).ok()?;
         let mut first = self.contraction(&formula)?;
         if first.sides[0].axes == keys {
             first.sides.reverse();
@@ -216,7 +214,7 @@ impl<'a> Scheduler<'a> {
             let Some(variable) = step.variable else { continue };
             let mut value = self.replace(step.formula.value, &meanings);
             if let Some(reduction) = (Formula { value, ..step.formula.clone() }).reduction(self.graph) {
-                let total = self.placeholder(self.graph.dtype(reduction.id));
+                let total = self.placeholder("total", reduction.id);
                 value = self.replace(value, &[(reduction.id, total)]);
                 folds.push(Fold { variable: total, reduction });
             }

@@ -1,11 +1,10 @@
 //! The heuristic that picks a schedule for one formula, from the strides of its accesses.
 
-use super::formula::{Dependence, Formula, Reduction, effort, length, parts, volume};
 use crate::Machine;
+use crate::schedule::formula::{Dependence, Formula, Reduction, effort, length, parts, volume};
+use crate::schedule::nest::WHOLE;
 use upat_engine::{DType, Graph, Id, Op, Result, bail};
 
-/// The size of a block that covers its axis.
-pub const WHOLE: i64 = i64::MAX;
 /// About how many operations on elements one task does.
 const TASK_WORK: i64 = 1 << 16;
 /// A contraction needs this many rows to pay for packing.
@@ -184,11 +183,9 @@ impl<'a> Planner<'a> {
 
     /// An output axis along which all that varies across the lanes stays the same.
     fn reuse(&self, vector: usize) -> Option<usize> {
-        let across: Vec<Id> = self.inner.iter().copied().filter(|load| self.dependence.on(*load, vector)).collect();
-        let reuses = |axis: &usize| {
-            *axis != vector && self.is_free(*axis) && across.iter().all(|load| !self.dependence.on(*load, *axis))
-        };
-        (0..self.own()).filter(reuses).max_by_key(|axis| self.lengths[*axis].min(64)).filter(|_| !across.is_empty())
+        let is_apart = |axis: usize| self.dependence.are_apart(&self.inner, vector, axis);
+        let reuses = |axis: &usize| self.is_free(*axis) && is_apart(*axis);
+        (0..self.own()).filter(reuses).max_by_key(|axis| self.lengths[*axis].min(64)).filter(|_| !is_apart(vector))
     }
 
     fn contraction(&self, vector: usize) -> Option<usize> {
@@ -374,8 +371,7 @@ impl<'a> Planner<'a> {
         let budget = self.machine.cache_bytes as i64 / 4 / (self.machine.vector_bytes as i64 / self.lanes);
         let mut room = if schedule.in_memory { 512 } else { 1024 };
         for axis in (0..first).rev().filter(|axis| *axis != vector) {
-            let is_reused = self.is_free(axis)
-                && self.inner.iter().all(|load| !self.dependence.on(*load, vector) || !self.dependence.on(*load, axis));
+            let is_reused = self.is_free(axis) && self.dependence.are_apart(&self.inner, vector, axis);
             let most = if axis == rows {
                 room
             } else if is_reused && axis < rows {

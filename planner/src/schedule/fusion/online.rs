@@ -1,15 +1,15 @@
 //! Decides whether a row's maximum and the sum of its weights can be kept in one pass: an online softmax.
 
-use super::super::Scheduler;
-use super::super::formula::parts;
-use super::attention::Fold;
+use super::scores::Fold;
+use crate::schedule::Scheduler;
+use crate::schedule::formula::parts;
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{Id, Math, Op, RuleSet};
 use upat_rules::loops::{rescaling, shares, softmax_forms};
 
 /// What the last contraction multiplies its values by.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Factor {
+pub enum Factor {
     Weight,
     /// The weight over the sum of the row's weights.
     Share,
@@ -17,7 +17,7 @@ pub(super) enum Factor {
     Other,
 }
 
-pub(super) struct Online {
+pub struct Online {
     /// The variables for a row's greatest score, and for the sum of its weights.
     pub most: Id,
     pub sum: Id,
@@ -58,7 +58,7 @@ impl Scheduler<'_> {
         if varies_with_key || !self.can_be_rescaled(weight, score, most) {
             return None;
         }
-        let any_weight = self.placeholder(self.graph.dtype(weight));
+        let any_weight = self.placeholder("weight", weight);
         let factor = self.replace(factor, &[(total.reduction.term, any_weight)]);
         let factor = match self.rewritten(shares(), Math::Fast, factor)? {
             factor if factor == any_weight => Factor::Weight,
@@ -70,7 +70,7 @@ impl Scheduler<'_> {
 
     /// Whether rules show that `weight(score, old) * weight(old, new)` is `weight(score, new)`.
     fn can_be_rescaled(&mut self, weight: Id, score: Id, old: Id) -> bool {
-        let new = self.placeholder(self.graph.dtype(old));
+        let new = self.placeholder("new", old);
         let scale = self.replace(weight, &[(score, old), (old, new)]);
         let rescaled = self.graph.make(Op::Mul, &[weight, scale]);
         let wanted = self.replace(weight, &[(old, new)]);
@@ -85,7 +85,7 @@ impl Scheduler<'_> {
     }
 
     /// A constant with the dtype of `like`.
-    pub(super) fn float(&mut self, like: Id, value: f64) -> Id {
+    pub fn float(&mut self, like: Id, value: f64) -> Id {
         self.graph.constant(self.graph.dtype(like), value).expect("it is a float")
     }
 }

@@ -39,6 +39,8 @@ mod manual {
     struct Tutorial;
     #[doc = include_str!("../docs/tensors.md")]
     struct Tensors;
+    #[doc = include_str!("../docs/loops.md")]
+    struct Loops;
     #[doc = include_str!("../docs/models.md")]
     struct Models;
     #[doc = include_str!("../docs/kernels.md")]
@@ -84,7 +86,7 @@ pub use rewrite::{Explanation, Rewriter};
 pub use schedule::Schedule;
 pub use selftest::Conformance;
 #[doc(hidden)]
-pub use selftest::inputs as __inputs;
+pub use selftest::{inputs as __inputs, samples as __samples};
 pub use trace::{Statistics, Trace};
 pub use upat_backends::{Artifact, Profile};
 pub use upat_engine::interp::Traffic;

@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use std::fmt;
 use std::time::{Duration, Instant};
 use upat_engine::bail;
+use upat_planner::Given;
 
 const HEADER: &str = "upat schedule";
-/// Version 1 is of the program as written, with attention fused in one spelling. Version 2 is of the form that
-/// saturation gives its tensors, with attention fused in other spellings too.
+/// Version 1 is of the program as release 0.1 fused it. Version 2 says how its tensors are rewritten and fused.
 const VERSION: u32 = 2;
 /// A candidate must be this much faster in each of several trials, so that noise does not choose.
 const MARGIN: f64 = 0.97;
@@ -43,7 +43,10 @@ impl std::str::FromStr for Schedule {
     fn from_str(text: &str) -> Result<Schedule> {
         let mut lines = text.trim_start_matches('\u{feff}').lines().map(str::trim).filter(|line| !line.is_empty());
         match lines.next().and_then(|line| line.strip_prefix(HEADER)?.trim().parse::<u32>().ok()) {
-            Some(version @ 1..=VERSION) => Ok(Schedule { version, lines: lines.map(Into::into).collect() }),
+            Some(version @ 1..=VERSION) => {
+                let lines: Vec<String> = lines.map(Into::into).collect();
+                Given::parse(version, &lines).map(|_| Schedule { version, lines })
+            }
             Some(version) => bail!("the schedule is in version {version}; this upat reads up to {VERSION}"),
             None => bail!("a schedule starts with the line `{HEADER} 1`, or a later version"),
         }
@@ -81,15 +84,19 @@ fn time(compiled: &Compiled, inputs: &[Buffer], results: &mut [Buffer]) -> Resul
 impl Compiler {
     /// Uses this schedule in place of the heuristic's. It must be one of the program that is then compiled.
     pub fn schedule(mut self, schedule: Schedule) -> Self {
-        self.options.is_as_written = schedule.version == 1;
-        self.options.schedule = Some(schedule.lines);
+        self.options.schedule = Some(Given::parse(schedule.version, &schedule.lines).expect("it was read or made so"));
         self
     }
 
     /// The schedule that `program` gets.
     pub fn schedule_of(&self, program: &Program) -> Result<Schedule> {
         let lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Loops, false)?;
-        Ok(Schedule { version: if lowered.is_as_written { 1 } else { VERSION }, lines: lowered.schedules.concat() })
+        let mut choices = lowered.choices;
+        // A schedule keeps its version.
+        choices.is_of_first_version &=
+            self.options.schedule.as_ref().is_none_or(|given| given.choices.is_of_first_version);
+        let version = if choices.is_of_first_version { 1 } else { VERSION };
+        Ok(Schedule { version, lines: [choices.lines(), lowered.schedules.concat()].concat() })
     }
 
     /// The fastest schedule on these inputs that a search finds within `budget`. `progress` gets the time spent so far.

@@ -1,10 +1,10 @@
 //! Proves rules, or tests them.
 
-use crate::selftest::inputs;
+use crate::selftest::{inputs, samples};
 use crate::{Compiler, Device, Kernel, Math, Program, Result, RuleSet, Stage, Verdict};
 use std::fmt;
 use std::path::PathBuf;
-use upat_backends::{Cache, Settings, samples};
+use upat_backends::{Cache, Settings};
 use upat_engine::rewrite::{Kind, RuleRef};
 use upat_engine::verify as engine;
 
@@ -13,7 +13,6 @@ const DEVICES: [(&str, Math); 3] =
     [("interp:lower:avx512", Math::Fast), ("interp:lower:sse2", Math::Strict), ("interp:lower:opencl", Math::Fast)];
 /// It runs the families for this one too, which has subgroups and a matrix instruction.
 const WITH_MATRICES: (&str, Math) = ("interp:schedule:cuda:sm_90", Math::Default);
-const RANDOM_PROGRAMS: u64 = 150;
 
 /// Checks each rule of a set against the meaning of its ops, with the `z3` on the `PATH`. [`Verifier`] has options.
 ///
@@ -139,12 +138,8 @@ impl Verifier {
         let mut on_tensors = of_kind(false);
         on_tensors.retain(|rule| open.iter().any(|finding| finding.rule == rule && !finding.is_on_scalars));
         let parse = |text: &str| Program::parse(text).expect("the samples are well formed");
-        let texts = samples::CHOSEN
-            .iter()
-            .chain(&samples::FAMILIES)
-            .map(ToString::to_string)
-            .chain((0..RANDOM_PROGRAMS).map(samples::program));
-        let programs = self.programs.iter().cloned().chain(texts.map(|text| parse(&text))).chain(
+        let texts = samples::CHOSEN.into_iter().chain(samples::FAMILIES).chain(samples::random());
+        let programs = self.programs.iter().cloned().chain(texts.map(parse)).chain(
             Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
         );
         let mut counts = vec![0; open.len()];

@@ -14,7 +14,6 @@ pub mod metal;
 pub mod null;
 mod opencl;
 mod runtime;
-pub mod samples;
 mod webgpu;
 
 #[doc(hidden)]

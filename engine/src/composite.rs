@@ -53,17 +53,19 @@ impl Graph {
         Ok(Step { rule: Some(rule), before: id, after })
     }
 
-    /// `root` with no composite op, but in the parts that `enters` refuses.
+    /// `root` with no composite op, but those that `stays` and those in the parts that `enters` refuses.
     pub fn expand_within(
         &mut self,
         mut root: Id,
         enters: impl Fn(Id) -> bool,
+        stays: impl Fn(Op) -> bool,
         mut log: Option<&mut Log>,
     ) -> Result<Id> {
+        let expands = |op: Op| op.group() == Group::Composite && !stays(op);
         for _ in 0..DEEPEST_EXPANSION {
             let mut order = self.postorder_within(&[root], &enters);
             order.retain(|id| enters(*id));
-            if order.iter().all(|id| self.op(*id).group() != Group::Composite) {
+            if order.iter().all(|id| !expands(self.op(*id))) {
                 return Ok(root);
             }
             let mut done = rustc_hash::FxHashMap::default();
@@ -72,7 +74,7 @@ impl Graph {
                 let Some(mut new) = self.again(id, &srcs) else {
                     bail!("`{}` cannot take an expansion", self.op_name(id))
                 };
-                if self.op(new).group() == Group::Composite {
+                if expands(self.op(new)) {
                     let step = self.expansion(new)?;
                     log.iter_mut().for_each(|log| log.steps.push(step));
                     new = step.after;
@@ -86,12 +88,12 @@ impl Graph {
 
     /// `root` with no composite op.
     pub fn expand_composites(&mut self, root: Id, log: Option<&mut Log>) -> Result<Id> {
-        self.expand_within(root, |_| true, log)
+        self.expand_within(root, |_| true, |_| false, log)
     }
 
     /// The composite op `id` in terms of its operands, which are left as they are.
     pub fn expand_one(&mut self, id: Id) -> Result<Id> {
         let operands = self.operands(id).to_vec();
-        self.expand_within(id, |part| !operands.contains(&part), None)
+        self.expand_within(id, |part| !operands.contains(&part), |_| false, None)
     }
 }

@@ -251,6 +251,11 @@ impl Graph {
                 let size = self.dims(node.srcs[0])[self.node(node.srcs[1]).arg as usize];
                 Facts::between(0, (self.facts(size).hi - 1).min(crate::MOST_ELEMENTS.into()))
             }
+            Op::PlaceOfMax | Op::PlaceOfMin => {
+                let axes = self.facts(node.srcs[1]);
+                let last = self.operands(node.srcs[1]).iter().map(|axis| self.facts(*axis).hi).max();
+                Facts { depth: axes.depth.max(self.facts(node.srcs[0]).depth), ..Facts::between(0, last.unwrap_or(0)) }
+            }
             Op::MatMul => {
                 let term = Facts::of_node(&Node { op: Op::Mul, ..node.clone() }, |id| *self.facts(id));
                 self.reduced(Op::Add, node.ty.dtype, &term, self.dims(node.srcs[0]).last().copied().into_iter())

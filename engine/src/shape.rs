@@ -256,6 +256,10 @@ impl Graph {
                 dims = self.common_dims([left, right]).filter(|_| columns == rows)?;
                 dims.extend([m, n]);
             }
+            Op::PlaceOfMax | Op::PlaceOfMin => {
+                let is_on_one_axis = matches!(self.operands(srcs[1]), [axis] if self.op(*axis) == Op::Axis);
+                return (dims.is_empty() && is_on_one_axis).then_some(Id::NONE);
+            }
             // Once indices are explicit, a reduction is a scalar that runs over `axis` nodes.
             _ if dims.is_empty() && self.operands(srcs[1]).iter().all(|axis| self.op(*axis) == Op::Axis) => {}
             _ => distinct_axes(self)?.into_iter().for_each(|axis| dims[axis] = one),

@@ -1,12 +1,12 @@
 //! Turns a rule as written into typed cases: one for each alternative, with helpers inlined.
 
-use crate::inline::{Inliner, SHORTHANDS};
+use crate::inline::Inliner;
 use crate::items::{File, Rule, SetKind};
+use crate::names::{SHORTHANDS, named_op, unknown_op};
 use crate::patterns;
-use crate::terms::unknown;
 use syn::Result;
 use upat_ops::Op;
-use upat_ops::rule::{Builder, Case, Func, Kind, Term};
+use upat_ops::rule::{Case, Func, Kind, Term};
 
 const MOST_CASES: usize = 256;
 
@@ -50,21 +50,6 @@ fn check_roots(file: &File, pattern: &Term, mut result: &Term, kind: SetKind) ->
     }
     misplaced
         .map_or(Ok(()), |at| Err(file.terms.error(at, "several roots stand only at the top of a rule that rewrites")))
-}
-
-/// The file's own op of this name, or else the built-in one.
-pub fn named_op(file: &File, name: &str) -> Option<Kind> {
-    match file.ops.iter().find(|op| op.expansion.name == name) {
-        Some(op) => Some(op.expansion.rules[0].pattern.core().kind.clone()),
-        None => Op::named(name).map(Kind::Op),
-    }
-}
-
-pub fn unknown_op(file: &File, name: &str, at: u32) -> syn::Error {
-    let helpers = file.helpers.iter().map(|helper| helper.name.as_str());
-    let functions = Func::NAMED.iter().chain(&Func::SHADOWABLE).map(|row| row.0).chain(SHORTHANDS.map(|row| row.0));
-    let known = Op::ALL.iter().map(|op| op.name()).chain(functions).chain(Builder::ALL.map(|row| row.0)).chain(helpers);
-    unknown(name, file.terms.spans[at as usize], "op", known)
 }
 
 /// The patterns without `or` that together match what `pattern` does.

@@ -1,17 +1,13 @@
 //! Puts helpers and `let`s in place in a result or a guard, and resolves the names that it calls.
 
-use crate::cases::{named_op, unknown_op};
 use crate::items::File;
+use crate::names::{SHORTHANDS, named_op, unknown_op};
 use std::collections::HashMap;
 use syn::Result;
 use upat_ops::rule::{Builder, Func, Kind, Term, Ty, is_exact};
 use upat_ops::{DType, Op};
 
 const DEEPEST_HELPER: usize = 32;
-
-/// The functions that stand for other terms, and their numbers of arguments. A helper may take their names.
-pub const SHORTHANDS: [(&str, usize); 7] =
-    [("rank", 1), ("size", 2), ("shape", 1), ("sum", 1), ("product", 1), ("contains", 2), ("reindex", 3)];
 
 type Scope = HashMap<String, Term>;
 

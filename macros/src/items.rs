@@ -269,7 +269,10 @@ impl File {
         }
         let (result, spelling) = match set.kind {
             SetKind::Spell | SetKind::Check => {
-                let (holes, spelling) = template::parse(&mut self.terms, input, set, &pattern)?;
+                let levels = set.levels.iter().map(|level| level.0.as_str()).collect();
+                let context =
+                    template::Context { is_check: set.kind == SetKind::Check, levels, extends: set.extends.is_some() };
+                let (holes, spelling) = template::parse(&mut self.terms, input, &context, &pattern)?;
                 (Term::new(Kind::Text, holes, at), Some(spelling))
             }
             SetKind::Fact => {

@@ -9,6 +9,7 @@ mod inline;
 mod items;
 mod lints;
 mod lists;
+mod names;
 mod patterns;
 mod plan;
 mod template;

@@ -1,6 +1,5 @@
 //! Parses the text that a `spell` or `check` rule gives, and decides how tightly each hole must bind.
 
-use crate::items::{Set, SetKind};
 use crate::terms::{Terms, unknown};
 use crate::tokens::Cursor;
 use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
@@ -41,10 +40,18 @@ pub enum Hole {
     Lane,
 }
 
-pub fn parse(terms: &mut Terms, input: &mut Cursor, set: &Set, pattern: &Term) -> Result<(Vec<Term>, Spelling)> {
+/// What a rule's set says of its text.
+pub struct Context<'a> {
+    pub is_check: bool,
+    pub levels: Vec<&'a str>,
+    /// Whether it extends another, whose levels are only known when it is built.
+    pub extends: bool,
+}
+
+pub fn parse(terms: &mut Terms, input: &mut Cursor, set: &Context, pattern: &Term) -> Result<(Vec<Term>, Spelling)> {
     let mut parser = Parser { terms, set, pattern, holes: Vec::new(), parts: Vec::new() };
     let mut level = String::new();
-    if set.kind == SetKind::Check {
+    if set.is_check {
         if input.eat("deny") {
             parser.parts.push(Part::Text(input.string()?.value()));
         } else if !input.eat("allow") {
@@ -66,7 +73,7 @@ pub fn parse(terms: &mut Terms, input: &mut Cursor, set: &Set, pattern: &Term) -
 
 struct Parser<'a> {
     terms: &'a mut Terms,
-    set: &'a Set,
+    set: &'a Context<'a>,
     pattern: &'a Term,
     holes: Vec<Term>,
     parts: Vec<Part>,
@@ -74,9 +81,8 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     fn level(&self, name: &str, span: Span) -> Result<String> {
-        let known = self.set.levels.iter().map(|level| level.0.as_str()).chain(["statement"]);
-        // The levels of an extended set are only known when it is built.
-        match self.set.extends.is_some() || known.clone().any(|level| level == name) {
+        let known = self.set.levels.iter().copied().chain(["statement"]);
+        match self.set.extends || known.clone().any(|level| level == name) {
             true => Ok(name.into()),
             false => Err(unknown(name, span, "level", known)),
         }

@@ -80,13 +80,14 @@ impl Fuser<'_> {
             total.reduction = total.reduction.or(inline.reduction);
             total.reads_memory |= inline.reads_memory;
         }
+        let reduces = op.group() == Group::Reduction || op.gives_place();
         total.cost = total.cost.saturating_add(match op.group() {
             Group::Leaf => total.reads_memory.into(),
-            Group::Reduction => u32::MAX,
+            _ if reduces => u32::MAX,
             _ if matches!(op, Op::Rounded | Op::Iota) => 0,
             _ => crate::usual_costs(graph, graph.node(id)).max(1),
         });
-        total.reduction = if op.group() == Group::Reduction { Some(id) } else { total.reduction };
+        total.reduction = if reduces { Some(id) } else { total.reduction };
         if is_view(op) {
             self.bases.insert(id, self.base(graph.operands(id)[0]));
         }

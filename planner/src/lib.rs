@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
 
+mod choices;
 mod constants;
 mod fuse;
 mod instruction;
@@ -21,6 +22,7 @@ mod stage;
 mod target;
 mod threads;
 
+pub use choices::{Choices, Given};
 pub use fuse::tensor_operands;
 pub use instruction::Instruction;
 pub use lowered::Lowered;

@@ -1,6 +1,6 @@
 //! A program in each form that the pipeline has given it.
 
-use crate::{Repeat, Stage, repeats};
+use crate::{Choices, Repeat, Stage, repeats};
 use std::time::Duration;
 use upat_engine::rewrite::Log;
 use upat_engine::{Graph, Id, Program, order, print};
@@ -15,8 +15,8 @@ pub struct Lowered {
     pub times: Vec<Duration>,
     /// What each parameter past the program's own must be given: a constant, or what depends only on constants.
     pub constants: Vec<Id>,
-    /// Whether a schedule of version 1 describes it: the tensors are as written, and fused as that version has it.
-    pub is_as_written: bool,
+    /// What its schedule says of the whole program.
+    pub choices: Choices,
     /// What a call runs, from [`Stage::Loops`] on. Each step repeats one of the root's kernels.
     pub steps: Vec<Repeat>,
     /// The schedule of each step, as text.
@@ -33,7 +33,7 @@ impl Lowered {
             stages: Vec::new(),
             times: Vec::new(),
             constants: Vec::new(),
-            is_as_written: true,
+            choices: Choices::none_yet(),
             steps: Vec::new(),
             schedules: Vec::new(),
             logs: Vec::new(),

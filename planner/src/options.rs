@@ -1,6 +1,6 @@
 //! What a user may choose of a compilation.
 
-use crate::{Instruction, Stage, Target, TensorCost, prices, simplify};
+use crate::{Choices, Given, Instruction, Stage, Target, TensorCost, prices, simplify};
 use std::io::Write;
 use std::sync::Arc;
 use upat_engine::rewrite::{Costs, Fuel, Kind, Log, Set, saturate_tensors};
@@ -18,10 +18,7 @@ pub struct Options {
     pub instructions: Vec<Instruction>,
     /// The names of rules that are switched off.
     pub off: Vec<String>,
-    /// The lines of a schedule that takes the place of the heuristic's.
-    pub schedule: Option<Vec<String>>,
-    /// Whether that schedule is of the program as written, so that its tensors must keep their forms.
-    pub is_as_written: bool,
+    pub schedule: Option<Given>,
     /// What takes the place of the usual fuel, in each saturation.
     pub fuel: Option<Fuel>,
     pub tensor_cost: Option<TensorCost>,
@@ -76,6 +73,15 @@ impl Options {
 
     pub fn report(&self, step: std::fmt::Arguments) {
         self.progress.iter().for_each(|progress| progress(&step.to_string()));
+    }
+
+    /// What the user's schedule says of the whole program.
+    pub(crate) fn choices(&self) -> Option<&Choices> {
+        self.schedule.as_ref().map(|given| &given.choices)
+    }
+
+    pub(crate) fn has_first_schedule(&self) -> bool {
+        self.choices().is_some_and(|choices| choices.is_of_first_version)
     }
 
     pub(crate) fn is_on(&self, step: &str) -> bool {

@@ -4,10 +4,10 @@ mod hazards;
 pub mod inputs;
 mod kernels;
 mod ops;
+pub mod samples;
 
 use crate::{Compiler, Device, Math, Program, Result};
 use std::fmt;
-use upat_backends::samples;
 
 const RANDOM_PROGRAMS: u64 = 30;
 
@@ -49,7 +49,8 @@ fn groups() -> [(&'static str, Vec<Case>); 6] {
         (
             "random",
             (0..RANDOM_PROGRAMS)
-                .map(|seed| (seed.to_string(), program(samples::program(20_000 + seed), seed)))
+                .zip(samples::random())
+                .map(|(seed, text)| (seed.to_string(), program(text.into(), seed)))
                 .collect(),
         ),
         ("kernels", kernels::cases()),

@@ -57,7 +57,7 @@ fn chromium_accepts_the_wgsl() {
         "fn argmax_rows(x: f32[rows, n]) { argmax(x, 1) }",
         "fn limits(x: f32[n], y: i8[n, m]) { (min(x, 3.4028235e38), reshape(permute(y, [1, 0]), [n, m]), index(x), f32(iota(n * m))) }",
     ];
-    let families = upat_backends::samples::FAMILIES.iter().filter(|text| !text.contains("f64"));
+    let families = crate::samples::FAMILIES.iter().filter(|text| !text.contains("f64"));
     let texts = more.iter().chain(families).map(|text| (text.split('(').next().unwrap().to_string(), text.to_string()));
     let emit =
         |(name, text): (String, String)| (name, compiler.emit(&Program::parse(&text).unwrap(), Stage::Source).unwrap());

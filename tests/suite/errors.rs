@@ -75,7 +75,7 @@ fn damaged_text_never_panics() {
     let pieces =
         ["(", ")", "[", "]", ",", "-", "0", "99999999999", "1e9", "x", "p0", "é", "iota(3)", "true", "f16", "[]", ""];
     for seed in 0..3000 {
-        let mut text = upat_backends::samples::program(seed);
+        let mut text = crate::samples::program(seed);
         let at = rng.usize(..text.len() - 3);
         text.replace_range(at..at + rng.usize(..3), pieces[rng.usize(..pieces.len())]);
         refused += usize::from(upat::Program::parse(&text).is_err());

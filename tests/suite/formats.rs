@@ -84,10 +84,8 @@ fn arrays_are_read_as_numpy_and_safetensors_wrote_them() {
 
 #[test]
 fn the_parser_survives_damage() {
-    let examples = crate::gpus::examples()
-        .into_iter()
-        .map(|example| example.1)
-        .chain((0..30).map(upat_backends::samples::program));
+    let examples =
+        crate::gpus::examples().into_iter().map(|example| example.1).chain((0..30).map(crate::samples::program));
     let kernels =
         ["tiled", "histogram"].map(|name| format!("{}/examples/kernels/{name}.uop", env!("CARGO_MANIFEST_DIR")));
     let texts =

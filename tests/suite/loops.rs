@@ -1,9 +1,9 @@
 //! The form of loops: lists of actions on it, rules of a user's on it, and instructions that are described.
 
-use crate::devices::{agrees, cpu, is_thorough, small_inputs};
+use crate::devices::{agrees, cpu, from_values, is_thorough, small_inputs, to_values};
+use crate::samples;
 use upat::backend::{Coordinate, Fragment, Instruction, MatrixUnit};
 use upat::{Compiler, DType, Device, Program, Schedule, Stage};
-use upat_backends::samples;
 
 upat::upat! {
     fn unsigned_byte(word, number) { i32(word >> 8 * number & 255) }
@@ -170,4 +170,48 @@ fn random_actions_for_a_cpu_are_refused_or_right() {
 #[test]
 fn random_actions_for_a_gpu_are_refused_or_right() {
     assert!(try_random_actions("cuda:sm_90").iter().all(|count| *count >= 30));
+}
+
+#[test]
+fn argmax_is_one_fold_that_keeps_the_first_of_a_tie_and_any_nan() {
+    let devices = [
+        "interp:loops:avx2",
+        "interp:lower:avx512",
+        "interp:loops:cuda:sm_90",
+        "interp:lower:cuda:sm_90",
+        "interp:lower:webgpu",
+        "cpu",
+    ];
+    for (dtype, shape, axis) in [
+        ("f32", "9, 100", 1),
+        ("f32", "100, 40", 0),
+        ("f16", "3, n", 1),
+        ("f64", "70001", 0),
+        ("i8", "2500, 20", 0),
+        ("bool", "4, 50", 1),
+        ("i32", "5, 1", 1),
+    ] {
+        let program =
+            Program::parse(&format!("fn f(x: {dtype}[{shape}]) {{ (argmax(x, {axis}), argmin(x, {axis})) }}")).unwrap();
+        let formulas = Compiler::new(&cpu()).emit(&program, Stage::Simplify).unwrap();
+        assert!(!formulas.contains("reduce_") && !formulas.contains("global"), "{formulas}");
+        let tied = small_inputs(&program, 0, |_| 37).remove(0);
+        let values = to_values(&tied).unwrap();
+        let spoilt = values.iter().enumerate().map(|(at, value)| if at % 293 == 170 { f64::NAN } else { *value });
+        let lowest = values.iter().map(|_| f64::NEG_INFINITY);
+        let mut inputs = vec![tied.clone()];
+        if tied.dtype().is_float() {
+            inputs.extend([
+                from_values(tied.dtype(), tied.shape(), spoilt),
+                from_values(tied.dtype(), tied.shape(), lowest),
+            ]);
+        }
+        for name in devices.into_iter().filter(|name| !name.ends_with("webgpu") || dtype != "f64") {
+            let compiler = Compiler::new(&Device::open(name).unwrap());
+            for input in inputs.chunks(1) {
+                agrees(&compiler, &program, input)
+                    .unwrap_or_else(|error| panic!("{dtype}[{shape}] on {name}: {error}"));
+            }
+        }
+    }
 }

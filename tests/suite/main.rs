@@ -28,6 +28,7 @@ mod proofs;
 mod queues;
 mod random;
 mod rgp;
+mod samples;
 mod schedules;
 mod simplifier;
 mod sizes;

@@ -159,8 +159,8 @@ fn null_time_and_waits() {
 fn plain_null_takes_each_op_and_kernel() {
     let device = Device::options().null_reads(true).open("null").unwrap();
     for seed in 0..300 {
-        let program = Program::parse(&upat_backends::samples::program(seed)).unwrap();
-        let inputs = devices::small_inputs(&program, seed, upat_backends::samples::dim);
+        let program = Program::parse(&crate::samples::program(seed)).unwrap();
+        let inputs = devices::small_inputs(&program, seed, crate::samples::dim);
         Compiler::new(&device).compile(&program).and_then(|compiled| compiled.run(&inputs)).unwrap();
     }
     let found = upat::Conformance::of_some(&device, "kernels", |_| ()).to_string();

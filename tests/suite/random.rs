@@ -1,9 +1,9 @@
 //! Seeded random programs, against the interpreter.
 
 use crate::devices::{self, agrees, is_thorough, small_inputs};
+use crate::samples;
 use std::process::Command;
 use upat::{Compiler, Device, Math, Program};
-use upat_backends::samples;
 
 /// The programs of these seeds as one, with all their parameters and results.
 fn joined(seeds: &[u64]) -> String {

@@ -1,9 +1,9 @@
 //! Schedules: the heuristic's on kernels of each family, a user's, and the search.
 
 use crate::devices::{self, agrees, cpu, from_values, interpret, is_thorough, small_inputs, to_values};
+use crate::samples::FAMILIES;
 use std::time::Duration;
 use upat::{Compiler, DType, Device, Math, Program, Schedule, Stage};
-use upat_backends::samples::FAMILIES;
 
 #[test]
 fn each_family_is_uops_that_the_interpreter_runs() {
@@ -70,6 +70,55 @@ fn a_stored_schedule_is_read_and_a_bad_one_refused() {
     ] {
         assert!(with(text).is_err_and(|error| error.message().contains(cause)), "{text}: {:?}", with(text));
     }
+}
+
+#[test]
+fn version_2_fixes_the_tensors_the_instructions_and_the_fusion() {
+    let text = "fn f(a: i8[9, 40], b: i8[40, 24], w: f32[24, 30], v: f32[30, 2]) {
+        let x = f32(matmul(i32(a), i32(b)));
+        matmul(matmul(x - reduce_max(x, [1]), w), v)
+    }";
+    let program = Program::parse(text).unwrap();
+    let compiler = Compiler::new(&Device::open("interp:schedule:avx2").unwrap()).math(Math::Fast);
+    let usual = compiler.schedule_of(&program).unwrap().to_string();
+    insta::assert_snapshot!(usual);
+    let with = |text: &str| compiler.clone().schedule(text.parse()?).schedule_of(&program).map(|own| own.to_string());
+    assert_eq!(with(&usual).unwrap(), usual);
+    agrees(&compiler.clone().schedule(usual.parse().unwrap()), &program, &small_inputs(&program, 0, |_| 0)).unwrap();
+
+    let line = |start: &str| usual.lines().find(|line| line.starts_with(start)).unwrap();
+    for (old, new, cause) in [
+        (line("tensors"), "tensors: none", "of another program"),
+        (line("tensors"), "tensors: products::gone", "made with the rule `products::gone`"),
+        (line("instructions"), "instructions: none", "of another program"),
+        (line("fusion"), "fusion: 1, 1, 1, 1, 1", "of another program"),
+        (line("fusion"), "fusion: 0", "line 4 of the schedule: `0` is not a count"),
+    ] {
+        let outcome = with(&usual.replace(old, new));
+        assert!(outcome.as_ref().is_err_and(|error| error.message().contains(cause)), "{new}: {outcome:?}");
+    }
+}
+
+#[test]
+fn a_schedule_can_keep_formulas_apart() {
+    let program = Program::parse("fn f(x: f32[16, 40]) { x - reduce_max(x, [1]) }").unwrap();
+    let schedule = "upat schedule 2\nfusion: 1, 1\nt[16; 40]: as written\nout[16, 40]: as written";
+    for target in ["avx2", "cuda:sm_90"] {
+        let fused = Compiler::new(&Device::open(&format!("interp:schedule:{target}")).unwrap());
+        let apart = fused.clone().schedule(schedule.parse().unwrap());
+        let stores = |compiler: &Compiler| compiler.emit(&program, Stage::Loops).unwrap().contains("global t0");
+        assert!(stores(&apart) && !stores(&fused), "{target}");
+        agrees(&apart, &program, &small_inputs(&program, 0, |_| 0)).unwrap();
+    }
+}
+
+#[test]
+fn version_1_has_argmax_and_integer_products_as_they_were() {
+    let program = Program::parse("fn f(a: i8[9, 40], b: i8[40, 24]) { argmax(matmul(i32(a), i32(b)), 1) }").unwrap();
+    let stored = include_str!("../stored/version1_argmax.schedule");
+    let compiler = Compiler::new(&Device::open("interp:lower:avx2").unwrap()).schedule(stored.parse().unwrap());
+    assert_eq!(compiler.schedule_of(&program).unwrap().to_string(), stored);
+    agrees(&compiler, &program, &small_inputs(&program, 0, |_| 0)).unwrap();
 }
 
 #[test]

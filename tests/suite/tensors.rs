@@ -1,8 +1,8 @@
 //! Rules on whole tensors, and the forms that saturation chooses with them.
 
 use crate::devices::{agrees, cpu, small_inputs, tool};
+use crate::samples;
 use upat::{Compiler, Fuel, Math, Program, Rewriter, Source, Stage, Stop, Verdict, upat};
-use upat_backends::samples;
 
 /// The body of a program after the tensor stage, on one line.
 fn chosen(compiler: &Compiler, program: &Program) -> String {

@@ -1,7 +1,7 @@
 //! A loaded program: replays its commands on the arguments of each call.
 
 use super::pool;
-use crate::runtime::{Arg, Call, Executable, Memory, Rendered};
+use crate::runtime::{Arg, Call, Executable, Given, Homes, Memory, Rendered};
 use libloading::Library;
 use smallvec::SmallVec;
 use std::sync::{Mutex, PoisonError};
@@ -51,19 +51,16 @@ impl Loaded {
         bindings.bytes(&self.graph, buffer).map(|bytes| bytes.next_multiple_of(ALIGNMENT))
     }
 
-    /// The start of each slot and then of the threads' own memory, and how much of that each thread has.
-    fn layout(&self, bindings: &Bindings) -> Result<(SmallVec<[usize; 8]>, usize)> {
-        let (mut starts, mut private) = (SmallVec::from_elem(0usize, 1), 0);
-        for bytes in self.rendered.slot_bytes(&self.graph, bindings) {
-            starts.push(bytes?.next_multiple_of(ALIGNMENT).saturating_add(starts[starts.len() - 1]));
-        }
+    /// How much memory each thread has to itself.
+    fn private_bytes(&self, bindings: &Bindings) -> Result<usize> {
+        let mut private = 0;
         for exec in &self.rendered.commands.kernels {
             let mut own = exec.args.iter().filter(|arg| matches!(arg.1, Arg::Own(_)));
             private = own
                 .try_fold(0, |total, arg| self.room(bindings, arg.0).map(|room| room.saturating_add(total)))?
                 .max(private);
         }
-        Ok((starts, private))
+        Ok(private)
     }
 }
 
@@ -75,7 +72,9 @@ impl Executable for Loaded {
 
 impl Loaded {
     fn replay(&self, Call { bindings, inputs, outputs, recorder, .. }: Call) -> Result<()> {
-        let (graph, (starts, private)) = (&self.graph, self.layout(bindings)?);
+        let graph = &self.graph;
+        let (starts, own_start) = self.rendered.slot_starts(graph, bindings, ALIGNMENT)?;
+        let private = self.private_bytes(bindings)?;
         let counts = self
             .rendered
             .commands
@@ -83,8 +82,7 @@ impl Loaded {
             .iter()
             .map(|exec| bindings.size(graph, graph.operands(exec.id)[1]))
             .collect::<Result<SmallVec<[usize; 8]>>>()?;
-        let (own_start, spare) =
-            (starts[starts.len() - 1], || self.spare.lock().unwrap_or_else(PoisonError::into_inner));
+        let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let mut memory = match own_start.saturating_add(private.saturating_mul(self.threads)) {
             0 => None,
             bytes => {
@@ -92,6 +90,11 @@ impl Loaded {
             }
         };
         let scratch = memory.as_mut().map_or(std::ptr::null_mut(), |memory| memory.as_mut_ptr());
+        let homes = Homes {
+            inputs: inputs.iter().map(|input| input.pointer().cast_mut()).collect(),
+            outputs: outputs.iter_mut().map(|output| output.pointer()).collect(),
+            slots: starts.into_iter().map(|start| scratch.wrapping_add(start)).collect(),
+        };
         for (number, tasks) in counts.into_iter().enumerate() {
             let (exec, entry, start) =
                 (&self.rendered.commands.kernels[number], self.entries[number], recorder.map(|_| Instant::now()));
@@ -101,13 +104,11 @@ impl Loaded {
                 .map(|arg| matches!(arg.1, Arg::Scalar).then(|| bindings.value(graph, arg.0)).flatten().unwrap_or(0))
                 .collect();
             let (mut addresses, mut own) = (SmallVec::<[Address; 8]>::new(), own_start);
-            for (&(id, arg), dim) in exec.args.iter().zip(&dims) {
-                addresses.push(match arg {
-                    Arg::Input(number) => Address(inputs[number].pointer().cast_mut(), 0),
-                    Arg::Output(number) => Address(outputs[number].pointer(), 0),
-                    Arg::Scalar | Arg::FirstGroup(_) => Address(std::ptr::from_ref(dim).cast_mut().cast(), 0),
-                    Arg::Shared(slot) => Address(scratch.wrapping_add(starts[slot]), 0),
-                    Arg::Own(_) => {
+            for ((id, given), dim) in exec.bind(graph, &homes).zip(&dims) {
+                addresses.push(match given {
+                    Given::Buffer(address) => Address(*address, 0),
+                    Given::Scalar | Given::FirstGroup(_) => Address(std::ptr::from_ref(dim).cast_mut().cast(), 0),
+                    Given::Room => {
                         let next = own + self.room(bindings, id)?;
                         Address(scratch.wrapping_add(std::mem::replace(&mut own, next)), private)
                     }

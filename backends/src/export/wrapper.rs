@@ -2,7 +2,7 @@
 
 use super::interface::{Abi, literal};
 use super::{Built, Export};
-use crate::runtime::{Arg, Command};
+use crate::runtime::{Arg, Given, Homes};
 use std::collections::HashMap;
 use std::ops::Range;
 use upat_engine::print::type_text;
@@ -210,7 +210,11 @@ impl<'a> Wrapper<'a> {
     }
 
     /// A part's slots, and the buffers of its inputs and outputs that are not there before it runs.
-    fn reserve_for(&mut self, Built { part, lowered, rendered, .. }: &Built, results: &[(Id, Id)]) -> Result<Homes> {
+    fn reserve_for(
+        &mut self,
+        Built { part, lowered, rendered, .. }: &Built,
+        results: &[(Id, Id)],
+    ) -> Result<PartMemory> {
         let (source, side) = (&self.program.graph, usize::from(part.on_cpu));
         let slots = rendered
             .commands
@@ -218,7 +222,7 @@ impl<'a> Wrapper<'a> {
             .iter()
             .map(|slot| self.reserve(&lowered.graph, slot, part.on_cpu))
             .collect::<Result<_>>()?;
-        let mut homes = Homes { slots, copies: Vec::new() };
+        let mut homes = PartMemory { slots, copies: Vec::new() };
         for &(_, arg) in rendered.commands.kernels.iter().flat_map(|command| &command.args) {
             let Arg::Input(number) = arg else { continue };
             if let Some(&value) = part.inputs.get(number).filter(|value| !self.buffers[side].contains_key(value)) {
@@ -254,48 +258,40 @@ impl<'a> Wrapper<'a> {
         Ok(())
     }
 
-    fn run(&mut self, built @ Built { part, lowered, rendered, .. }: &Built, homes: Homes) -> Result<()> {
+    fn run(&mut self, built @ Built { part, lowered, rendered, .. }: &Built, memory: PartMemory) -> Result<()> {
         let constants: Vec<Id> = built.constants.iter().map(|place| self.weights(place, part.on_cpu)).collect();
-        homes.copies.iter().try_for_each(|&(to, from, value)| self.copy(to, from, value))?;
+        let (slots, outputs) = memory.slots.split_at(rendered.commands.slots.len());
+        // An input that no kernel reads may have no buffer on this side.
+        let buffer = |input: &Id| self.buffers[usize::from(part.on_cpu)].get(input).copied().unwrap_or(Id::NONE);
+        let inputs = part.inputs.iter().map(buffer).chain(constants).collect();
+        let homes = Homes { inputs, outputs: outputs.to_vec(), slots: slots.to_vec() };
+        memory.copies.iter().try_for_each(|&(to, from, value)| self.copy(to, from, value))?;
         let (source, commands) = (&lowered.graph, &rendered.commands);
         // These still have their sizes as indices.
         let scheduled = source.operands(lowered.stages[upat_planner::Stage::Schedule as usize].1);
         for ((command, kernel), step) in commands.kernels.iter().zip(&rendered.kernels).zip(&lowered.steps) {
             let scheduled = &scheduled[step.of];
-            let buffer = |this: &Self, arg: Arg| match arg {
-                Arg::Input(number) if number >= part.inputs.len() => Some(constants[number - part.inputs.len()]),
-                Arg::Input(number) => Some(this.buffers[usize::from(part.on_cpu)][&part.inputs[number]]),
-                Arg::Output(number) => Some(homes.slots[commands.slots.len() + number]),
-                Arg::Shared(slot) => Some(homes.slots[slot]),
-                _ => None,
-            };
-            let buffers: Vec<Option<Id>> = command.args.iter().map(|arg| buffer(self, arg.1)).collect();
+            let args: Vec<(Id, Given<&Id>)> = command.bind(source, &homes).collect();
             let name = &rendered.source.kernels[*kernel].name;
-            self.show("before", name, built, command, &buffers)?;
+            self.show("before", name, built, &args)?;
             match part.on_cpu || !self.export.is_gpu() {
-                true => self.tasks(source, name, command, source.operands(*scheduled)[1], &buffers)?,
-                false => self.dispatch(built, name, command, *scheduled, &buffers)?,
+                true => self.tasks(source, name, source.operands(*scheduled)[1], &args)?,
+                false => self.dispatch(built, name, *scheduled, &args)?,
             }
-            self.show("after", name, built, command, &buffers)?;
+            self.show("after", name, built, &args)?;
         }
         Ok(())
     }
 
-    fn show(
-        &mut self,
-        when: &str,
-        kernel: &str,
-        built: &Built,
-        command: &Command,
-        buffers: &[Option<Id>],
-    ) -> Result<()> {
+    fn show(&mut self, when: &str, kernel: &str, built: &Built, args: &[(Id, Given<&Id>)]) -> Result<()> {
         if !self.export.prints.as_ref().is_some_and(|names| names.is_empty() || names.iter().any(|name| name == kernel))
         {
             return Ok(());
         }
         let source = &built.lowered.graph;
-        for (&(id, arg), buffer) in command.args.iter().zip(buffers) {
-            let Some(buffer) = buffer else { continue };
+        for &(id, ref given) in args {
+            let &Given::Buffer(buffer) = given else { continue };
+            let arg = Arg::of(source, id, || 0);
             let tensor = match arg {
                 Arg::Input(number) => {
                     *built.part.inputs.iter().chain(&built.lowered.constants).nth(number).unwrap_or(&id)
@@ -314,18 +310,11 @@ impl<'a> Wrapper<'a> {
         Ok(())
     }
 
-    fn tasks(
-        &mut self,
-        source: &Graph,
-        kernel: &str,
-        command: &Command,
-        count: Id,
-        buffers: &[Option<Id>],
-    ) -> Result<()> {
+    fn tasks(&mut self, source: &Graph, kernel: &str, count: Id, bound: &[(Id, Given<&Id>)]) -> Result<()> {
         let (mut args, mut end) = (Vec::new(), self.graph.index(0));
-        for (&(id, arg), buffer) in command.args.iter().zip(buffers) {
-            args.push(match arg {
-                Arg::Own(_) => {
+        for &(id, ref given) in bound {
+            args.push(match given {
+                Given::Room => {
                     let ([spare, line], own) =
                         ([ALIGNMENT - 1, -ALIGNMENT].map(|value| self.graph.index(value)), self.word("Own", DType::U8));
                     let (address, bytes) = (self.graph.make(Op::Address, &[own, end]), self.bytes(source, id)?);
@@ -334,7 +323,8 @@ impl<'a> Wrapper<'a> {
                         .fold(end, |end, (op, other)| self.op(op, end, other));
                     address
                 }
-                _ => buffer.map_or_else(|| self.import(source, id), Ok)?,
+                Given::Buffer(buffer) => **buffer,
+                Given::Scalar | Given::FirstGroup(_) => self.import(source, id)?,
             });
         }
         let operands = [vec![self.word(kernel, DType::U8), self.import(source, count)?, end], args];
@@ -342,19 +332,12 @@ impl<'a> Wrapper<'a> {
         Ok(())
     }
 
-    fn dispatch(
-        &mut self,
-        built: &Built,
-        kernel: &str,
-        command: &Command,
-        launch: Id,
-        buffers: &[Option<Id>],
-    ) -> Result<()> {
+    fn dispatch(&mut self, built: &Built, kernel: &str, launch: Id, bound: &[(Id, Given<&Id>)]) -> Result<()> {
         let (source, zero) = (&built.lowered.graph, self.graph.index(0));
         let list = |place: usize| source.operands(source.operands(launch)[place]);
         let (all, threads) = (self.sizes(source, list(0))?, self.sizes(source, list(1))?);
         let (mut groups, mut args, mut loops) = (all.clone(), Vec::new(), Vec::new());
-        for (&(id, arg), buffer) in command.args.iter().zip(buffers).filter(|pair| !matches!(pair.0.1, Arg::Own(_))) {
+        for &(id, ref given) in bound {
             if self.export.is_metal() && args.len() == crate::metal::MOST_ARGUMENTS {
                 bail!(
                     "the wrapper cannot pass `{}` to `{kernel}`, which has {} arguments before it",
@@ -362,9 +345,9 @@ impl<'a> Wrapper<'a> {
                     args.len()
                 );
             }
-            let value = match (arg, buffer) {
-                (_, Some(buffer)) => self.graph.make(Op::Address, &[*buffer, zero]),
-                (Arg::FirstGroup(axis), _) => {
+            let value = match *given {
+                Given::Buffer(buffer) => self.graph.make(Op::Address, &[*buffer, zero]),
+                Given::FirstGroup(axis) => {
                     let first =
                         self.graph.declare("first", DType::Index.into(), Role::Local, Facts::between(0, 1 << 62));
                     let (most, left) =
@@ -392,7 +375,7 @@ impl<'a> Wrapper<'a> {
     }
 }
 
-struct Homes {
+struct PartMemory {
     /// A part's slots, and then its outputs.
     slots: Vec<Id>,
     /// Where each input that comes from the other side goes, where it lies, and which value it is.

@@ -1,11 +1,12 @@
 //! A loaded program: turns its commands and the arguments of one call into dispatches.
 
 use super::{Allocation, Dispatch, Driver, Handle, Queue, Value};
-use crate::runtime::{Arg, Call, Command, Data, Executable, Recorder, Rendered, lock};
+use crate::runtime::{Call, Command, Data, Executable, Given, Homes, Recorder, Rendered, lock};
+use std::cell::OnceCell;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use upat_engine::interp::Traffic;
-use upat_engine::{Bindings, Error, Graph, Id, Op, Result};
+use upat_engine::{Bindings, Error, Graph, Id, Result};
 
 pub struct Loaded {
     pub graph: Graph,
@@ -20,11 +21,17 @@ pub struct Loaded {
     pub spare: Mutex<Vec<Vec<Arc<Allocation>>>>,
 }
 
-/// The memory of one call. What lies elsewhere is copied when a kernel first needs it.
-struct Buffers {
-    inputs: Vec<Option<Arc<Allocation>>>,
-    outputs: Vec<Option<Arc<Allocation>>>,
-    scratch: Vec<Arc<Allocation>>,
+/// One buffer of a call. If it lies elsewhere, it is copied when a kernel first needs it.
+struct Home<'a> {
+    data: Data<'a>,
+    is_read: bool,
+    here: OnceCell<Arc<Allocation>>,
+}
+
+impl<'a> Home<'a> {
+    fn of(data: Data<'a>, is_read: bool) -> Self {
+        Home { data, is_read, here: OnceCell::new() }
+    }
 }
 
 impl Loaded {
@@ -76,34 +83,26 @@ impl Loaded {
         command: &Command,
         kernel: &usize,
         call: &Call,
-        buffers: &mut Buffers,
+        homes: &Homes<Home>,
         all: &mut Vec<Dispatch>,
     ) -> Result<()> {
         let ([groups, threads], most) = (command.sizes(&self.graph, call.bindings)?, self.most_groups);
         let (mut args, mut firsts) = (Vec::new(), Vec::new());
-        for &(id, arg) in &command.args {
-            let (place, data, is_read) = match arg {
-                Arg::Own(_) if self.graph.op(command.id) == Op::Launch => continue,
-                Arg::Own(_) => {
-                    args.push(Value::Room(call.bindings.bytes(&self.graph, id)?));
-                    continue;
+        for (id, given) in command.bind(&self.graph, homes) {
+            firsts.extend(if let Given::FirstGroup(axis) = given { Some((args.len(), axis)) } else { None });
+            args.push(match given {
+                Given::Room => Value::Room(call.bindings.bytes(&self.graph, id)?),
+                Given::Scalar | Given::FirstGroup(_) => Value::Scalar {
+                    bytes: self.graph.dtype(id).bytes(),
+                    bits: call.bindings.value(&self.graph, id).unwrap_or(0),
+                },
+                Given::Buffer(Home { data, is_read, here }) => {
+                    let bring = || self.bring(*data, *is_read, call.recorder).map_err(self.about(id));
+                    let allocation = here.get().cloned().map_or_else(bring, Ok)?;
+                    allocation.pass_to(call.queue)?;
+                    Value::Buffer(here.get_or_init(|| allocation).memory.clone())
                 }
-                Arg::Input(number) => (&mut buffers.inputs[number], call.inputs[number], true),
-                Arg::Output(number) => (&mut buffers.outputs[number], call.outputs[number].shared(), self.updates),
-                Arg::Shared(slot) => (&mut Some(buffers.scratch[slot].clone()), Data::Host(&[]), false),
-                Arg::Scalar | Arg::FirstGroup(_) => {
-                    firsts.extend(if let Arg::FirstGroup(axis) = arg { Some((args.len(), axis)) } else { None });
-                    args.push(Value::Scalar {
-                        bytes: self.graph.dtype(id).bytes(),
-                        bits: call.bindings.value(&self.graph, id).unwrap_or(0),
-                    });
-                    continue;
-                }
-            };
-            let allocation =
-                place.take().map_or_else(|| self.bring(data, is_read, call.recorder).map_err(self.about(id)), Ok)?;
-            allocation.pass_to(call.queue)?;
-            args.push(Value::Buffer(place.insert(allocation).memory.clone()));
+            });
         }
         let starts = |axis: usize| (0..groups[axis]).step_by(most[axis]);
         for first in starts(2).flat_map(|z| starts(1).flat_map(move |y| starts(0).map(move |x| [x, y, z]))) {
@@ -125,39 +124,42 @@ impl Loaded {
 
 impl Executable for Loaded {
     fn run(&self, call: Call) -> Result<Option<Traffic>> {
-        let mut buffers = Buffers {
-            inputs: vec![None; call.inputs.len()],
-            outputs: vec![None; call.outputs.len()],
-            scratch: self.scratch(call.bindings)?,
+        let scratch = self.scratch(call.bindings)?;
+        let homes = Homes {
+            inputs: call.inputs.iter().map(|input| Home::of(*input, true)).collect(),
+            outputs: call.outputs.iter().map(|output| Home::of(output.shared(), self.updates)).collect(),
+            slots: scratch.iter().map(|slot| Home::of(Data::Device(slot), false)).collect(),
         };
         let mut dispatches = Vec::new();
         for (number, (command, kernel)) in self.rendered.commands.kernels.iter().zip(&self.rendered.kernels).enumerate()
         {
-            self.dispatch(command, kernel, &call, &mut buffers, &mut dispatches)?;
+            self.dispatch(command, kernel, &call, &homes, &mut dispatches)?;
             if let Some(recorder) = call.recorder {
                 let (start, length) = (Instant::now(), self.time(call.queue, &std::mem::take(&mut dispatches))?);
                 recorder.kernel(self.rendered.launch(&self.graph, number, call.bindings)?, start, length);
             }
         }
+        let [inputs, outputs]: [Vec<_>; 2] =
+            [homes.inputs, homes.outputs].map(|homes| homes.into_iter().map(|home| home.here.into_inner()).collect());
         match call.queue {
             Some(queue) => {
                 let mut held = lock(&queue.held);
-                let used = buffers.inputs.iter().chain(&buffers.outputs).flatten().chain(&buffers.scratch);
+                let used = inputs.iter().chain(&outputs).flatten().chain(&scratch);
                 held.extend(used.map(|allocation| allocation.memory.clone()).chain([self.module.clone()]));
                 self.driver.submit(Some(&queue.handle), &self.module, &dispatches)?;
                 drop(held);
                 // Meanwhile another thread may have read an input, and found this queue idle.
-                buffers.inputs.iter().flatten().try_for_each(|input| input.pass_to(call.queue))?;
+                inputs.iter().flatten().try_for_each(|input| input.pass_to(call.queue))?;
             }
             // Some kernels may have started before an error.
             None => self.driver.submit(None, &self.module, &dispatches).and(self.driver.finish(None))?,
         }
-        for (output, copy) in call.outputs.iter_mut().zip(&buffers.outputs) {
+        for (output, copy) in call.outputs.iter_mut().zip(&outputs) {
             if let Some(copy) = copy.as_ref().filter(|_| !self.is_here(output.shared())) {
                 Recorder::copy([call.recorder, None], copy.size, || output.copy(Data::Device(copy)))?;
             }
         }
-        lock(&self.spare).push(buffers.scratch);
+        lock(&self.spare).push(scratch);
         Ok(None)
     }
 }

@@ -6,7 +6,7 @@ mod stream;
 
 use crate::gpu::{self, Driver, GpuBackend};
 use crate::runtime::{
-    Arg, Artifact, Backend, Call, Data, Dialect, Encoder, Executable, Rendered, Settings, Signature, Word,
+    Arg, Artifact, Backend, Call, Data, Dialect, Encoder, Executable, Given, Homes, Rendered, Settings, Signature, Word,
 };
 pub use crate::runtime::{Listing, Operand};
 pub use machine::{Machine, Region};
@@ -120,22 +120,26 @@ struct Loaded {
 
 impl Executable for Loaded {
     fn listing(&self, bindings: &Bindings) -> Result<Listing> {
-        let (graph, mut starts) = (&self.graph, vec![0usize]);
-        for bytes in self.rendered.slot_bytes(graph, bindings) {
-            starts.push(bytes?.next_multiple_of(256).saturating_add(starts[starts.len() - 1]));
-        }
-        let operand = |&(id, arg): &(_, Arg)| match arg {
-            Arg::Input(number) => Some(Operand::Input(number)),
-            Arg::Output(number) => Some(Operand::Output(number)),
-            Arg::Shared(slot) => Some(Operand::Scratch(starts[slot] as u64)),
-            Arg::Scalar | Arg::FirstGroup(_) => Some(Operand::Bits(bindings.value(graph, id).unwrap_or(0))),
-            Arg::Own(_) => None,
+        let graph = &self.graph;
+        let (starts, scratch_bytes) = self.rendered.slot_starts(graph, bindings, 256)?;
+        let homes = Homes {
+            inputs: (0..self.rendered.commands.buffer_count()).map(Operand::Input).collect(),
+            outputs: (0..self.rendered.commands.buffer_count()).map(Operand::Output).collect(),
+            slots: starts.into_iter().map(|start| Operand::Scratch(start as u64)).collect(),
+        };
+        let operand = |(id, given): (_, Given<&Operand>)| match given {
+            Given::Buffer(operand) => Some(*operand),
+            Given::Scalar | Given::FirstGroup(_) => Some(Operand::Bits(bindings.value(graph, id).unwrap_or(0))),
+            Given::Room => None,
         };
         let commands = self.rendered.commands.kernels.iter().enumerate();
         let kernels = commands.map(|(number, command)| {
-            Ok((self.rendered.launch(graph, number, bindings)?, command.args.iter().filter_map(operand).collect()))
+            Ok((
+                self.rendered.launch(graph, number, bindings)?,
+                command.bind(graph, &homes).filter_map(operand).collect(),
+            ))
         });
-        Ok(Listing { kernels: kernels.collect::<Result<_>>()?, scratch_bytes: starts[starts.len() - 1] })
+        Ok(Listing { kernels: kernels.collect::<Result<_>>()?, scratch_bytes })
     }
 
     fn run(&self, call: Call) -> Result<Option<Traffic>> {

@@ -53,6 +53,46 @@ impl Arg {
     }
 }
 
+/// Where a call has each of a program's buffers, in a backend's own terms.
+pub struct Homes<Buffer> {
+    pub inputs: Vec<Buffer>,
+    pub outputs: Vec<Buffer>,
+    pub slots: Vec<Buffer>,
+}
+
+/// What a kernel is given for a variable.
+pub enum Given<Buffer> {
+    Buffer(Buffer),
+    /// The variable's value.
+    Scalar,
+    FirstGroup(usize),
+    /// Memory of the variable's size, for each task.
+    Room,
+}
+
+impl Command {
+    /// Its arguments in order, each with its variable. A launch declares its own memory, and so is given none.
+    pub fn bind<'h, Buffer>(
+        &self,
+        graph: &Graph,
+        homes: &'h Homes<Buffer>,
+    ) -> impl Iterator<Item = (Id, Given<&'h Buffer>)> {
+        let is_launch = graph.op(self.id) == Op::Launch;
+        self.args.iter().filter_map(move |&(variable, arg)| {
+            let given = match arg {
+                Arg::Input(number) => Given::Buffer(&homes.inputs[number]),
+                Arg::Output(number) => Given::Buffer(&homes.outputs[number]),
+                Arg::Shared(slot) => Given::Buffer(&homes.slots[slot]),
+                Arg::Scalar => Given::Scalar,
+                Arg::FirstGroup(axis) => Given::FirstGroup(axis),
+                Arg::Own(_) if is_launch => return None,
+                Arg::Own(_) => Given::Room,
+            };
+            Some((variable, given))
+        })
+    }
+}
+
 impl Commands {
     /// One for each step. Those that repeat a kernel have its body, and their own arguments in its order.
     pub fn new(graph: &mut Graph, root: Id, steps: &[Repeat]) -> Commands {
@@ -89,6 +129,12 @@ impl Commands {
             });
         }
         commands
+    }
+
+    /// More than the number of any input or output that a kernel has.
+    pub fn buffer_count(&self) -> usize {
+        let count = |arg: &(Id, Arg)| if let Arg::Input(number) | Arg::Output(number) = arg.1 { number + 1 } else { 0 };
+        self.kernels.iter().flat_map(|kernel| &kernel.args).map(count).max().unwrap_or(0)
     }
 
     /// A free slot for `buffer`, if possible one that held a buffer of its shape.

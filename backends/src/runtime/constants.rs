@@ -176,7 +176,7 @@ impl Preparation {
             return self.bytes.iter().map(|bytes| allocate(backend, *bytes).map(Held::Own)).collect();
         }
         let graph = &program.graph;
-        let own_options = Options { schedule: None, is_as_written: false, progress: None, ..options.clone() };
+        let own_options = Options { schedule: None, progress: None, ..options.clone() };
         let mut built = FxHashMap::<String, Built>::default();
         let mut held = Vec::new();
         for (number, fold) in self.folds.iter().enumerate() {

@@ -18,7 +18,7 @@ mod translation;
 mod work;
 
 pub use cache::Cache;
-pub use commands::{Arg, Command, Commands};
+pub use commands::{Arg, Command, Commands, Given, Homes};
 pub use constants::{Preparation, compile};
 pub use driver::{Allocation, Dispatch, Driver, Handle, Queue, Value, copy_through_host, lock, pack};
 pub use files::{Staged, write_all};

@@ -53,20 +53,9 @@ fn key(program: &Program, target: &Target, options: &Options) -> Option<String> 
         return None;
     }
     let build = (FORMAT, env!("CARGO_PKG_VERSION"), stamp(&std::env::current_exe().ok()?));
-    let Options {
-        math,
-        greedy,
-        off,
-        schedule,
-        is_as_written,
-        fuel,
-        costs,
-        rules: _,
-        instructions: _,
-        tensor_cost: _,
-        progress: _,
-    } = options;
-    let choices = (math, greedy, off, schedule, is_as_written, fuel, costs);
+    let Options { math, greedy, off, schedule, fuel, costs, rules: _, instructions: _, tensor_cost: _, progress: _ } =
+        options;
+    let choices = (math, greedy, off, schedule, fuel, costs);
     let rule_names: Vec<&str> = rules().map(|rule| rule.name).collect();
     let hardware = (&target.name, target.machine, target.instructions.len(), rule_names);
     let origins: Vec<_> = graph.postorder(&[program.root]).into_iter().map(|id| graph.origin(id)).collect();

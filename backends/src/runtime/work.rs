@@ -121,6 +121,17 @@ impl Rendered {
         };
         self.commands.slots.iter().map(most)
     }
+
+    /// Where each slot starts if they lie in one block of memory, and where that ends.
+    pub fn slot_starts(&self, graph: &Graph, bindings: &Bindings, alignment: usize) -> Result<(Vec<usize>, usize)> {
+        let mut starts = Vec::new();
+        let mut end = 0usize;
+        for bytes in self.slot_bytes(graph, bindings) {
+            starts.push(end);
+            end = end.saturating_add(bytes?.next_multiple_of(alignment));
+        }
+        Ok((starts, end))
+    }
 }
 
 /// A kernel's argument.

@@ -220,6 +220,9 @@ ops! {
         ReduceMul "reduce_mul" NUMBER (T, Void) -> T;
         ReduceMax "reduce_max" VALUE (T, Void) -> T;
         ReduceMin "reduce_min" VALUE (T, Void) -> T;
+        /// `place_of_max(term, [axis])`: what `argmax` is in a formula.
+        #[doc(hidden)] PlaceOfMax "place_of_max" VALUE (T, Void) -> Index;
+        #[doc(hidden)] PlaceOfMin "place_of_min" VALUE (T, Void) -> Index;
     }
     Composite {
         MatMul "matmul" NUMBER (T, T) -> T;
@@ -489,7 +492,7 @@ impl Op {
     pub fn can_be_hidden(self) -> bool {
         use Op::*;
         matches!(self, Log1p | Expm1 | Tan | Asin | Acos | Atan | Atan2 | Rsqrt | Ceil | Round | Weights)
-            || matches!(self, Rotl | Popcount | Clz | Ctz | MulHigh)
+            || matches!(self, Rotl | Popcount | Clz | Ctz | MulHigh | PlaceOfMax | PlaceOfMin)
             || matches!(self.group(), Group::Composite | Group::Loops)
     }
 
@@ -548,11 +551,20 @@ impl Op {
         self.symbol().map_or(self.name(), |symbol| symbol.0)
     }
 
+    /// Whether it gives where the greatest or the least element is.
+    pub fn gives_place(self) -> bool {
+        matches!(self, Op::ArgMax | Op::ArgMin | Op::PlaceOfMax | Op::PlaceOfMin)
+    }
+
     /// The elementwise op with which a reduction combines two values.
     pub fn combiner(self) -> Option<Op> {
-        let pairs =
-            [(Op::ReduceAdd, Op::Add), (Op::ReduceMul, Op::Mul), (Op::ReduceMax, Op::Max), (Op::ReduceMin, Op::Min)];
-        pairs.iter().find(|pair| pair.0 == self).map(|pair| pair.1)
+        match self {
+            Op::ReduceAdd => Some(Op::Add),
+            Op::ReduceMul => Some(Op::Mul),
+            Op::ReduceMax | Op::PlaceOfMax => Some(Op::Max),
+            Op::ReduceMin | Op::PlaceOfMin => Some(Op::Min),
+            _ => None,
+        }
     }
 }
 

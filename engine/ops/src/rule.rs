@@ -368,7 +368,7 @@ impl Case {
     /// Whether it speaks of the form of loops, or of the names that terms bind.
     pub fn is_on_loops(&self) -> bool {
         self.any(|term| match term.kind {
-            Kind::Op(op) => op.group() == crate::Group::Loops,
+            Kind::Op(op) => op.group() == crate::Group::Loops || matches!(op, Op::PlaceOfMax | Op::PlaceOfMin),
             Kind::Built(..) | Kind::Operands(_) | Kind::Call(Func::Depends) => true,
             _ => false,
         })

@@ -6,12 +6,13 @@
 //!
 //! It reads upat's ops, so it serves each operator that is made of them.
 
-use crate::import::SMALL;
 use rustc_hash::FxHashMap;
 use std::rc::Rc;
 use upat_engine::{DType, Graph, Group, Id, Op, Result, Role, eval};
 use upat_notation::{Typer, Value};
 
+/// A tensor of integers with no more elements is a literal, and any other is a `const` parameter.
+pub const SMALL: usize = 64;
 /// The most elements of a tensor on the way to a shape, and of all those of one model.
 const MOST_ELEMENTS: usize = 1 << 16;
 const FUEL: usize = 1 << 22;

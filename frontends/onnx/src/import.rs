@@ -1,71 +1,17 @@
 //! Walks a model's graph, and has each node's operator add its ops to one program.
 
 use crate::fold::Folder;
-use crate::node::{Node, eval};
+use crate::importer::{Functions, Importer, Scope};
+use crate::node::Node;
 use crate::signature::{self, Length};
-use crate::survey::{self, Functions};
-use crate::tensor::{self, Tensor};
-use crate::{Fixed, Model, operators, proto};
+use crate::{Fixed, Model, operators, proto, survey};
 use rustc_hash::FxHashMap;
 use upat_engine::{Bindings, DType, Error, Id, Op, Program, Requirement, Result, bail};
 use upat_notation::{Size, Typer, Value};
 
-/// A tensor of integers with no more elements is a literal, and any other is a `const` parameter.
-pub const SMALL: usize = 64;
 /// The most ops of the program. A function that is called with a graph as an attribute can outgrow the survey's count.
 const MOST_OPS: usize = 20_000_000;
 const MOST_STEPS: usize = 2_000_000;
-
-pub struct Importer<'m> {
-    pub model: &'m Model,
-    pub typer: Typer,
-    pub folder: Folder,
-    /// What the next attempt must take as constant.
-    pub needed: &'m mut Fixed,
-    /// The variables that hold integers of fewer than 8 bits, and that number.
-    pub packed: FxHashMap<Id, u32>,
-    functions: Functions<'m>,
-    steps: usize,
-}
-
-/// The names that the nodes of a graph or of a function can see.
-pub struct Scope<'s, 'm> {
-    values: FxHashMap<&'m str, Id>,
-    /// That of the graph around a branch.
-    outer: Option<&'s Scope<'s, 'm>>,
-    /// In a function, the attributes of its call.
-    attributes: Vec<(&'m str, &'m proto::Attribute)>,
-    pub opset: i64,
-    /// The calls that lead here, which start the name of each node.
-    path: String,
-    depth: usize,
-}
-
-impl<'m> Scope<'_, 'm> {
-    fn value(&self, name: &str) -> Option<Id> {
-        self.values.get(name).copied().or_else(|| self.outer?.value(name))
-    }
-
-    fn needed(&self, name: &str) -> Result<Id> {
-        self.value(name).map_or_else(|| bail!("nothing before this gives the value `{name}`"), Ok)
-    }
-
-    fn output(&self, name: &str) -> Result<Id> {
-        match self.needed(name)? {
-            Id::NONE => bail!("the output `{name}` is an input that is left out"),
-            value => Ok(value),
-        }
-    }
-
-    /// A node's attributes, with those of the call in place of references.
-    fn attributes_of(&self, node: &'m proto::Node) -> Vec<(&'m str, &'m proto::Attribute)> {
-        let resolve = |attribute: &'m proto::Attribute| match &*attribute.reference {
-            "" => Some((&*attribute.name, attribute)),
-            name => self.attributes.iter().find(|own| own.0 == name).map(|own| (&*attribute.name, own.1)),
-        };
-        node.attributes.iter().filter_map(resolve).collect()
-    }
-}
 
 impl<'m> Importer<'m> {
     pub fn run(model: &'m Model, fixed: &Fixed, needed: &'m mut Fixed) -> Result<Program> {
@@ -78,6 +24,7 @@ impl<'m> Importer<'m> {
             packed: FxHashMap::default(),
             functions: Functions::of(&model.file.model),
             steps: 0,
+            subgraph: Importer::branch,
         };
         let mut scope = Scope {
             values: FxHashMap::default(),
@@ -154,43 +101,6 @@ impl<'m> Importer<'m> {
         Ok(())
     }
 
-    /// A constant. Rules can read a lone float only if it `is_literal`, but layers that differ in one share no code.
-    pub fn constant(&mut self, name: &str, tensor: Tensor, is_literal: bool) -> Result<Id> {
-        let count = tensor.elements.bytes().len() / tensor.dtype.bytes();
-        let is_small = if tensor.dtype.is_float() { count == 0 || count == 1 && is_literal } else { count <= SMALL };
-        if is_small {
-            let literal = self.typer.tensor_literal(tensor.dtype, &tensor.shape, tensor.elements.bytes().to_vec());
-            return self.typer.limit_size(literal);
-        }
-        self.parameter(name, tensor)
-    }
-
-    /// A `const` parameter with this value, and with this name unless that is taken.
-    pub fn parameter(&mut self, name: &str, tensor: Tensor) -> Result<Id> {
-        let is_free = !name.is_empty() && !self.typer.is_declared(name);
-        let name = if is_free { name.into() } else { format!("{name}#{}", self.typer.graph.constants().len()) };
-        // With no axis each kernel would get it as a number, and equal layers would differ.
-        let shape = if tensor.shape.is_empty() { &[1] } else { &tensor.shape[..] };
-        let sizes: Vec<Size> = shape.iter().map(|size| Size::Fixed(*size as i128)).collect();
-        let constant = self.typer.constant_param(&name, tensor.dtype, &sizes, None)?;
-        self.typer.graph.give(constant, tensor.dtype, shape, tensor.elements)?;
-        if tensor.shape.is_empty() { eval!(self, "reshape(constant, [])", constant) } else { Ok(constant) }
-    }
-
-    /// A tensor of the file.
-    pub fn stored(&mut self, name: &str, stored: &proto::Tensor, is_literal: bool) -> Result<Id> {
-        let (tensor, element) = tensor::read(&self.model.file, stored)?;
-        if !element.is_packed() {
-            return self.constant(name, tensor, is_literal);
-        }
-        let shape = vec![tensor.elements.bytes().len()];
-        let bytes = self.parameter(name, Tensor { shape, elements: tensor.elements, ..tensor })?;
-        self.packed.insert(bytes, element.bits);
-        let all = operators::unpacked(self, bytes, element.bits)?;
-        let count: usize = tensor.shape.iter().product();
-        eval!(self, "reshape(shrink(all, [[0, count]]), shape)", all, count, shape = tensor.shape)
-    }
-
     /// The outputs of a graph, whose inputs are in `scope`.
     fn graph(&mut self, graph: &'m proto::Graph, mut scope: Scope<'_, 'm>) -> Result<Vec<Id>> {
         if !graph.sparse_initializers.is_empty() {
@@ -211,7 +121,7 @@ impl<'m> Importer<'m> {
     }
 
     /// The outputs of a branch of an `If`.
-    pub fn branch(&mut self, graph: &'m proto::Graph, outer: &Scope<'_, 'm>) -> Result<Vec<Id>> {
+    fn branch(&mut self, graph: &'m proto::Graph, outer: &Scope<'_, 'm>) -> Result<Vec<Id>> {
         let scope = Scope {
             values: FxHashMap::default(),
             outer: Some(outer),
@@ -252,7 +162,7 @@ impl<'m> Importer<'m> {
         let mut attributes = scope.attributes_of(node);
         let Some(function) = self.functions.called_by(node) else {
             let operator = operators::find(node).expect("the survey found each operator");
-            return Node::new(self, node, scope, inputs, attributes).translate(operator);
+            return operator.translate(&mut Node::new(self, node, scope, inputs, attributes));
         };
         attributes.extend(function.defaults.iter().map(|default| (&*default.name, default)));
         let arguments = inputs.into_iter().chain(std::iter::repeat(Id::NONE));

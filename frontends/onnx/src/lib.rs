@@ -2,9 +2,11 @@
 //!
 //! This crate is internal to `upat` and promises nothing. Depend on `upat` instead.
 
+mod constants;
 mod file;
 mod fold;
 mod import;
+mod importer;
 mod node;
 mod operators;
 pub mod proto;
@@ -13,7 +15,7 @@ mod survey;
 mod tensor;
 
 use file::ModelFile;
-use import::Importer;
+use importer::Importer;
 pub use operators::operator_page;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use signature::{Input, Length};

@@ -1,8 +1,7 @@
 //! What an operator sees of its node: inputs, attributes, and the values that must be known when compiling.
 
 use crate::fold::settled;
-use crate::import::{Importer, Scope};
-use crate::operators::{Body, Operator};
+use crate::importer::{Importer, Scope};
 use crate::proto;
 use std::cell::Cell;
 use upat_engine::{DType, Error, Graph, Id, Number, Op, Result, Role, bail};
@@ -122,17 +121,12 @@ impl<'n, 'm> Node<'n, 'm> {
         Node { importer, proto, scope, inputs, attributes }
     }
 
-    /// Its outputs. An attribute that the operator has not read might change them, and so is an error.
-    pub fn translate(&mut self, operator: &Operator) -> Result<Vec<Id>> {
-        let outputs = match operator.body {
-            Body::Formula(formula) => vec![formula.apply(self)?],
-            Body::One(translate) => vec![translate(self)?],
-            Body::Many(translate) => translate(self)?,
-        };
+    /// An attribute that the operator has not read might change its outputs, and so is an error.
+    pub fn check_all_read(&self) -> Result<()> {
         let is_ignored = |name: &str| HARMLESS.contains(&name) || name.starts_with('_');
         match self.attributes.iter().find(|(name, _, is_read)| !is_read.get() && !is_ignored(name)) {
             Some((name, ..)) => bail!("its attribute `{name}` is not supported"),
-            None => Ok(outputs),
+            None => Ok(()),
         }
     }
 

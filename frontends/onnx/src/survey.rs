@@ -1,8 +1,8 @@
 //! Looks over a whole model before any of it is translated: for operators that are not supported, and for its size.
 
+use crate::importer::Functions;
 use crate::operators::{self, DATA_DECIDES_SHAPE};
 use crate::proto::{self, domain};
-use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use upat_engine::{Result, bail};
 
@@ -11,19 +11,6 @@ const OLDEST_OPSET: i64 = 7;
 pub const DEEPEST: usize = 32;
 /// The most nodes, once functions are inlined.
 const MOST_NODES: usize = 1_000_000;
-
-/// A model's own functions, by their domains, names and overloads.
-pub struct Functions<'a>(FxHashMap<[&'a str; 3], &'a proto::Function>);
-
-impl<'a> Functions<'a> {
-    pub fn of(model: &'a proto::Model) -> Self {
-        Functions(model.functions.iter().map(|own| ([domain(&own.domain), &own.name, &own.overload], own)).collect())
-    }
-
-    pub fn called_by(&self, node: &'a proto::Node) -> Option<&'a proto::Function> {
-        self.0.get(&[domain(&node.domain), &node.op_type, &node.overload]).copied()
-    }
-}
 
 /// The version of ONNX's own operators among some imports.
 pub fn opset(imports: &[proto::Opset]) -> Option<i64> {

@@ -28,7 +28,10 @@ pub fn schedule(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
         schedule::schedule(&mut pipeline.lowered.graph, root, target, options, Rewriters { simplifier, actions })?;
     pipeline.lowered.steps = scheduled.steps;
     pipeline.lowered.schedules = scheduled.lines;
-    pipeline.lowered.is_as_written &= scheduled.has_first_fusion;
+    let choices = &mut pipeline.lowered.choices;
+    choices.is_of_first_version &= scheduled.has_first_fusion && scheduled.dot_products.is_empty();
+    choices.instructions = Some(scheduled.dot_products.into_iter().map(String::from).collect());
+    choices.fusion = Some(scheduled.fusion);
     logs.into_iter().for_each(|log| pipeline.note(Stage::Loops, log));
     Ok(scheduled.kernels)
 }

@@ -2,12 +2,29 @@
 
 use super::{Pipeline, without_checks};
 use crate::{Stage, constants, marks};
-use upat_engine::rewrite::{Log, Rewriter};
-use upat_engine::{Id, Math, Result, RuleSet};
+use std::collections::BTreeSet;
+use upat_engine::rewrite::{Log, Rewriter, RuleRef};
+use upat_engine::{Id, Math, Op, Result, RuleSet, bail};
 use upat_rules::tensor;
 
 fn greedy_rules(pipeline: &Pipeline) -> Result<RuleSet> {
     pipeline.options.rules_for(Some(Stage::Tensor), tensor::reductions()).and_then(|own| Ok(own + pipeline.algebra()?))
+}
+
+fn full_name(rule: RuleRef) -> String {
+    format!("{}::{}", rule.set.name, rule.name)
+}
+
+/// The rules that saturation runs: all, or those that the user's schedule lists.
+fn rules_to_explore(pipeline: &Pipeline) -> Result<RuleSet> {
+    let mut rules = pipeline.options.rules_for(Some(Stage::Tensor), tensor::forms())?;
+    if let Some(listed) = pipeline.options.choices().and_then(|choices| choices.tensors.as_ref()) {
+        if let Some(name) = listed.iter().find(|name| rules.rules().all(|rule| full_name(rule) != **name)) {
+            bail!("the schedule was made with the rule `{name}`, which is missing or switched off");
+        }
+        rules.retain(|rule| listed.contains(&full_name(rule)));
+    }
+    Ok(rules)
 }
 
 /// Greedy rules run before saturation, and again on what it has chosen.
@@ -16,14 +33,15 @@ pub fn choose_forms(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let greedy = greedy_rules(pipeline)?;
     let written = pipeline.rewrite(Stage::Tensor, &greedy, root)?;
     let mut chosen = written;
-    if !options.greedy && !options.is_as_written {
-        let mut log = Log::default();
-        let rules = options.rules_for(Some(Stage::Tensor), tensor::forms())?;
-        let wanted_log = pipeline.keeps_logs.then_some(&mut log);
-        chosen = options.saturate_tensors(&mut pipeline.lowered.graph, written, &rules, wanted_log)?;
-        pipeline.note(Stage::Tensor, log);
+    let mut log = Log::default();
+    if !options.greedy && !options.has_first_schedule() {
+        let rules = rules_to_explore(pipeline)?;
+        chosen = options.saturate_tensors(&mut pipeline.lowered.graph, written, &rules, Some(&mut log))?;
     }
-    pipeline.lowered.is_as_written = chosen == written;
+    let names: BTreeSet<String> = log.fired().filter(|_| chosen != written).map(full_name).collect();
+    pipeline.lowered.choices.tensors = Some(names.into_iter().collect());
+    pipeline.lowered.choices.is_of_first_version = chosen == written;
+    pipeline.note(Stage::Tensor, log);
     if chosen != written {
         chosen = pipeline.rewrite(Stage::Tensor, &greedy, chosen)?;
     }
@@ -39,7 +57,12 @@ pub fn choose_forms(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
 /// The greedy rules have rewritten all else, and now see what the expansions bring.
 pub fn expand_composites(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let mut log = Log::default();
-    let expanded = pipeline.lowered.graph.expand_composites(root, Some(&mut log))?;
+    // Version 1 of schedules has `argmax` as two reductions. Otherwise it becomes one fold.
+    let stays = |op: Op| op.gives_place() && !pipeline.options.has_first_schedule();
+    let graph = &mut pipeline.lowered.graph;
+    let expanded = graph.expand_within(root, |_| true, stays, Some(&mut log))?;
+    pipeline.lowered.choices.is_of_first_version &=
+        !graph.postorder(&[expanded]).iter().any(|id| graph.op(*id).gives_place());
     pipeline.note(Stage::Fuse, log);
     if expanded == root { Ok(root) } else { pipeline.rewrite(Stage::Fuse, &greedy_rules(pipeline)?, expanded) }
 }

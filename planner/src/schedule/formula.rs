@@ -75,6 +75,11 @@ pub fn effort(graph: &Graph, root: Id) -> i64 {
 }
 
 impl Reduction {
+    /// Whether it gives a place, as `argmax` does. Its fold is over a pair, and along one axis.
+    pub fn is_search(&self, graph: &Graph) -> bool {
+        graph.op(self.id).gives_place()
+    }
+
     /// Whether each term adds a rounding error.
     pub fn rounds(&self, graph: &Graph) -> bool {
         self.op == Op::Add && graph.dtype(self.id).is_float()

@@ -18,6 +18,7 @@ mod text;
 use crate::{Instruction, Machine, Options, Repeat, Target};
 use rustc_hash::FxHashMap;
 pub use search::neighbours;
+use std::collections::BTreeSet;
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{Error, Graph, Id, Math, Op, Result, bail};
 
@@ -30,14 +31,14 @@ struct Scheduler<'a> {
     rewriters: Rewriters<'a>,
     /// The first error that the simplifier gave.
     error: Option<Error>,
-    /// The lines of the user's schedule.
-    given: Option<&'a [String]>,
     /// The lines of each step's schedule so far.
     lines: Vec<Vec<String>>,
     kernels: Vec<Id>,
     steps: Vec<Repeat>,
     done: FxHashMap<reuse::Key, reuse::Done>,
+    fusion: Vec<usize>,
     has_first_fusion: bool,
+    dot_products: BTreeSet<&'static str>,
 }
 
 pub struct Rewriters<'a> {
@@ -54,8 +55,10 @@ pub struct Scheduled {
     pub steps: Vec<Repeat>,
     /// The lines of each step's schedule.
     pub lines: Vec<Vec<String>>,
-    /// Whether formulas share kernels, and use instructions, as version 1 of schedules has it.
+    /// How many formulas each kernel takes, and whether version 1 of schedules has it so.
+    pub fusion: Vec<usize>,
     pub has_first_fusion: bool,
+    pub dot_products: BTreeSet<&'static str>,
 }
 
 pub fn schedule<'a>(
@@ -66,7 +69,6 @@ pub fn schedule<'a>(
     rewriters: Rewriters<'a>,
 ) -> Result<Scheduled> {
     let defines = graph.operands(defines).to_vec();
-    let given = options.schedule.as_deref();
     let mut scheduler = Scheduler {
         graph,
         machine: &target.machine,
@@ -75,23 +77,35 @@ pub fn schedule<'a>(
         math: options.math,
         rewriters,
         error: None,
-        given,
         lines: Vec::new(),
         kernels: Vec::new(),
         steps: Vec::new(),
         done: FxHashMap::default(),
+        fusion: Vec::new(),
         has_first_fusion: true,
+        dot_products: BTreeSet::new(),
     };
     let outcome = match target.machine.gpu {
         Some(_) => scheduler.plan_groups(&defines),
         None => scheduler.plan_tasks(&defines),
     };
-    let Scheduler { graph, error, lines, kernels, steps, has_first_fusion, .. } = scheduler;
+    let Scheduler { graph, error, lines, kernels, steps, fusion, has_first_fusion, dot_products, .. } = scheduler;
     error.map_or(outcome, Err)?;
-    if let Some(extra) = given.and_then(|given| given.get(lines.concat().len())) {
+    if let Some(extra) = options.schedule.as_ref().and_then(|given| given.kernels.get(lines.concat().len())) {
         bail!("the schedule's line `{extra}` is left over; the schedule is of another program");
     }
-    Ok(Scheduled { kernels: graph.make(Op::Seq, &kernels), steps, lines, has_first_fusion })
+    if options.choices().and_then(|choices| choices.fusion.as_ref()).is_some_and(|given| *given != fusion) {
+        bail!("the schedule's line `fusion` does not fit the program, whose kernels then take {fusion:?} formulas");
+    }
+    Ok(Scheduled { kernels: graph.make(Op::Seq, &kernels), steps, lines, fusion, has_first_fusion, dot_products })
+}
+
+impl Scheduler<'_> {
+    /// The most formulas that the user's schedule lets this one of the kernels take.
+    fn most_formulas(&self, kernel: usize) -> usize {
+        let fusion = self.options.choices().and_then(|choices| choices.fusion.as_ref());
+        fusion.and_then(|counts| counts.get(kernel)).copied().unwrap_or(usize::MAX)
+    }
 }
 
 /// Arithmetic on sizes, for the planner's own use.

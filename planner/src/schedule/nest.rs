@@ -86,7 +86,7 @@ pub enum Step<'s> {
         count: i64,
         stride: i64,
         subgroup: i64,
-        buffer: Id,
+        buffers: &'s [Id],
     },
     OnOneThread(Digit),
     /// Stages values around the loop that binds a name.
@@ -201,9 +201,9 @@ impl Operand for Step<'_> {
             Step::Extend(axis, size) => term(graph, Op::Extend, &[axis, size]),
             Step::Subtotals => term(graph, Op::Subtotals, &[]),
             Step::AcrossLanes { axis, copies, lanes } => term(graph, Op::AcrossLanes, &[axis, copies, lanes]),
-            Step::AcrossThreads { axis, rows, slots, count, stride, subgroup, buffer } => {
+            Step::AcrossThreads { axis, rows, slots, count, stride, subgroup, buffers } => {
                 let rows = term(graph, Op::List, &[rows, slots]);
-                term(graph, Op::AcrossThreads, &[axis, &rows, count, stride, subgroup, &[*buffer]])
+                term(graph, Op::AcrossThreads, &[axis, &rows, count, stride, subgroup, buffers])
             }
             Step::OnOneThread(threads) => term(graph, Op::OnOneThread, &[threads]),
             Step::Prefetch(block) => term(graph, Op::Prefetch, &[&block.start]),
@@ -324,12 +324,12 @@ impl Scheduler<'_> {
 
     /// Splits a reduction's first axis into `count` chunks, which can run at once.
     pub fn in_chunks(&mut self, formula: &Formula, reduction: &Reduction, count: Id, length: Id) -> Result<Chunked> {
-        let [chunk, total, partial, joined, term] =
+        let [chunk, offset, total, partial, joined] =
             self.built_parts(Op::InChunks, &[&reduction.id, &&formula.axes[..], &count, &length])?;
         // An axis is known by its size too, so that must be simple before anything refers to it.
-        let offset = self.graph.operands(self.graph.operands(partial)[1])[0];
-        let renamed = [(offset, self.simple(offset))];
-        let [partial, term] = [partial, term].map(|root| self.replace(root, &renamed));
+        let simple_offset = self.simple(offset);
+        let partial = self.replace(partial, &[(offset, simple_offset)]);
+        let term = self.graph.flat(&[chunk, simple_offset], &[count, length]);
         let [buffer, position, ..] = self.graph.srcs::<4>(total);
         let first =
             Formula { buffer, position, value: partial, axes: [&[chunk], &formula.axes[..]].concat(), shared: 0 };

@@ -38,6 +38,8 @@ impl Scheduler<'_> {
     /// An axis, and a factor of its size by which a position divides it.
     fn divided_axis(&self, formula: &Formula) -> Option<(Id, i64)> {
         let graph = &*self.graph;
+        let search = formula.reduction(graph).filter(|reduction| reduction.is_search(graph));
+        let searched = search.map_or(Vec::new(), |reduction| reduction.axes);
         let divisions =
             parts(graph, formula.value).into_iter().filter(|id| matches!(graph.op(*id), Op::FloorDiv | Op::FloorMod));
         divisions.filter(|id| graph.dtype(*id) == upat_engine::DType::Index).find_map(|id| {
@@ -46,7 +48,8 @@ impl Scheduler<'_> {
             linear::terms(graph, dividend)?.into_iter().find_map(|term| {
                 let is_free = term.atom != Id::NONE
                     && graph.op(term.atom) == Op::Axis
-                    && !formula.axes[..formula.shared].contains(&term.atom);
+                    && !formula.axes[..formula.shared].contains(&term.atom)
+                    && !searched.contains(&term.atom);
                 let size = graph.int(self.size(Some(term.atom).filter(|_| is_free)?))? as i64;
                 let factor = divisor.checked_div(term.coefficient)?.checked_abs()?;
                 (divisor % term.coefficient == 0 && 1 < factor && factor < size && size % factor == 0)

@@ -1,6 +1,7 @@
 //! Schedules equal runs of formulas once. A later run repeats the kernels of the first, on its own buffers.
 
 use super::Scheduler;
+use crate::Given;
 use crate::repeats::{Outline, Renaming, Repeat, outline};
 use std::ops::Range;
 use upat_engine::{Id, Result};
@@ -33,6 +34,7 @@ impl Scheduler<'_> {
                 self.steps.push(Repeat { of: self.steps[step].of, renaming: renaming.clone() });
             }
             self.lines.extend_from_within(done.steps.clone());
+            self.fusion.push(done.formulas);
             return Ok(done.formulas);
         }
         let start = self.steps.len();
@@ -42,12 +44,13 @@ impl Scheduler<'_> {
             self.kernels.push(kernel);
         }
         self.done.insert(key, Done { buffers, formulas, steps: start..self.steps.len() });
+        self.fusion.push(formulas);
         Ok(formulas)
     }
 
     /// Whether the user's schedule, if there is one, goes on with the lines that it had for these steps.
     fn is_given_again(&self, steps: Range<usize>) -> bool {
-        let Some(given) = self.given else { return true };
+        let Some(Given { kernels: given, .. }) = &self.options.schedule else { return true };
         let lines_before = |step: usize| self.lines[..step].iter().map(Vec::len).sum::<usize>();
         let earlier = given.get(lines_before(steps.start)..lines_before(steps.end));
         let rest = given.get(lines_before(self.lines.len())..);

@@ -74,15 +74,20 @@ impl Schedule {
 impl Scheduler<'_> {
     /// What the user's line for `label` says, if there is a schedule of theirs.
     fn given<T>(&mut self, label: &str, apply: impl FnOnce(&Self, &[Action]) -> Result<T>) -> Option<T> {
-        let (number, lines) = (self.lines.iter().map(Vec::len).sum::<usize>(), self.given?);
-        let parsed = match lines.get(number).and_then(|line| line.split_once(':')) {
+        let given = self.options.schedule.as_ref()?;
+        let number = self.lines.iter().map(Vec::len).sum::<usize>();
+        let parsed = match given.kernels.get(number).and_then(|line| line.split_once(':')) {
             Some((own, actions)) if own.trim() == label => {
                 Action::parse_list(actions).and_then(|actions| apply(self, &actions))
             }
             _ => Err(upat_engine::Error::new("this line is not there; the schedule is of another program")),
         };
-        let in_context =
-            |error| upat_engine::Error::because(format_args!("line {} of the schedule, `{label}`", number + 2), error);
+        let in_context = |error| {
+            upat_engine::Error::because(
+                format_args!("line {} of the schedule, `{label}`", number + given.first_line),
+                error,
+            )
+        };
         parsed.map_err(|error| _ = self.error.get_or_insert(in_context(error))).ok()
     }
 

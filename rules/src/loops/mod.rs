@@ -21,7 +21,7 @@ pub use vectors::{shuffled_loads, vectors};
 upat! {
     /// What holds of the form of loops.
     pub check well_formed {
-        formula_left: (define or at or loops_of or reduce_add or reduce_mul or reduce_max or reduce_min)(..)
+        formula_left: (define or at or loops_of or reduce_add or reduce_mul or reduce_max or reduce_min or place_of_max or place_of_min)(..)
             => deny "a formula has no loops";
         action_left: (act or nested or merge or masked or pipelined)(..) => deny "an action was not carried out";
         loose_tile: tile(_, _, (serial or blocks or fold or seq or stage or group_stage)(..)) => deny "a tile holds only a statement";
@@ -39,7 +39,8 @@ upat! {
 
 /// Those that make the form of loops, and carry out actions on it.
 pub fn actions() -> RuleSet {
-    let making = nests::positions() + nests::nests() + stages::layouts() + instructions::dot_products();
+    let making =
+        nests::positions() + nests::nests() + nests::chunks() + stages::layouts() + instructions::dot_products();
     let changing = actions::loop_actions() + folds::fold_actions() + stages::stage_actions();
     let special = instructions::instruction_actions() + softmax::dependent_folds();
     making + changing + special + actions::descent() + folds::merges() + masks::masks()

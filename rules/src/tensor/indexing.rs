@@ -39,6 +39,15 @@ upat! {
         inside
     }
 
+    /// A loop for a reduction, which lies `inner` levels inside those of the coordinates `i`.
+    fn inner_axis(size, i, inner) {
+        let mut deepest = 0;
+        for c in i { deepest = max(deepest, depth(c)); }
+        axis(bounded(size), deepest + inner)
+    }
+
+    fn element_along(x, i, place, k, m) { at(x, [i[..place].., k, i[place + 1..]..], m) }
+
     pub rules elements {
         at_constant: at(C, _, _) => C;
         at_empty: at(x, _, _) => zero() if any(known(n == 0) for n in shape(x));
@@ -85,15 +94,22 @@ upat! {
         at_empty_minimum: at(reduce_min(x: T, [axes..]), _, _) => max(T) if is_empty_along(x, axes);
         // Each axis that is reduced becomes a loop inside those of the coordinates.
         at_reduction: at(r @ (reduce_add or reduce_mul or reduce_max or reduce_min)(x, [axes..]), [i..], m) => {
-            let mut deepest = 0;
-            for c in i { deepest = max(deepest, depth(c)); }
             let long = [a for a in axes if !known(size(x, a) == 1)];
-            let loops = [axis(bounded(size(x, long[K])), deepest + (K + 1)) for K in 0..len(long)];
+            let loops = [inner_axis(size(x, long[K]), i, K + 1) for K in 0..len(long)];
             let j = [
                 if contains(long, A) { loops[position(long, A)] } else if contains(axes, A) { 0 } else { i[A] }
                 for A in 0..rank(x)
             ];
             r(at(x, j, m), loops)
+        };
+        at_only_place: at((argmax or argmin)(x, AXIS), _, _) => 0 if known(size(x, AXIS) <= 1);
+        at_argmax: at(argmax(x, AXIS), [i..], m) => {
+            let k = inner_axis(size(x, AXIS), i, 1);
+            place_of_max(element_along(x, i, AXIS, k, m), [k])
+        };
+        at_argmin: at(argmin(x, AXIS), [i..], m) => {
+            let k = inner_axis(size(x, AXIS), i, 1);
+            place_of_min(element_along(x, i, AXIS, k, m), [k])
         };
     }
 

@@ -22,7 +22,6 @@ mod windows;
 use crate::node::Node;
 use crate::proto;
 use elementwise::Formula;
-pub use quantised::unpacked;
 use rustc_hash::FxHashMap;
 use std::sync::LazyLock;
 use upat_engine::{Id, Result};
@@ -55,11 +54,11 @@ const TOPICS: [(&str, &[Operator]); 16] = [
 pub struct Operator {
     name: &'static str,
     domain: &'static str,
-    pub body: Body,
+    body: Body,
 }
 
 #[derive(Clone, Copy)]
-pub enum Body {
+enum Body {
     Formula(Formula),
     /// An operator with one output.
     One(fn(&mut Node) -> Result<Id>),
@@ -77,6 +76,16 @@ const fn many(name: &'static str, translate: fn(&mut Node) -> Result<Vec<Id>>) -
 impl Operator {
     const fn of_runtime(self) -> Operator {
         Operator { domain: RUNTIME, ..self }
+    }
+
+    /// The node's outputs.
+    pub fn translate(&self, node: &mut Node) -> Result<Vec<Id>> {
+        let outputs = match self.body {
+            Body::Formula(formula) => vec![formula.apply(node)?],
+            Body::One(translate) => vec![translate(node)?],
+            Body::Many(translate) => translate(node)?,
+        };
+        node.check_all_read().map(|()| outputs)
     }
 }
 

@@ -1,7 +1,8 @@
 //! Quantised tensors: integers that stand for `(x - zero) * scale`.
 
 use super::{Operator, many, one};
-use crate::import::Importer;
+use crate::constants::unpacked;
+use crate::importer::Importer;
 use crate::node::{Node, axis, eval};
 use crate::tensor::{self, Element, Tensor};
 use std::sync::Arc;
@@ -64,18 +65,6 @@ pub const OPERATORS: &[Operator] = &[
     one("QLinearGlobalAveragePool", |node| pool(node, |node, x| node.mean(x, &super::pooling::places(node)?)))
         .of_runtime(),
 ];
-
-/// The integers of so many bits in each byte of the last axis, the lowest first.
-pub fn unpacked(importer: &mut Importer, bytes: Id, bits: u32) -> Result<Id> {
-    let mut dims = importer.typer.graph.dims(bytes).to_vec();
-    let dtype = importer.typer.graph.dtype(bytes);
-    dims.push(importer.typer.graph.index(1));
-    let text = "reshape(bytes, dims) << T(8 - bits - iota(8 / bits) * bits) >> (8 - bits)";
-    let values = eval!(importer, text, bytes, dims, bits, T = dtype)?;
-    dims.truncate(dims.len().saturating_sub(2));
-    dims.push(eval!(importer, "size(bytes, -1) * (8 / bits)", bytes, bits)?);
-    eval!(importer, "reshape(values, dims)", values, dims)
-}
 
 impl Node<'_, '_> {
     /// How many bits the integers of `x` have, if that is fewer than 8.

@@ -104,6 +104,9 @@ impl Schedule {
         if (self.in_memory || self.rows.is_some()) && (across.is_none() || axes.len() == own) {
             bail!("`pack` and `accumulate` need a reduction, and vectors along an axis that is not reduced");
         }
+        if (self.in_memory || self.rows.is_some()) && planner.is_search() {
+            bail!("`pack` and `accumulate` do not take `argmax` or `argmin`");
+        }
         if self.rows.is_some_and(|rows| rows >= own || Some(rows) == across) {
             bail!("`pack` needs an axis that is neither reduced nor vectorised");
         }
@@ -150,6 +153,10 @@ impl<'a> Planner<'a> {
         self.formula.axes.len()
     }
 
+    fn is_search(&self) -> bool {
+        self.reduction.as_ref().is_some_and(|reduction| reduction.is_search(self.graph))
+    }
+
     fn terms(&self) -> i64 {
         volume(self.graph, &self.axes[self.own()..])
     }
@@ -189,7 +196,8 @@ impl<'a> Planner<'a> {
     }
 
     fn contraction(&self, vector: usize) -> Option<usize> {
-        self.reuse(vector).filter(|rows| vector < self.own() && self.lengths[*rows] >= FEWEST_ROWS && self.terms() >= 4)
+        let may_pack = vector < self.own() && self.terms() >= 4 && !self.is_search();
+        self.reuse(vector).filter(|rows| may_pack && self.lengths[*rows] >= FEWEST_ROWS)
     }
 
     /// The cost of one vector's access, where a contiguous one costs 1.
@@ -301,6 +309,7 @@ impl<'a> Planner<'a> {
             && self.graph.facts(self.graph.operands(self.axes[first])[0]).hi <= MOST_SWEPT_ROWS
             && self.lengths[vector] > 2 * schedule.tile(vector)
             && self.inner.iter().any(is_far)
+            && !self.is_search()
         {
             (schedule.in_memory, schedule.block[first]) =
                 (true, if schedule.unroll.iter().product::<i64>() > 8 { 16 } else { 8 });

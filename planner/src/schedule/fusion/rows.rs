@@ -102,7 +102,8 @@ impl Scheduler<'_> {
         let (mut groups, mut start) = (Vec::new(), 0);
         while start < members.len() {
             let (mut end, mut shared) = (start + 1, members[start].most);
-            while let Some(next) = members.get(end).filter(|_| end - start < MOST_FORMULAS) {
+            let most = self.most_formulas(groups.len()).min(MOST_FORMULAS);
+            while let Some(next) = members.get(end).filter(|_| end - start < most) {
                 let fewer = shared.min(self.shared_axes(&members[start..end], next));
                 let rows = volume(self.graph, &self.axes(next.define)[..fewer]);
                 if rows < FEWEST_ROWS || self.row_bytes(&members[start..=end], fewer) > self.machine.cache_bytes as i64

@@ -150,7 +150,7 @@ impl<'a> Scheduler<'a> {
             features,
             has_first_spelling,
         };
-        (attention.pays() && (has_first_spelling || !self.options.is_as_written)).then_some(attention)
+        (attention.pays() && (has_first_spelling || !self.options.has_first_schedule())).then_some(attention)
     }
 
     fn reduces(&self, define: Id) -> bool {

@@ -44,7 +44,8 @@ impl Contraction {
 impl Scheduler<'_> {
     pub fn contraction(&mut self, formula: &Formula) -> Option<Contraction> {
         let (graph, own) = (&*self.graph, formula.axes.len());
-        let (reduction, axes) = (formula.reduction(graph)?, formula.all_axes(graph));
+        let (reduction, axes) =
+            (formula.reduction(graph).filter(|own| !own.is_search(graph))?, formula.all_axes(graph));
         let (dependence, loads) = (Dependence::new(graph, &axes, &[reduction.term]), loads(graph, reduction.term));
         let meet = |a: usize, b: usize| !dependence.are_apart(&loads, a, b);
         let apart_from = |others: &[usize]| {

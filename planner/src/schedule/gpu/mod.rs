@@ -46,7 +46,7 @@ struct Sharing {
     rows: Id,
     slots: i64,
     threads: i64,
-    /// The memory for each dtype so far.
+    /// The memory that its joins have used so far.
     buffers: Vec<Id>,
 }
 
@@ -87,6 +87,7 @@ impl<'a> Scheduler<'a> {
         let mut start = 0;
         while start < defines.len() {
             let rest = &defines[start..];
+            let rest = &rest[..rest.len().min(self.most_formulas(self.fusion.len()))];
             // How many of the formulas from here on reach a tensor's last reader; none if another program may read it.
             let lifetime = |this: &Self, tensor: Id| {
                 (this.graph.variable(tensor).role == Role::Scratch(Space::Global))
@@ -212,19 +213,27 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Gives each thread that shares a row a total of its own along `axis`, and has them joined.
-    fn share_terms(&mut self, loops: &mut Id, reduction: &Reduction, axis: Id, sharing: &mut Sharing) -> Result<()> {
+    fn share_terms(&mut self, loops: &mut Id, axis: Id, sharing: &mut Sharing) -> Result<()> {
         let Sharing { count, stride, rows, slots, threads, .. } = *sharing;
-        let dtype = self.graph.dtype(reduction.id);
-        let buffer =
-            sharing.buffers.iter().copied().find(|buffer| self.graph.dtype(*buffer) == dtype).unwrap_or_else(|| {
+        let dtypes: Vec<DType> = self
+            .graph
+            .find(*loops, Op::State)
+            .iter()
+            .map(|state| self.graph.dtype(self.graph.operands(*state)[0]))
+            .collect();
+        let mut buffers = Vec::new();
+        for &dtype in &dtypes {
+            let is_free = |buffer: &Id| self.graph.dtype(*buffer) == dtype && !buffers.contains(buffer);
+            buffers.push(sharing.buffers.iter().copied().find(is_free).unwrap_or_else(|| {
                 let length = self.graph.index(slots * threads);
                 let ty = Type { shape: self.graph.shape(&[length]), ..dtype.into() };
                 self.graph.declare("totals", ty, Role::Scratch(Space::Group), Facts::stored(dtype))
-            });
-        sharing.buffers.push(buffer);
-        let can_exchange = matches!(dtype, DType::F32 | DType::I32 | DType::U32);
+            }));
+        }
+        sharing.buffers.extend(&buffers);
+        let can_exchange = dtypes.iter().all(|dtype| matches!(dtype, DType::F32 | DType::I32 | DType::U32));
         let subgroup = if can_exchange { self.gpu().subgroup as i64 } else { 1 };
-        self.act(loops, Step::AcrossThreads { axis, rows, slots, count, stride, subgroup, buffer })
+        self.act(loops, Step::AcrossThreads { axis, rows, slots, count, stride, subgroup, buffers: &buffers })
     }
 
     /// How many sectors a warp's loads in `root` touch with neighbouring threads along a dimension, where 1 is a full run.

@@ -144,7 +144,7 @@ impl Scheduler<'_> {
         let formula = Formula { buffer: register, position: Id::NONE, value, axes: vec![rows.axis], shared: 0 };
         let reduction = formula.reduction(self.graph).expect("a fold has a reduction");
         let mut loops = self.loops(&formula, &[rows, passes.keys])?;
-        self.share_terms(&mut loops, &reduction, key, &mut passes.sharing)?;
+        self.share_terms(&mut loops, key, &mut passes.sharing)?;
         if is_separate {
             self.bound_chain(&mut loops, &reduction, key, passes.sharing.count, passes.block.length)?;
         }

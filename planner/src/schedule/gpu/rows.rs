@@ -188,7 +188,7 @@ impl Scheduler<'_> {
             self.act(&mut loops, Step::OnOneThread(cover.term_digits[1]))?;
         }
         if let Some(reduction) = &reduction {
-            self.share_terms(&mut loops, reduction, cover.terms, &mut cover.sharing)?;
+            self.share_terms(&mut loops, cover.terms, &mut cover.sharing)?;
             self.bound_chain(&mut loops, reduction, cover.terms, cover.sharing.count, cover.step)?;
         }
         if has_terms {

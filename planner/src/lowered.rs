@@ -2,8 +2,9 @@
 
 use crate::{Choices, Repeat, Stage, repeats};
 use std::time::Duration;
-use upat_engine::rewrite::Log;
-use upat_engine::{Graph, Id, Program, order, print};
+use upat_engine::rewrite::{Log, Rewriter};
+use upat_engine::{Graph, Id, Math, Program, RuleSet, order, print};
+use upat_rules::scalar;
 
 /// A program on its way through the pipeline.
 pub struct Lowered {
@@ -53,6 +54,14 @@ impl Lowered {
         }
     }
 
+    /// Loops with their values as people would write them. Actions leave that to the lowering.
+    fn tidied(&mut self, loops: Id) -> Id {
+        let tidy = |loops: Id, rules: RuleSet| {
+            Rewriter::new(&rules, Math::Strict).rewrite(&mut self.graph, loops).unwrap_or(loops)
+        };
+        [scalar::all(), scalar::tidy()].into_iter().fold(loops, tidy)
+    }
+
     /// The form that `root` has at `stage`, as text.
     pub fn text(&mut self, program: &Program, stage: Stage, root: Id) -> String {
         match stage {
@@ -60,8 +69,8 @@ impl Lowered {
             Stage::Fuse | Stage::Simplify if !program.is_kernel() => print::statements(&self.graph, root),
             _ => {
                 let commands = self.written_out(root);
-                let is_ordered = stage != Stage::Loops || program.is_kernel();
-                let ordered = if is_ordered { order(&mut self.graph, commands) } else { commands };
+                let has_loops = stage == Stage::Loops && !program.is_kernel();
+                let ordered = if has_loops { self.tidied(commands) } else { order(&mut self.graph, commands) };
                 let schedules = self.schedules.iter().flatten().map(|schedule| format!("// {schedule}\n"));
                 schedules.collect::<String>() + &print::statements(&self.graph, ordered)
             }

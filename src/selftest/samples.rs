@@ -3,16 +3,20 @@
 /// The sizes of the named dimensions `d0` to `d3`.
 pub const DIMS: [usize; 4] = [1, 5, 19, 70];
 
-pub const CHOSEN: [&str; 7] = [
+/// Programs on which some rare rules fire.
+pub const CHOSEN: [&str; 9] = [
     "fn f(x: f32[n, m], e: f32[0]) { (reshape(reshape(x + 1.0, [n * m]) * 2.0, [n, m]) + x, pad(e, [[1, 1]]), iota(40) * n + iota(40)) }",
     "fn f(x: f64[40], y: f64[40]) { (sin(x), pow(abs(x), y), pow(2.0, x), sin(cos(x)), pow(abs(x), reshape(reduce_max(y, [0]), []))) }",
     "fn f(x: f32[3, 130]) { (reduce_max(unfold(x, 1, 2, 2), [2]), reduce_add(unfold(pad(x, [[0, 0], [1, 1]]), 1, 3, 2), [2])) }",
     "fn f(x: f32[3], y: f32[n]) { (take(x, floordiv(iota(100), 32), 0), take(y, floormod(iota(100), 32), 0), iota(40) * n + iota(40) * iota(40)) }",
     "fn f(x: i32[40]) { reduce_add(iota(40) * index(x & 7), [0]) + reduce_max(iota(9), [0]) }",
     "fn f(x: f32[n, m], y: f32[m, 40]) { (reshape(permute(x, [1, 0]), [n * m]) + 1.0, flip(matmul(x, y), [1])) }",
+    "fn f(x: i32[40, 300]) { (reduce_mul(x, [0]), reduce_max(x, [0]), reduce_min(x, [0])) }",
+    "fn f(x: f16[n], y: f32[3, 1], z: i8[m, 2, n]) { (argmax(x, 0), argmin(y, 1), reduce_add(flip(z, [0]), [0, 2])) }",
     "fn f(e: i32[3, 0]) { (reduce_add(e, [1]), reduce_mul(e, [1]), reduce_max(e, [1]), reduce_min(e, [1])) }",
 ];
 
+/// A kernel that can leave its array.
 pub const KERNEL: &str =
     "kernel fn f(x: i32[n]) { let i = global_id(0); if i >= 0 { x[i] += 1; } if i < 0 { x[i] = 0; } }";
 

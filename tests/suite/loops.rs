@@ -199,7 +199,7 @@ fn argmax_is_one_fold_that_keeps_the_first_of_a_tie_and_any_nan() {
         let values = to_values(&tied).unwrap();
         let spoilt = values.iter().enumerate().map(|(at, value)| if at % 293 == 170 { f64::NAN } else { *value });
         let lowest = values.iter().map(|_| f64::NEG_INFINITY);
-        let mut inputs = vec![tied.clone()];
+        let mut inputs = small_inputs(&program, 0, |_| 37);
         if tied.dtype().is_float() {
             inputs.extend([
                 from_values(tied.dtype(), tied.shape(), spoilt),

@@ -402,6 +402,10 @@ ops! {
         #[doc(hidden)] Nested "nested" ANY (Void, Void) -> Void;
         #[doc(hidden)] Merge "merge" ANY (Void, Void, Void) -> Void;
         #[doc(hidden)] InChunks "in_chunks" ANY (Any, Void, Index, Index) -> Void;
+        #[doc(hidden)] AfterEarlier "after_earlier" VALUE (T, T, Index) -> T;
+        #[doc(hidden)] DigitsOf "digits_of" ANY (Index, Void) -> Void;
+        #[doc(hidden)] OnlineTerms "online_terms" ANY (Any, Any, Any, Any, Bool) -> Void;
+        #[doc(hidden)] OnlineTotals "online_totals" ANY (Any, Any, Any, Bool) -> Void;
         #[doc(hidden)] InRows "in_rows" ANY (Any, Void) -> Void;
         #[doc(hidden)] InTotals "in_totals" ANY (Any, Void, Index) -> Void;
         #[doc(hidden)] InPanels "in_panels" ANY (Any, Void, Void, Void, Index, Index) -> Void;
@@ -420,8 +424,12 @@ ops! {
         #[doc(hidden)] Turns "turns" ANY (Void, Index, Index, Index, Bool, Void, Void) -> Void;
         #[doc(hidden)] Copies "copies" ANY (Void, Void, Index, Index, Void, Void) -> Void;
 
-        /// `act(action, loops)`: the loops after one of the actions that follow.
+        /// `act(action, loops)`: the loops, or a formula, after one of the actions that follow.
         #[doc(hidden)] Act "act" ANY (Void, Void) -> Void;
+        #[doc(hidden)] SplitAxis "split_axis" ANY (Index, Index) -> Void;
+        #[doc(hidden)] JoinAxes "join_axes" ANY (Index, Index) -> Void;
+        #[doc(hidden)] MergeAxes "merge_axes" ANY (Index, Index) -> Void;
+        #[doc(hidden)] ResizeAxis "resize_axis" ANY (Index, Index) -> Void;
         #[doc(hidden)] Split "split" ANY (Index, Index, Index, Index, Void) -> Void;
         #[doc(hidden)] Iterate "iterate" ANY (Index, Void) -> Void;
         #[doc(hidden)] Spread "spread" ANY (Index, Void) -> Void;

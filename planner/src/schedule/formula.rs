@@ -56,24 +56,6 @@ pub fn read(graph: &mut Graph, buffer: Id, position: Id) -> Id {
     graph.make(Op::Load, &[buffer, position, always, fill])
 }
 
-/// The arithmetic in one evaluation of `root`, without that on positions.
-pub fn effort(graph: &Graph, root: Id) -> i64 {
-    let parts = graph.postorder_within(&[root], |id| graph.op(id).is_elementwise());
-    // No processor divides the integers of a vector at once.
-    let divides_lanes = |id: Id| {
-        graph.dtype(id).is_int()
-            && matches!(graph.op(id), Op::Div | Op::Rem | Op::FloorDiv | Op::FloorMod)
-            && graph.int(graph.operands(id)[1]).is_none()
-    };
-    parts
-        .into_iter()
-        .map(|id| {
-            i64::from(crate::usual_costs(graph, graph.node(id)).min(16) * if divides_lanes(id) { 8 } else { 1 })
-                + i64::from(graph.op(id) == Op::Load)
-        })
-        .sum()
-}
-
 impl Reduction {
     /// Whether it gives a place, as `argmax` does. Its fold is over a pair, and along one axis.
     pub fn is_search(&self, graph: &Graph) -> bool {
@@ -105,13 +87,6 @@ impl Formula {
             .copied()
             .chain(self.reduction(graph).into_iter().flat_map(|reduction| reduction.axes))
             .collect()
-    }
-
-    pub fn work(&self, graph: &Graph) -> i64 {
-        let inner = self
-            .reduction(graph)
-            .map_or(0, |reduction| volume(graph, &reduction.axes).saturating_mul(effort(graph, reduction.term).max(1)));
-        volume(graph, &self.axes).saturating_mul(inner.saturating_add(effort(graph, self.value) + 1))
     }
 }
 

@@ -4,6 +4,7 @@
 //! Both change loops only through `nest.rs`, whose actions are the rules in `rules/src/loops`.
 
 mod action;
+mod costs;
 mod cpu;
 mod dot;
 mod formula;

@@ -118,6 +118,28 @@ pub enum Step<'s> {
     },
 }
 
+/// An action on a formula's axes, which names the first that it changes by its place.
+pub enum Reshape {
+    Split {
+        place: usize,
+        factor: i64,
+    },
+    /// Two that run on become one of this size.
+    Join {
+        place: usize,
+        size: Id,
+    },
+    /// Any two do, by a division.
+    Merge {
+        place: usize,
+        size: Id,
+    },
+    Resize {
+        place: usize,
+        size: Id,
+    },
+}
+
 /// What can be an operand of a term.
 pub trait Operand {
     fn id(&self, graph: &mut Graph) -> Id;
@@ -253,6 +275,26 @@ impl Scheduler<'_> {
             bail!("the action `{}` finds no loop to change", print::excerpt(self.graph, action));
         }
         Ok(())
+    }
+
+    pub fn reshaped(&mut self, formula: &Formula, reshape: Reshape) -> Result<Formula> {
+        let (op, place, size) = match reshape {
+            Reshape::Split { place, factor } => (Op::SplitAxis, place, self.graph.index(factor)),
+            Reshape::Join { place, size } => (Op::JoinAxes, place, size),
+            Reshape::Merge { place, size } => (Op::MergeAxes, place, size),
+            Reshape::Resize { place, size } => (Op::ResizeAxis, place, size),
+        };
+        let action = term(self.graph, op, &[&(place as i64), &size]);
+        let all = formula.all_axes(self.graph);
+        let (own, reduced) = all.split_at(formula.axes.len());
+        let parts = term(self.graph, Op::List, &[&formula.position, &formula.value, &own, &reduced]);
+        let [position, value, axes, _] = self.built_parts(Op::Act, &[&action, &parts])?;
+        Ok(self.simplified(&Formula { position, value, axes: self.graph.operands(axes).to_vec(), ..*formula }))
+    }
+
+    /// A new axis at the depth of `like`.
+    pub fn axis_like(&mut self, like: Id, size: Id) -> Id {
+        self.graph.new_axis(size, self.graph.facts(like).depth)
     }
 
     pub fn whole(&mut self, axis: Id) -> Block {

@@ -1,8 +1,9 @@
-//! Changes a formula's axes: splits those that are divided, merges those that run on, and cuts long reductions in two.
+//! Chooses a formula's axes: which to split since they are divided, which to merge, and which reductions to cut in two.
 
 use super::Scheduler;
 use super::cpu::plan::Schedule;
-use super::formula::{Formula, length, parts, volume};
+use super::formula::{Formula, parts, volume};
+use super::nest::Reshape;
 use upat_engine::{Id, Op, Result, linear};
 
 /// How many terms one task of a split reduction takes, at least.
@@ -11,30 +12,6 @@ const CHUNK: i64 = 1 << 15;
 const COLUMN_CHUNK: i64 = 1024;
 
 impl Scheduler<'_> {
-    /// A new axis that differs from all of the graph's others, at the depth of `like`.
-    pub fn axis_like(&mut self, like: Id, size: Id) -> Id {
-        self.graph.new_axis(size, self.graph.facts(like).depth)
-    }
-
-    /// The formula with the axes `new` in place of the run `old`, each of which takes the value that `pairs` gives.
-    fn reindex(&mut self, formula: &Formula, old: &[Id], new: &[Id], pairs: &[(Id, Id)]) -> Formula {
-        let swap = |axes: &mut Vec<Id>| {
-            axes.iter()
-                .position(|axis| *axis == old[0])
-                .map(|at| drop(axes.splice(at..at + old.len(), new.iter().copied())))
-        };
-        let (mut axes, mut pairs) = (formula.axes.clone(), pairs.to_vec());
-        if let (None, Some(mut reduction)) = (swap(&mut axes), formula.reduction(self.graph)) {
-            swap(&mut reduction.axes);
-            pairs.push((self.graph.operands(reduction.id)[1], self.graph.list(&reduction.axes)));
-        }
-        let [position, value] = [formula.position, formula.value].map(|root| {
-            let new = self.replace(root, &pairs);
-            self.simple(new)
-        });
-        Formula { position, value, axes, ..*formula }
-    }
-
     /// An axis, and a factor of its size by which a position divides it.
     fn divided_axis(&self, formula: &Formula) -> Option<(Id, i64)> {
         let graph = &*self.graph;
@@ -58,69 +35,78 @@ impl Scheduler<'_> {
         })
     }
 
-    pub fn split_axes(&mut self, formula: &mut Formula) {
-        while let Some((old, factor)) = self.divided_axis(formula) {
-            let sizes = [length(self.graph, old) / factor, factor].map(|size| self.graph.index(size));
-            let new = sizes.map(|size| self.axis_like(old, size));
-            let value = self.graph.flat(&new, &sizes);
-            *formula = self.reindex(formula, &[old], &new, &[(old, value)]);
+    pub fn split_axes(&mut self, formula: &mut Formula) -> Result<()> {
+        while let Some((axis, factor)) = self.divided_axis(formula) {
+            let place = formula.all_axes(self.graph).iter().position(|own| *own == axis).expect("it has no other axes");
+            *formula = self.reshaped(formula, Reshape::Split { place, factor })?;
         }
+        Ok(())
     }
 
-    pub fn merge_axes(&mut self, formula: &mut Formula) {
-        let (zero, mut place) = (self.graph.index(0), formula.shared);
+    /// Whether `root` reads two axes only as their row-major position.
+    pub fn runs_on(&mut self, root: Id, outer: Id, inner: Id) -> bool {
+        let zero = self.graph.index(0);
+        let joint = self.graph.flat(&[outer, inner], &[self.size(outer), self.size(inner)]);
+        let joined = self.replace(root, &[(outer, zero), (inner, joint)]);
+        self.simple(joined) == self.simple(root)
+    }
+
+    pub fn merge_axes(&mut self, formula: &mut Formula) -> Result<()> {
+        let mut place = formula.shared;
         while let Some(&[outer, inner]) = formula.all_axes(self.graph).get(place..place + 2) {
-            if place + 1 != formula.axes.len() {
-                let sizes = [outer, inner].map(|axis| self.size(axis));
-                let size = self.op(Op::Mul, sizes[0], sizes[1]);
+            let reduction = formula.reduction(self.graph).filter(|_| place >= formula.axes.len());
+            let roots = reduction.map_or([formula.position, formula.value], |reduction| [reduction.term; 2]);
+            if place + 1 != formula.axes.len() && roots.into_iter().all(|root| self.runs_on(root, outer, inner)) {
+                let size = self.op(Op::Mul, self.size(outer), self.size(inner));
                 let size = self.graph.bounded(size);
-                let (merged, joint) = (self.axis_like(inner, size), self.graph.flat(&[outer, inner], &sizes));
-                // They run on if the formula reads them only as this one sum.
-                let joined = self.reindex(formula, &[outer, inner], &[outer, inner], &[(outer, zero), (inner, joint)]);
-                if (joined.position, joined.value) == (formula.position, formula.value) {
-                    *formula = self.reindex(formula, &[outer, inner], &[merged], &[(outer, zero), (inner, merged)]);
-                    continue;
-                }
+                *formula = self.reshaped(formula, Reshape::Join { place, size })?;
+            } else {
+                place += 1;
             }
-            place += 1;
         }
+        Ok(())
     }
 
     /// Runs a contraction's vectors on across the end of a short axis, where fuller lanes pay for the harder packing.
-    pub fn fill_lanes(&mut self, formula: &mut Formula) {
+    pub fn fill_lanes(&mut self, formula: &mut Formula) -> Result<()> {
         let (mut schedule, mut cost) = Schedule::priced(self.graph, self.machine, formula);
-        while let Some(place) = schedule.rows.and(schedule.vector).filter(|place| *place > formula.shared) {
-            let old = [formula.axes[place - 1], formula.axes[place]];
-            let [Some(outer), Some(inner)] = old.map(|axis| self.graph.int(self.size(axis)).map(|size| size as i64))
+        while let Some(vector) = schedule.rows.and(schedule.vector).filter(|vector| *vector > formula.shared) {
+            let place = vector - 1;
+            let [Some(outer), Some(inner)] = [place, vector].map(|own| self.graph.int(self.size(formula.axes[own])))
             else {
-                return;
+                break;
             };
-            let size = self.graph.index(outer * inner);
-            let merged = self.axis_like(old[1], size);
-            let values = [Op::FloorDiv, Op::FloorMod].map(|op| self.with(op, merged, inner));
-            let candidate = self.reindex(formula, &old, &[merged], &[(old[0], values[0]), (old[1], values[1])]);
-            let priced = Schedule::priced(self.graph, self.machine, &candidate);
-            if priced.1 >= cost || priced.0.vector != Some(place - 1) {
-                return;
+            let size = self.graph.index((outer * inner) as i64);
+            let candidate = self.reshaped(formula, Reshape::Merge { place, size })?;
+            let (new_schedule, new_cost) = Schedule::priced(self.graph, self.machine, &candidate);
+            if new_cost >= cost || new_schedule.vector != Some(place) {
+                break;
             }
-            (*formula, (schedule, cost)) = (candidate, priced);
+            *formula = candidate;
+            schedule = new_schedule;
+            cost = new_cost;
         }
+        Ok(())
     }
 
-    /// Gives the outer loop of a reduction no turns where an inner one has none.
-    pub fn skip_empty(&mut self, formula: &mut Formula) {
-        let Some(reduction) = formula.reduction(self.graph) else { return };
-        let Some((&old, inner)) = reduction.axes.split_first() else { return };
-        let (mut size, zero) = (self.size(old), self.graph.index(0));
-        for inner in inner.iter().filter(|_| self.graph.facts(size).hi > CHUNK.into()).collect::<Vec<_>>() {
-            let has_terms = self.op(Op::Lt, zero, self.size(*inner));
+    /// A long outer loop of a reduction gets no iterations where an inner one has none.
+    pub fn skip_empty(&mut self, formula: &mut Formula) -> Result<()> {
+        let Some(reduction) = formula.reduction(self.graph) else { return Ok(()) };
+        let Some((&outer, inner)) = reduction.axes.split_first() else { return Ok(()) };
+        let mut size = self.size(outer);
+        if self.graph.facts(size).hi <= CHUNK.into() {
+            return Ok(());
+        }
+        let zero = self.graph.index(0);
+        for axis in inner {
+            let has_terms = self.op(Op::Lt, zero, self.size(*axis));
             size = self.graph.make(Op::Select, &[has_terms, size, zero]);
         }
         let size = self.simple(size);
-        if size != self.size(old) {
-            let new = self.axis_like(old, size);
-            *formula = self.reindex(formula, &[old], &[new], &[(old, new)]);
+        if size != self.size(outer) {
+            *formula = self.reshaped(formula, Reshape::Resize { place: formula.axes.len(), size })?;
         }
+        Ok(())
     }
 
     /// A long reduction to few results becomes two: of chunks, which can run at once, and of their results.

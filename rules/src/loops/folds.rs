@@ -31,6 +31,12 @@ upat! {
             fold(states, blocks(s, tail, seq(fold(inner, replace(body, renamed)), merge(states, registers(states), registers(inner)))))
         };
 
+        // `after_earlier(reduction, total, first)` joins a block's terms to the total in memory of the blocks before it.
+        sum_after_earlier: after_earlier(r @ reduce_add(..), load(p, at, ..), first) => load(p, at, 0 < first, 0) + r;
+        product_after_earlier: after_earlier(r @ reduce_mul(..), load(p, at, ..), first) => load(p, at, 0 < first, 1) * r;
+        maximum_after_earlier: after_earlier(r @ reduce_max(..): T, load(p, at, ..), first) => max(load(p, at, 0 < first, min(T)), r);
+        minimum_after_earlier: after_earlier(r @ reduce_min(..): T, load(p, at, ..), first) => min(load(p, at, 0 < first, max(T)), r);
+
         // Each lane of each copy of the tile over `k` gets a partial total.
         totals_by_lane: act(across_lanes(k, copies, width), fold(states, body @ serial(..)))
             => seq(fold(states, in_parts(body, states, partial(k))), join_lanes(states, copies, width));

@@ -1,6 +1,7 @@
 //! Rules that make the loops of kernels, change them and lower them, and those on their statements and vectors.
 
 mod actions;
+mod axes;
 mod folds;
 mod instructions;
 mod kinds;
@@ -41,7 +42,7 @@ upat! {
 pub fn actions() -> RuleSet {
     let making =
         nests::positions() + nests::nests() + nests::chunks() + stages::layouts() + instructions::dot_products();
-    let changing = actions::loop_actions() + folds::fold_actions() + stages::stage_actions();
+    let changing = axes::axis_actions() + actions::loop_actions() + folds::fold_actions() + stages::stage_actions();
     let special = instructions::instruction_actions() + softmax::dependent_folds();
     making + changing + special + actions::descent() + folds::merges() + masks::masks()
 }

@@ -34,6 +34,18 @@ upat! {
 
     /// Merges passes over the same blocks. The planner has shown by `rescaling` that this is right.
     pub rules dependent_folds {
+        // The weight of a score against the maximum so far, and the factor that rescales what was weighed against the
+        // `old` one. A row that has seen only `-inf` has no maximum to subtract yet.
+        running_weights: online_terms(weight, score, most: T @ float, old: T, VANISHES) => {
+            let base = select(most == -inf, 0.0, most);
+            let scale = replace(weight, [[most, base], [score, old]]);
+            [replace(weight, [[most, base]]), if VANISHES { scale } else { select(old == -inf, T(1.0), scale) }]
+        };
+        // A total, and its share of the sum, as they are where the softmax is done as written. There a row that has
+        // keys, but none in view, is NaN.
+        finished_totals: online_totals(total: T @ float, sum: T, most: T, has_keys)
+            => [select((most == -inf) & has_keys, nan, total), select(has_keys, total / sum, 0.0)];
+
         // A fold whose result goes to `most` has that after each block, and in `old` what it had before.
         running_fold: act(running(most, old, first, rows), seq(fold(states, blocks(s, tail, body)), finish..)) => {
             let step = seq(nested(rows, update(set(old, most))), fold(states, body), finish..);

@@ -35,11 +35,11 @@ impl Scheduler<'_> {
     /// [`Scheduler::flatten`], with the axes that suit its accesses best.
     fn formula(&mut self, define: Id, shared: usize) -> Result<Formula> {
         let mut formula = self.flatten(define, shared)?;
-        self.split_axes(&mut formula);
-        self.merge_axes(&mut formula);
+        self.split_axes(&mut formula)?;
+        self.merge_axes(&mut formula)?;
         self.use_dot_product(&mut formula)?;
-        self.fill_lanes(&mut formula);
-        self.skip_empty(&mut formula);
+        self.fill_lanes(&mut formula)?;
+        self.skip_empty(&mut formula)?;
         Ok(formula)
     }
 

@@ -4,7 +4,7 @@ use super::plan::Schedule;
 use crate::schedule::Scheduler;
 use crate::schedule::formula::{Dependence, Formula, Reduction, read};
 use crate::schedule::nest::{Block, Kept, Step, WHOLE};
-use upat_engine::{Id, Op, Result, eval};
+use upat_engine::{Id, Op, Result};
 
 /// An operand of a contraction, and the places of the axes along which it varies.
 type Packed = (Id, Vec<usize>);
@@ -136,12 +136,8 @@ impl Scheduler<'_> {
             spans.push(self.span(terms, end));
             blocks[first] =
                 if end == size { terms } else { Block { end: self.graph.make(Op::Min, &[terms.end, size]), ..terms } };
-            let dtype = self.graph.dtype(reduction.id);
-            let identity = self.graph.bits(dtype.into(), eval::identity(reduction.op, dtype));
-            let zero = self.graph.index(0);
-            let is_later = self.op(Op::Lt, zero, terms.start);
-            let earlier = self.graph.make(Op::Load, &[buffer, position, is_later, identity]);
-            adding.value = self.graph.make(reduction.op, &[earlier, reduction.id]);
+            let total = adding.target(self.graph);
+            adding.value = self.built(Op::AfterEarlier, &[&reduction.id, &total, &terms.start])?;
         }
         let added = self.reduce(&adding, schedule, &blocks, reduction)?;
         let added = self.in_turn(&spans, added);

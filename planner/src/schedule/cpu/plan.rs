@@ -1,7 +1,8 @@
 //! The heuristic that picks a schedule for one formula, from the strides of its accesses.
 
 use crate::Machine;
-use crate::schedule::formula::{Dependence, Formula, Reduction, effort, length, parts, volume};
+use crate::schedule::costs::{Costs, effort};
+use crate::schedule::formula::{Dependence, Formula, Reduction, length, parts, volume};
 use crate::schedule::nest::WHOLE;
 use upat_engine::{DType, Graph, Id, Op, Result, bail};
 
@@ -202,13 +203,7 @@ impl<'a> Planner<'a> {
 
     /// The cost of one vector's access, where a contiguous one costs 1.
     fn access(&self, stride: Option<i64>, turns: bool) -> f64 {
-        match stride {
-            Some(0) => 0.5,
-            Some(1) => 1.0,
-            Some(-1 | 2) => 3.0,
-            _ if turns => 5.0,
-            _ => 1.5 * self.lanes as f64,
-        }
+        if turns { Costs::TRANSPOSED } else { Costs::of(self.machine, self.lanes).access(stride) }
     }
 
     /// The estimated cost of one point, with vectors along this axis.
@@ -410,7 +405,9 @@ impl<'a> Planner<'a> {
         };
         for (axis, least) in axes {
             let tile = schedule.tile(axis);
-            while tasks(schedule) < 6 * self.machine.threads as i64 && schedule.block[axis] >= 2 * least * tile {
+            while tasks(schedule) < 6 * Costs::of(self.machine, self.lanes).units
+                && schedule.block[axis] >= 2 * least * tile
+            {
                 schedule.block[axis] = ceil_div(schedule.block[axis], 2 * tile) * tile;
             }
         }

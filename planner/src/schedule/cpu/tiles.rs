@@ -218,12 +218,10 @@ impl Scheduler<'_> {
     fn flatten_window(&mut self, loops: &mut Id, mut term: Id, levels: &mut Vec<Level>) -> Result<()> {
         while let [.., Level { block: outer, copies: 1, .. }, Level { block: inner, copies: 1, .. }] = levels[..] {
             let Some(size) = self.graph.int(inner.end).map(|size| size as i64) else { break };
-            let zero = self.graph.index(0);
-            let joint = self.graph.flat(&[outer.axis, inner.axis], &[inner.end; 2]);
-            let joined = self.replace(term, &[(outer.axis, zero), (inner.axis, joint)]);
-            if self.simple(joined) != self.simple(term) {
+            if !self.runs_on(term, outer.axis, inner.axis) {
                 break;
             }
+            let zero = self.graph.index(0);
             let whole = self.with(Op::Mul, self.size(outer.axis), size);
             let both = self.axis_like(inner.axis, whole);
             self.act(loops, Step::Flatten { outer: outer.axis, inner: inner.axis, both })?;

@@ -79,7 +79,7 @@ impl Scheduler<'_> {
 
     /// The tile with which the slowest compute unit is done first, and how many groups it gives.
     pub(super) fn best_tile(&self, contraction: &Contraction) -> ([i64; 2], i64) {
-        let (lengths, units) = (contraction.sides.each_ref().map(|side| side.length), self.units());
+        let lengths = contraction.sides.each_ref().map(|side| side.length);
         // Sums in blocks need two sets of totals, which leaves no registers for the largest tile.
         let is_long = self.graph.facts(contraction.terms.size).hi > 2048;
         let choices = [[128, 128], [128, 64], [64, 128], [64, 64]].into_iter().skip(if contraction.widest > 4 {
@@ -93,10 +93,7 @@ impl Scheduler<'_> {
             let groups = ((lengths[0] - 1) / rows + 1)
                 .saturating_mul((lengths[1] - 1) / columns + 1)
                 .saturating_mul(contraction.batch.length);
-            (
-                ((groups - 1) / units + 1).saturating_mul(rows * columns + 32 * (rows + columns)),
-                ([rows, columns], groups),
-            )
+            (self.costs().tiles(groups, [rows, columns]), ([rows, columns], groups))
         };
         choices.map(priced).min_by_key(|choice| choice.0).expect("there is a smallest tile").1
     }
@@ -110,9 +107,9 @@ impl Scheduler<'_> {
         };
         let mut split = self.split_terms(formula, &contraction.terms, shape.chunks, shape.depth)?;
         let mut point = Vec::new();
-        let batch = self.one_axis(&contraction.batch, &mut point);
+        let batch = self.one_axis(&contraction.batch, &mut point)?;
         self.bind(batch, &mut split.spans);
-        let axes = contraction.sides.each_ref().map(|side| self.one_axis(side, &mut point));
+        let axes = self.one_axis_each(contraction.sides.each_ref(), &mut point)?;
         let blocks = [0, 1].map(|side| self.cut(axes[side], shape.sides[side].extent, &mut split.spans));
         let formula = self.over(&split.formula, &point, &axes, split.axis);
         point.extend(split.point);
@@ -154,6 +151,7 @@ impl Scheduler<'_> {
 
     /// Among how many groups the terms are split, where there would be only so many threads.
     pub(super) fn usual_chunks(&self, terms: &Dimension, threads: i64) -> i64 {
-        rounded_up((self.units() * super::GROUP - 1) / threads + 1).min(1 << (terms.length / 256).clamp(1, 256).ilog2())
+        rounded_up((self.costs().units * super::GROUP - 1) / threads + 1)
+            .min(1 << (terms.length / 256).clamp(1, 256).ilog2())
     }
 }

@@ -10,6 +10,7 @@ mod tiles;
 mod transpose;
 
 use super::Scheduler;
+use super::costs::Costs;
 use super::formula::{Dependence, Formula, Reduction, loads, volume};
 use super::fusion::chain::{Chain, Lifetime};
 use super::fusion::last_readers;
@@ -20,8 +21,6 @@ use upat_engine::{DType, Facts, Id, Op, Result, Role, Space, Type, bail};
 
 /// The usual size of a group.
 const GROUP: i64 = 256;
-/// Fewer compute units count as so many, which keeps the kernels of small devices like those of large ones.
-const FEWEST_UNITS: usize = 64;
 /// The most terms that one float accumulator takes before it is added to another. It bounds the rounding error.
 const LONGEST_CHAIN: i64 = 1024;
 
@@ -112,8 +111,8 @@ impl<'a> Scheduler<'a> {
             return Ok((vec![kernel], attention.count));
         }
         let mut formula = self.flatten(defines[0], 0)?;
-        self.split_axes(&mut formula);
-        self.merge_axes(&mut formula);
+        self.split_axes(&mut formula)?;
+        self.merge_axes(&mut formula)?;
         if let Some(contraction) = self.contraction(&formula) {
             return Ok((self.contract(&formula, &contraction)?, 1));
         }
@@ -129,8 +128,8 @@ impl<'a> Scheduler<'a> {
         self.machine.gpu.expect("only a GPU has launches")
     }
 
-    fn units(&self) -> i64 {
-        self.machine.threads.max(FEWEST_UNITS) as i64
+    fn costs(&self) -> Costs {
+        Costs::of(self.machine, 1)
     }
 
     fn group_size(&self) -> i64 {
@@ -150,19 +149,24 @@ impl<'a> Scheduler<'a> {
     }
 
     /// The one axis of a dimension. The values of its own axes are added to `point`.
-    fn one_axis(&mut self, dimension: &Dimension, point: &mut Point) -> Id {
+    fn one_axis(&mut self, dimension: &Dimension, point: &mut Point) -> Result<Id> {
         let axis = match dimension.axes[..] {
+            [] => return Ok(self.graph.new_axis(dimension.size, 1)),
             [only] => only,
             [first, ..] => self.axis_like(first, dimension.size),
-            [] => self.graph.new_axis(dimension.size, 1),
         };
-        let mut number = axis;
-        for (place, &own) in dimension.axes.iter().enumerate().rev() {
-            let size = self.size(own);
-            point.push((own, if place == 0 { number } else { self.op(Op::FloorMod, number, size) }));
-            number = self.op(Op::FloorDiv, number, size);
+        let pairs = self.built(Op::DigitsOf, &[&axis, &&dimension.axes[..]])?;
+        let pairs = self.simple(pairs);
+        point.extend(self.graph.operands(pairs).iter().map(|pair| <(Id, Id)>::from(self.graph.srcs(*pair))));
+        Ok(axis)
+    }
+
+    fn one_axis_each<const N: usize>(&mut self, dimensions: [&Dimension; N], point: &mut Point) -> Result<[Id; N]> {
+        let mut axes = [Id::NONE; N];
+        for (axis, dimension) in axes.iter_mut().zip(dimensions) {
+            *axis = self.one_axis(dimension, point)?;
         }
-        axis
+        Ok(axes)
     }
 
     /// A formula at `point`, as one over these axes. Its reduction is then over `terms`.
@@ -178,7 +182,7 @@ impl<'a> Scheduler<'a> {
     /// Gives a formula's terms one axis, and splits it among so many groups in multiples of `grain`.
     fn split_terms(&mut self, formula: &Formula, terms: &Dimension, chunks: i64, grain: i64) -> Result<Terms> {
         let mut point = Point::new();
-        let axis = self.one_axis(terms, &mut point);
+        let axis = self.one_axis(terms, &mut point)?;
         let formula = self.over(formula, &point, &formula.axes, axis);
         let Some(reduction) = formula.reduction(self.graph).filter(|_| chunks > 1) else {
             return Ok(Terms { formula, axis, point, spans: Vec::new(), rest: None });
@@ -236,16 +240,14 @@ impl<'a> Scheduler<'a> {
         self.act(loops, Step::AcrossThreads { axis, rows, slots, count, stride, subgroup, buffers: &buffers })
     }
 
-    /// How many sectors a warp's loads in `root` touch with neighbouring threads along a dimension, where 1 is a full run.
-    fn scatter(&self, root: Id, dimension: &Dimension) -> i64 {
-        let Some(axis) = dimension.axes.last().map(std::slice::from_ref) else { return i64::MAX };
-        let (dependence, run) = (Dependence::new(self.graph, axis, &[root]), 8 / volume(self.graph, axis).min(8));
-        let cost = |load: &Id| {
-            dependence
-                .stride(self.graph.operands(*load)[1], 0)
-                .map_or(8, |stride| stride.saturating_abs().saturating_mul(run).min(8))
-        };
-        loads(self.graph, root).iter().map(cost).sum()
+    /// What the loads in `root` cost with neighbouring threads along a dimension. A short last axis spreads them.
+    fn scatter(&self, root: Id, dimension: &Dimension) -> f64 {
+        let Some(axis) = dimension.axes.last().map(std::slice::from_ref) else { return f64::INFINITY };
+        let dependence = Dependence::new(self.graph, axis, &[root]);
+        let spread = 8 / volume(self.graph, axis).min(8);
+        let stride =
+            |load: Id| dependence.stride(self.graph.operands(load)[1], 0).map(|stride| stride.saturating_mul(spread));
+        loads(self.graph, root).into_iter().map(|load| self.costs().access(stride(load))).sum()
     }
 
     /// The most lanes with which each load in `roots` is an aligned run along a dimension, or the same for all.

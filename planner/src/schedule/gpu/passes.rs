@@ -73,7 +73,7 @@ impl Scheduler<'_> {
 
         let mut point = Point::new();
         let dimensions = [&first.batch, &first.sides[0], features, &first.sides[1], &first.terms];
-        let [batch, row, feature, key, inner] = dimensions.map(|dimension| self.one_axis(dimension, &mut point));
+        let [batch, row, feature, key, inner] = self.one_axis_each(dimensions, &mut point)?;
         let mut spans = Vec::new();
         self.bind(batch, &mut spans);
         let rows = self.cut(row, row_side.extent, &mut spans);
@@ -161,13 +161,13 @@ impl Scheduler<'_> {
         factor: Id,
         passes: &Passes,
         is_separate: bool,
-        finish: impl FnOnce(&mut Self, Id) -> Point,
+        finish: impl FnOnce(&mut Self, Id) -> Result<Id>,
     ) -> Result<Id> {
         let Passes { tile, keys, block, .. } = passes;
         let [rows, columns] = tile.blocks;
         let product = self.graph.make(Op::Mul, &[factor, attention.values]);
         let total = self.along_keys(&attention.second, product, passes);
-        let point = [passes.point.clone(), vec![(attention.second.id, total)], finish(self, total)].concat();
+        let point = [passes.point.clone(), vec![(attention.second.id, finish(self, total)?)]].concat();
         let [position, value] =
             [attention.result.position, attention.result.value].map(|root| self.replace(root, &point));
         let formula = Formula { position, value, axes: vec![rows.axis, columns.axis], ..attention.result };
@@ -196,7 +196,7 @@ impl Scheduler<'_> {
             let total = self.along_keys(reduction, reduction.term, passes);
             all.push(self.row_pass(register, total, passes, true)?);
         }
-        all.push(self.weighing_pass(attention, attention.factor, passes, true, |_, _| Point::new())?);
+        all.push(self.weighing_pass(attention, attention.factor, passes, true, |_, total| Ok(total))?);
         Ok(all)
     }
 
@@ -215,42 +215,33 @@ impl Scheduler<'_> {
     fn merged_passes(&mut self, attention: &Attention, online: &Online, passes: &mut Passes) -> Result<Vec<Id>> {
         let [rows, _] = passes.tile.blocks;
         let [most, sum] = [online.most, online.sum].map(|variable| self.replace(variable, &passes.point));
-        let [nought, one, lowest, nan] = [0.0, 1.0, f64::NEG_INFINITY, f64::NAN].map(|value| self.float(most, value));
+        let lowest = self.float(most, f64::NEG_INFINITY);
         let old = self.register("old", most, &[rows.axis]);
-
-        // A row that has seen only `-inf` has no maximum to subtract yet.
-        let is_empty = self.graph.make(Op::Eq, &[most, lowest]);
-        let base = self.graph.make(Op::Select, &[is_empty, nought, most]);
-        let weight = self.replace(online.weight, &[(online.most, base)]);
-        let scale =
-            self.replace(online.weight, &[&passes.point[..], &[(online.most, base), (attention.score, old)]].concat());
-        let was_empty = self.graph.make(Op::Eq, &[old, lowest]);
-        let scale = if online.vanishes { scale } else { self.graph.make(Op::Select, &[was_empty, one, scale]) };
+        let weight = self.replace(online.weight, &passes.point);
+        let vanishes = self.graph.truth(online.vanishes);
+        let [weight, scale] =
+            self.built_parts(Op::OnlineTerms, &[&weight, &passes.scores.value, &most, &old, &vanishes])?;
 
         let greatest = self.along_keys(&attention.folds[0].reduction, attention.score, passes);
         let greatest = self.graph.make(Op::Max, &[most, greatest]);
         let mut loops = self.row_pass(most, greatest, passes, false)?;
         self.act(&mut loops, Step::Running { most, old, first: lowest, rows })?;
 
-        // As written, a row with keys but none in view is NaN.
         let zero = self.graph.index(0);
         let has_keys = self.op(Op::Lt, zero, self.size(passes.keys.axis));
-        let is_spoilt = self.graph.make(Op::And, &[is_empty, has_keys]);
         let total = self.along_keys(&attention.folds[1].reduction, weight, passes);
-        let total = self.graph.make(Op::Select, &[is_spoilt, nan, total]);
+        let [total, _] = self.built_parts(Op::OnlineTotals, &[&total, &sum, &most, &has_keys])?;
         let summing = self.row_pass(sum, total, passes, false)?;
         loops = self.merge_pass(loops, summing, scale, &passes.tile, 1)?;
         if !online.weighs_values() {
             return Ok(vec![
                 loops,
-                self.weighing_pass(attention, attention.factor, passes, true, |_, _| Point::new())?,
+                self.weighing_pass(attention, attention.factor, passes, true, |_, total| Ok(total))?,
             ]);
         }
         let weighing = self.weighing_pass(attention, weight, passes, false, |this, total| {
-            let share = this.graph.make(Op::Div, &[total, sum]);
-            let choice =
-                if online.factor == Factor::Share { [has_keys, share, nought] } else { [is_spoilt, nan, total] };
-            vec![(attention.second.id, this.graph.make(Op::Select, &choice))]
+            let [total, share] = this.built_parts(Op::OnlineTotals, &[&total, &sum, &most, &has_keys])?;
+            Ok(if online.factor == Factor::Share { share } else { total })
         })?;
         Ok(vec![self.merge_pass(loops, weighing, scale, &passes.tile, 2)?])
     }

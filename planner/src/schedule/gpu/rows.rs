@@ -54,7 +54,8 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn plan_for_rows(&mut self, formula: &Formula) -> Plan {
-        let ([rows, terms], group, wanted) = (self.dimensions(formula), self.group_size(), self.units() * UNIT_THREADS);
+        let ([rows, terms], group, wanted) =
+            (self.dimensions(formula), self.group_size(), self.costs().units * UNIT_THREADS);
         let term = formula.reduction(self.graph).map_or(formula.value, |reduction| reduction.term);
         let is_fixed = self.graph.int(terms.size).is_some();
         let across_rows = terms.length <= 16 && is_fixed || self.scatter(term, &rows) < self.scatter(term, &terms);
@@ -153,7 +154,7 @@ impl Scheduler<'_> {
         let grain = plan.term_threads * plan.split_lanes().1;
         let mut split = self.split_terms(first, &terms, plan.chunks, grain)?;
         let mut point = Vec::new();
-        let row = self.one_axis(&rows, &mut point);
+        let row = self.one_axis(&rows, &mut point)?;
         let mut cover = self.cover(plan, row, split.axis, &mut split.spans);
 
         let mut nests = Vec::new();

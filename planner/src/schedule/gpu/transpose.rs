@@ -44,7 +44,7 @@ impl Scheduler<'_> {
         let mut point = Vec::new();
         let mut spans = Vec::new();
         let batch = self.dimension(&others);
-        let batch = self.one_axis(&batch, &mut point);
+        let batch = self.one_axis(&batch, &mut point)?;
         self.bind(batch, &mut spans);
         let [rows, columns] = axes.map(|axis| self.cut(axis, side, &mut spans));
         let formula = self.over(formula, &point, &axes, Id::NONE);

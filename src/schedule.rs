@@ -93,9 +93,8 @@ impl Compiler {
         let lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Loops, false)?;
         let mut choices = lowered.choices;
         // A schedule keeps its version.
-        choices.is_of_first_version &=
-            self.options.schedule.as_ref().is_none_or(|given| given.choices.is_of_first_version);
-        let version = if choices.is_of_first_version { 1 } else { VERSION };
+        choices.is_version_1 &= self.options.schedule.as_ref().is_none_or(|given| given.choices.is_version_1);
+        let version = if choices.is_version_1 { 1 } else { VERSION };
         Ok(Schedule { version, lines: [choices.lines(), lowered.schedules.concat()].concat() })
     }
 

@@ -15,7 +15,7 @@ use upat_engine::{Result, bail};
 #[derive(Clone, Debug, Default)]
 pub struct Choices {
     /// Whether version 1 says it all: the tensors are as written, and fusion and instructions are those of release 0.1.
-    pub is_of_first_version: bool,
+    pub is_version_1: bool,
     /// The rules by which saturation reaches the form of the tensors.
     pub tensors: Option<Vec<String>>,
     /// The dot products that contractions may use.
@@ -36,7 +36,7 @@ pub struct Given {
 impl Given {
     /// Reads the lines that follow the version's.
     pub fn parse(version: u32, lines: &[String]) -> Result<Given> {
-        let mut choices = Choices { is_of_first_version: version == 1, ..Choices::default() };
+        let mut choices = Choices { is_version_1: version == 1, ..Choices::default() };
         let mut count = 0;
         for (name, rest) in lines.iter().map_while(|line| line.split_once(':')).filter(|_| version > 1) {
             let words = rest.split(',').map(str::trim).filter(|word| !["", "none"].contains(word));
@@ -50,7 +50,11 @@ impl Given {
                     };
                     choices.fusion = Some(words.map(number).collect::<Result<_>>()?);
                 }
-                _ => break,
+                name if name.contains('[') || name == "shared" => break,
+                name => bail!(
+                    "line {} of the schedule: `{name}` is not `tensors`, `instructions`, `fusion` or a kernel",
+                    count + 2
+                ),
             }
             count += 1;
         }
@@ -62,7 +66,7 @@ impl Choices {
     /// Before the planner has chosen anything.
     pub(crate) fn none_yet() -> Choices {
         Choices {
-            is_of_first_version: true,
+            is_version_1: true,
             tensors: Some(Vec::new()),
             instructions: Some(Vec::new()),
             fusion: Some(Vec::new()),
@@ -77,6 +81,6 @@ impl Choices {
                 .as_ref()
                 .map(|words| format!("{name}: {}", if words.is_empty() { "none".into() } else { words.join(", ") }))
         };
-        lists.into_iter().filter(|_| !self.is_of_first_version).filter_map(line).collect()
+        lists.into_iter().filter(|_| !self.is_version_1).filter_map(line).collect()
     }
 }

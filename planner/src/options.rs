@@ -80,8 +80,8 @@ impl Options {
         self.schedule.as_ref().map(|given| &given.choices)
     }
 
-    pub(crate) fn has_first_schedule(&self) -> bool {
-        self.choices().is_some_and(|choices| choices.is_of_first_version)
+    pub(crate) fn follows_version_1(&self) -> bool {
+        self.choices().is_some_and(|choices| choices.is_version_1)
     }
 
     pub(crate) fn is_on(&self, step: &str) -> bool {

@@ -282,6 +282,11 @@ impl Promoter<'_> {
         operands[4] = self.block(operands[4])?;
         let nexts: Vec<Id> = carried.iter().map(|(key, _)| self.held[key].value).collect();
         self.held = held;
+        // To read what the loop has set and not carried is an error.
+        for &register in &effects.updated {
+            self.held.remove(&self.key(register)?);
+        }
+        self.firsts.retain(|name, _| !effects.reset.contains(name));
         self.versions = versions;
         self.depth = depth;
         self.is_unordered |= was_unordered;

@@ -92,6 +92,8 @@ fn version_2_fixes_the_tensors_the_instructions_and_the_fusion() {
         (line("tensors"), "tensors: products::gone", "made with the rule `products::gone`"),
         (line("instructions"), "instructions: none", "of another program"),
         (line("fusion"), "fusion: 1, 1, 1, 1, 1", "of another program"),
+        (line("instructions"), "instructions: gone", "made with the instruction `gone`"),
+        (line("fusion"), "fusions: 1", "line 4 of the schedule: `fusions` is not"),
         (line("fusion"), "fusion: 0", "line 4 of the schedule: `0` is not a count"),
     ] {
         let outcome = with(&usual.replace(old, new));

@@ -39,7 +39,10 @@ impl Writer<'_> {
     fn digits(&self, digits: Id) -> String {
         let text = |digit: &Id| {
             let count = self.graph.int(self.graph.operands(*digit)[0]).filter(|count| *count > 1)?;
-            Some(format!("{} {count}", self.graph.op(*digit).name()))
+            let stride = self.graph.operands(*digit).get(1).and_then(|stride| self.graph.int(*stride));
+            let apart =
+                stride.filter(|stride| *stride > 1).map_or(String::new(), |stride| format!(" ({stride} apart)"));
+            Some(format!("{} {count}{apart}", self.graph.op(*digit).name()))
         };
         let texts: Vec<String> = self.graph.operands(digits).iter().filter_map(text).collect();
         if texts.is_empty() { "one point".into() } else { texts.join(", ") }

@@ -29,7 +29,7 @@ pub fn schedule(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     pipeline.lowered.steps = scheduled.steps;
     pipeline.lowered.schedules = scheduled.lines;
     let choices = &mut pipeline.lowered.choices;
-    choices.is_of_first_version &= scheduled.has_first_fusion && scheduled.dot_products.is_empty();
+    choices.is_version_1 &= scheduled.fuses_as_version_1 && scheduled.dot_products.is_empty();
     choices.instructions = Some(scheduled.dot_products.into_iter().map(String::from).collect());
     choices.fusion = Some(scheduled.fusion);
     logs.into_iter().for_each(|log| pipeline.note(Stage::Loops, log));

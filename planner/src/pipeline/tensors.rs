@@ -34,13 +34,13 @@ pub fn choose_forms(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let written = pipeline.rewrite(Stage::Tensor, &greedy, root)?;
     let mut chosen = written;
     let mut log = Log::default();
-    if !options.greedy && !options.has_first_schedule() {
+    if !options.greedy && !options.follows_version_1() {
         let rules = rules_to_explore(pipeline)?;
         chosen = options.saturate_tensors(&mut pipeline.lowered.graph, written, &rules, Some(&mut log))?;
     }
     let names: BTreeSet<String> = log.fired().filter(|_| chosen != written).map(full_name).collect();
     pipeline.lowered.choices.tensors = Some(names.into_iter().collect());
-    pipeline.lowered.choices.is_of_first_version = chosen == written;
+    pipeline.lowered.choices.is_version_1 = chosen == written;
     pipeline.note(Stage::Tensor, log);
     if chosen != written {
         chosen = pipeline.rewrite(Stage::Tensor, &greedy, chosen)?;
@@ -58,11 +58,10 @@ pub fn choose_forms(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
 pub fn expand_composites(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let mut log = Log::default();
     // Version 1 of schedules has `argmax` as two reductions. Otherwise it becomes one fold.
-    let stays = |op: Op| op.gives_place() && !pipeline.options.has_first_schedule();
+    let stays = |op: Op| op.gives_place() && !pipeline.options.follows_version_1();
     let graph = &mut pipeline.lowered.graph;
     let expanded = graph.expand_within(root, |_| true, stays, Some(&mut log))?;
-    pipeline.lowered.choices.is_of_first_version &=
-        !graph.postorder(&[expanded]).iter().any(|id| graph.op(*id).gives_place());
+    pipeline.lowered.choices.is_version_1 &= !graph.postorder(&[expanded]).iter().any(|id| graph.op(*id).gives_place());
     pipeline.note(Stage::Fuse, log);
     if expanded == root { Ok(root) } else { pipeline.rewrite(Stage::Fuse, &greedy_rules(pipeline)?, expanded) }
 }

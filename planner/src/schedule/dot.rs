@@ -4,7 +4,7 @@ use super::Scheduler;
 use super::cpu::plan::Schedule;
 use super::formula::{Formula, length};
 use crate::Instruction;
-use upat_engine::{DType, Graph, Id, Math, Op, Result};
+use upat_engine::{DType, Graph, Id, Math, Op, Result, bail};
 
 /// With fewer words in a sum, packing them does not pay.
 const FEWEST_WORDS: i64 = 4;
@@ -21,11 +21,25 @@ fn narrowed(graph: &mut Graph, factor: Id, dtype: DType) -> Option<Id> {
 }
 
 impl Scheduler<'_> {
+    /// An error if the user's schedule lists a dot product that the target lacks.
+    pub(super) fn check_listed_instructions(&self) -> Result<()> {
+        let name = |instruction: &&Instruction| match instruction {
+            Instruction::DotProduct { op, .. } => Some(op.name()),
+            Instruction::Matrices { .. } => None,
+        };
+        let known: Vec<&str> = self.instructions.iter().filter_map(name).collect();
+        let mut listed = self.options.choices().and_then(|choices| choices.instructions.as_ref()).into_iter().flatten();
+        match listed.find(|name| !known.contains(&name.as_str())) {
+            Some(name) => bail!("the schedule was made with the instruction `{name}`, and this target has {known:?}"),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn use_dot_product(&mut self, formula: &mut Formula) -> Result<()> {
         let Some(reduction) = formula.reduction(self.graph) else { return Ok(()) };
         let is_sum_of_products = reduction.op == Op::Add && self.graph.op(reduction.term) == Op::Mul;
         let may_regroup = self.math > Math::Strict || !reduction.rounds(self.graph);
-        if !is_sum_of_products || !may_regroup || self.options.has_first_schedule() {
+        if !is_sum_of_products || !may_regroup || self.options.follows_version_1() {
             return Ok(());
         }
         let Some(&axis) = reduction.axes.iter().rev().max_by_key(|axis| length(self.graph, **axis)) else {

@@ -38,7 +38,7 @@ struct Scheduler<'a> {
     steps: Vec<Repeat>,
     done: FxHashMap<reuse::Key, reuse::Done>,
     fusion: Vec<usize>,
-    has_first_fusion: bool,
+    fuses_as_version_1: bool,
     dot_products: BTreeSet<&'static str>,
 }
 
@@ -58,7 +58,7 @@ pub struct Scheduled {
     pub lines: Vec<Vec<String>>,
     /// How many formulas each kernel takes, and whether version 1 of schedules has it so.
     pub fusion: Vec<usize>,
-    pub has_first_fusion: bool,
+    pub fuses_as_version_1: bool,
     pub dot_products: BTreeSet<&'static str>,
 }
 
@@ -83,14 +83,15 @@ pub fn schedule<'a>(
         steps: Vec::new(),
         done: FxHashMap::default(),
         fusion: Vec::new(),
-        has_first_fusion: true,
+        fuses_as_version_1: true,
         dot_products: BTreeSet::new(),
     };
+    scheduler.check_listed_instructions()?;
     let outcome = match target.machine.gpu {
         Some(_) => scheduler.plan_groups(&defines),
         None => scheduler.plan_tasks(&defines),
     };
-    let Scheduler { graph, error, lines, kernels, steps, fusion, has_first_fusion, dot_products, .. } = scheduler;
+    let Scheduler { graph, error, lines, kernels, steps, fusion, fuses_as_version_1, dot_products, .. } = scheduler;
     error.map_or(outcome, Err)?;
     if let Some(extra) = options.schedule.as_ref().and_then(|given| given.kernels.get(lines.concat().len())) {
         bail!("the schedule's line `{extra}` is left over; the schedule is of another program");
@@ -98,7 +99,7 @@ pub fn schedule<'a>(
     if options.choices().and_then(|choices| choices.fusion.as_ref()).is_some_and(|given| *given != fusion) {
         bail!("the schedule's line `fusion` does not fit the program, whose kernels then take {fusion:?} formulas");
     }
-    Ok(Scheduled { kernels: graph.make(Op::Seq, &kernels), steps, lines, fusion, has_first_fusion, dot_products })
+    Ok(Scheduled { kernels: graph.make(Op::Seq, &kernels), steps, lines, fusion, fuses_as_version_1, dot_products })
 }
 
 impl Scheduler<'_> {

@@ -12,6 +12,9 @@ upat! {
 
     fn assigned(targets, values) { update(set(target, value) for (target, value) in zip(targets, values)) }
 
+    /// The number 0, in each lane of the tile over `k`. So the lanes take their turns at one register.
+    fn first_part(k) { min(partial(k), 0) }
+
     pub rules merges {
         // `merge([states], [totals], [values])` merges the values into the totals, as the states say.
         merge_states: merge([states..], [totals..], [values..]) => {
@@ -41,9 +44,9 @@ upat! {
         totals_by_lane: act(across_lanes(k, copies, width), fold(states, body @ serial(..)))
             => seq(fold(states, in_parts(body, states, partial(k))), join_lanes(states, copies, width));
 
-        // Each thread gets one, which is the part 0 in each of its lanes. A thread has `SLOTS` points of the rows `i`.
+        // Each thread gets one. A thread has `SLOTS` points of the rows `i`.
         totals_by_thread: act(across_threads(k, [i, SLOTS], count, stride, subgroup, buffers), seq(fold(states, body), rest..)) => seq(
-            fold(states, in_parts(body, states, min(partial(k), 0))),
+            fold(states, in_parts(body, states, first_part(k))),
             join_threads([replace(states, [[slot(i), S]]) for S in 0..SLOTS], count, stride, subgroup, buffers),
             rest..
         );

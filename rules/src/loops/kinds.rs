@@ -55,16 +55,18 @@ upat! {
         all_numbered: numbered([], _, body, point) => lowered(body, point);
     }
 
-    /// A loop that may take any part of its axis.
+    /// An axis of which no bound is needed.
+    fn any_axis(level) { new_axis(1 << 60, level) }
+
+    /// A loop whose counter has no bounds but those of its span.
     fn anywhere(s, limit, full, body, point) { turns(s, 0, 1 << 62, limit, full, body, point) }
 
-    /// `turns(span, LEAST, BOUND, limit, FULL, body, point)` is one loop, whose counter lies in `LEAST..BOUND`. Unless
-    /// each block is `FULL`, the last ends at `limit`.
+    /// Loops over blocks, with their tails.
     pub rules tails {
         // The counter starts at 0, so that it is the position in a stage.
         serial_loop: lowered(serial(range(i, start, end), body), point) => {
-            let offset = new_axis(1 << 60, depth(i));
-            lowered(blocks(span(offset, new_axis(1, 0), 0, end - start, 1), in_turn(), replace(body, [[i, start + offset]])), point)
+            let offset = any_axis(depth(i));
+            lowered(blocks(span(offset, any_axis(0), 0, end - start, 1), in_turn(), replace(body, [[i, start + offset]])), point)
         };
         one_loop: lowered(blocks(span(first, stop, from, to, SIZE), in_turn(), body), point) => {
             let [start, end] = replace([from, to], point);
@@ -87,6 +89,8 @@ upat! {
             )
         };
 
+        // `turns(span, LEAST, BOUND, limit, FULL, body, point)` is one loop, whose counter lies in `LEAST..BOUND`. Unless
+        // each block is `FULL`, the last ends at `limit`.
         no_turn: turns(span(_, _, start, end, _), LEAST, BOUND, ..) => seq()
             if known(end <= start) || lo(start) >= BOUND || hi(end) <= LEAST;
         one_turn: turns(span(first, stop, start, end, SIZE), _, _, limit, FULL, body, [point..])

@@ -47,7 +47,7 @@ pub struct Attention {
     /// The axes that only the values have.
     pub features: Dimension,
     /// Whether version 1 of schedules has it as one kernel.
-    pub has_first_spelling: bool,
+    pub is_in_version_1: bool,
 }
 
 impl Attention {
@@ -130,8 +130,7 @@ impl<'a> Scheduler<'a> {
         }
 
         let online = self.online(score, &folds, factor);
-        let has_first_spelling =
-            copy.is_none() && online.is_some() && self.has_first_spelling(&chain, &folds, score, factor);
+        let is_in_version_1 = copy.is_none() && online.is_some() && self.is_in_version_1(&chain, &folds, score, factor);
         // The factor must use the very weights that were summed.
         let same_weights = online.as_ref().map(|online| (folds[1].reduction.term, online.weight));
         let factor = self.replace(factor, same_weights.as_slice());
@@ -148,9 +147,9 @@ impl<'a> Scheduler<'a> {
             factor,
             values,
             features,
-            has_first_spelling,
+            is_in_version_1,
         };
-        (attention.pays() && (has_first_spelling || !self.options.has_first_schedule())).then_some(attention)
+        (attention.pays() && (is_in_version_1 || !self.options.follows_version_1())).then_some(attention)
     }
 
     fn reduces(&self, define: Id) -> bool {
@@ -224,7 +223,7 @@ impl<'a> Scheduler<'a> {
     }
 
     /// Whether the weights are `exp(score - most)`, and perhaps divided by their sum, to the letter.
-    fn has_first_spelling(&mut self, chain: &Chain, folds: &[Fold], score: Id, factor: Id) -> bool {
+    fn is_in_version_1(&mut self, chain: &Chain, folds: &[Fold], score: Id, factor: Id) -> bool {
         let mut of_rows = chain.steps.iter().filter(|step| step.variable.is_some());
         let are_bare = of_rows.all(|step| self.graph.op(step.formula.value).combiner().is_some());
         let shifted = self.graph.make(Op::Sub, &[score, folds[0].variable]);

@@ -66,7 +66,7 @@ impl Scheduler<'_> {
         let Some([down, across, high, wide, deep, depth]) = self.sizes_of_passes(attention, bytes as i64) else {
             return Ok(None);
         };
-        self.has_first_fusion &= attention.has_first_spelling;
+        self.fuses_as_version_1 &= attention.is_in_version_1;
         let threads = down * across;
         let [row_side, key_side] = self.sides_of_threads([down, across], [high, wide], bytes);
         let [_, feature_side] = self.sides_of_threads([down, across], [high, deep], bytes);

@@ -55,23 +55,26 @@ impl<'a> Renderer<'a> {
     /// Names the variables of a finished function. `legal` adapts a user's name to the language.
     pub fn name(&mut self, function: &str, legal: impl Fn(&str) -> String) -> String {
         let code = function.split(MARK).step_by(2).flat_map(|code| code.split('"').step_by(2));
-        let mut taken: FxHashSet<String> =
-            code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_')).map(Into::into).collect();
-        let (mut names, mut counts) = (FxHashMap::default(), FxHashMap::<String, usize>::default());
+        let words: FxHashSet<&str> =
+            code.flat_map(|code| code.split(|c: char| !c.is_alphanumeric() && c != '_')).collect();
+        let mut taken = FxHashSet::<String>::default();
+        let mut names = FxHashMap::default();
+        let mut counts = FxHashMap::<String, usize>::default();
         let is_numbered = |graph: &Graph, id: &Id| matches!(graph.variable(*id).role, Role::Local | Role::Scratch(_));
         self.variables.sort_by_key(|id| is_numbered(self.graph, id));
         for id in self.variables.drain(..) {
-            if let std::collections::hash_map::Entry::Vacant(entry) = names.entry(id.index().to_string()) {
+            if let std::collections::hash_map::Entry::Vacant(entry) = names.entry(id.index()) {
                 let stem = legal(&self.graph.variable(id).name);
                 let mut name = Some(stem.clone()).filter(|_| !is_numbered(self.graph, &id));
-                while name.as_ref().is_none_or(|name| !taken.insert(name.clone())) {
+                while name.as_ref().is_none_or(|name| words.contains(name.as_str()) || !taken.insert(name.clone())) {
                     let count = counts.entry(stem.clone()).or_default();
                     name = Some(format!("{stem}{}", std::mem::replace(count, *count + 1)));
                 }
                 entry.insert(name.expect("the loop ends on a name"));
             }
         }
-        function.split(MARK).enumerate().map(|(place, part)| if place % 2 == 0 { part } else { &names[part] }).collect()
+        let name = |mark: &str| names[&mark.parse::<usize>().expect("a mark is a number")].as_str();
+        function.split(MARK).enumerate().map(|(place, part)| if place % 2 == 0 { part } else { name(part) }).collect()
     }
 
     /// How loosely a level binds: 0 for none.
@@ -105,7 +108,7 @@ impl<'a> Renderer<'a> {
             );
         };
         let rank = self.rank(rule.level)?;
-        let mut sections = vec![String::new()];
+        let mut sections = vec![String::with_capacity(64)];
         for piece in std::mem::take(&mut self.rewriter.pieces) {
             let text = match piece {
                 Piece::Text(text) => {
@@ -113,7 +116,7 @@ impl<'a> Renderer<'a> {
                     continue;
                 }
                 Piece::Needs => {
-                    sections.push(String::new());
+                    sections.push(String::with_capacity(256));
                     continue;
                 }
                 Piece::Type(dtype, lanes) => self.ty(dtype, lanes)?,
@@ -129,6 +132,10 @@ impl<'a> Renderer<'a> {
                 }
             };
             let section = sections.last_mut().expect("there is a first section");
+            if !text.contains('\n') {
+                section.push_str(&text);
+                continue;
+            }
             let line = section.rsplit('\n').next().unwrap_or("");
             let indent = format!("\n{}", &line[..line.len() - line.trim_start().len()]);
             section.push_str(&text.replace('\n', &indent));

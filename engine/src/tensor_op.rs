@@ -69,13 +69,28 @@ impl Graph {
         if [a, b].iter().any(|side| self.ty(*side) != DType::Index.into()) {
             return None;
         }
-        let is_linear =
-            self.operands(a).is_empty() && self.operands(b).is_empty() || !self.is_size(a) || !self.is_size(b);
-        let difference = if is_linear { self.make(Op::Sub, &[a, b]) } else { self.size_op(Op::Sub, a, b) };
-        let [lo, hi] = self.sum_bounds(difference);
+        let [lo, hi] = match self.difference_bounds(a, b) {
+            [Some(lo), Some(hi)] if lo == hi || lo > 0 || hi < 0 => [Some(lo), Some(hi)],
+            // Sizes have a normal form in which products cancel too.
+            _ if self.are_compound_sizes([a, b]) => {
+                let difference = self.size_op(Op::Sub, a, b);
+                self.sum_bounds(difference)
+            }
+            bounds => bounds,
+        };
         let signs = lo.map_or(-1, i128::signum)..=hi.map_or(1, i128::signum);
         let mut outcomes = signs.map(|sign| crate::eval::compare(op, sign, 0));
         outcomes.next().filter(|first| outcomes.all(|other| other == *first))
+    }
+
+    /// Whether both are the same for all of a kernel's threads and iterations, and not both mere names.
+    fn are_compound_sizes(&self, sides: [Id; 2]) -> bool {
+        let is_of_sizes = |id: Id| match self.op(id) {
+            Op::List | Op::LocalId | Op::GroupId => false,
+            Op::Var if self.variable(id).role == crate::Role::Local && self.facts(id).depth > 0 => false,
+            _ => self.dims(id).is_empty(),
+        };
+        sides.iter().any(|side| !self.operands(*side).is_empty()) && self.postorder(&sides).into_iter().all(is_of_sizes)
     }
 
     fn are_equal_lists(&mut self, a: Id, b: Id) -> Option<bool> {

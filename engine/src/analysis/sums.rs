@@ -23,6 +23,14 @@ impl Graph {
         [greatest(-1, -facts.lo).map(|bound| -bound), greatest(1, facts.hi)]
     }
 
+    /// As [`Graph::sum_bounds`], of `a - b`.
+    pub(crate) fn difference_bounds(&self, a: Id, b: Id) -> [Option<i128>; 2] {
+        let Some(terms) = linear::difference(self, a, b) else { return [None; 2] };
+        let negated = terms.iter().map(|term| Some(Term { coefficient: term.coefficient.checked_neg()?, ..*term }));
+        let least = negated.collect::<Option<_>>().and_then(|terms| self.greatest(terms, DEEPEST)).map(|bound| -bound);
+        [least, self.greatest(terms, DEEPEST)]
+    }
+
     fn greatest(&self, mut terms: Vec<Term>, depth: usize) -> Option<i128> {
         linear::merge(self, DType::Index, &mut terms)?;
         let mut best = linear::bounds(self, terms.iter().copied()).map(|bounds| bounds.1);

@@ -189,10 +189,14 @@ impl<C> RuleSet<C> {
     /// Whether there was such a rule.
     #[doc(hidden)]
     pub fn switch_off(&mut self, name: &str) -> bool {
-        let before = self.rules().count();
+        let mut was_on = false;
         let (set, rule) = name.split_once("::").map_or((None, name), |(set, rule)| (Some(set), rule));
-        self.retain(|found| found.name != rule || set.is_some_and(|set| set != found.set.name));
-        self.rules().count() < before
+        for part in self.parts.iter_mut().filter(|part| set.is_none_or(|set| set == part.set.name)) {
+            for (_, is_on) in part.set.rules.iter().zip(&mut part.is_on).filter(|(own, _)| own.name == rule) {
+                was_on |= std::mem::replace(is_on, false);
+            }
+        }
+        was_on
     }
 
     #[doc(hidden)]

@@ -56,9 +56,13 @@ impl Scheduler<'_> {
     fn cut_axes(&mut self, formula: &Formula, schedule: &Schedule, blocks: &mut Vec<Block>) -> Vec<Id> {
         let mut spans = Vec::new();
         for (place, &axis) in formula.axes.iter().enumerate().skip(blocks.len()) {
-            blocks.push(match (schedule.block[place], schedule.tile(place)) {
-                (1, 1) => self.bind(axis, &mut spans),
-                (length, _) => self.cut(axis, length, &mut spans),
+            // A size that depends on an axis needs its value outside the nest.
+            let decides_a_size =
+                formula.all_axes(self.graph).iter().any(|other| self.graph.reaches(self.size(*other), axis));
+            blocks.push(if decides_a_size {
+                self.bind(axis, &mut spans)
+            } else {
+                self.cut(axis, schedule.block[place], &mut spans)
             });
         }
         spans

@@ -54,7 +54,7 @@ ruff check --no-cache "${python[@]}" benches examples
 mypy --cache-dir target/mypy --ignore-missing-imports --follow-imports skip --disallow-untyped-defs "${python[@]}"
 
 cargo test --workspace --locked -- --nocapture
-scripts/check_onnx.py target/debug/upat --device interp --right 1600
+scripts/check_onnx.py target/debug/upat --device interp --right 1700
 
 if [[ ${1:-} == --all ]]; then
     cargo clippy --no-default-features --locked -- -D warnings

@@ -109,7 +109,7 @@ impl Buffer {
         if (self.dtype, &self.shape) != (reference.dtype, &reference.shape) {
             bail!("it is {}{:?}, but should be {}{:?}", self.dtype, self.shape, reference.dtype, reference.shape);
         }
-        let finite = |number: Number| Some(number.as_f64()).filter(|value| self.dtype.is_float() && value.is_finite());
+        let finite = |number: Number| Some(number.as_f64()).filter(|value| self.dtype.is_real() && value.is_finite());
         let (own, other) = (self.storage.data().read()?, reference.storage.data().read()?);
         let scale =
             numbers(self.dtype, &other).filter_map(finite).fold(f64::MIN_POSITIVE, |most, value| most.max(value.abs()));
@@ -125,12 +125,13 @@ impl Buffer {
                 bail!("{}", differs());
             }
         }
-        let digits = [(DType::F16, 11), (DType::BF16, 8), (DType::F64, 53)]
+        let digits = [(DType::F8E5M2, 3), (DType::F8E4M3, 4), (DType::F16, 11), (DType::BF16, 8), (DType::F64, 53)]
             .iter()
             .find(|row| row.0 == self.dtype)
             .map_or(24, |row| row.1);
-        // In proportion, a 16-bit float would be allowed to be all wrong. Eight of its last digits are enough.
-        let tolerance = (2e-5 * 2f64.powi(24 - digits)).min(2f64.powi(3 - digits).max(2e-5));
+        // In proportion, a narrow float would be allowed to be all wrong. A few of its last digits are enough.
+        let slack = if self.dtype.is_float8() { -1 } else { 3 };
+        let tolerance = (2e-5 * 2f64.powi(24 - digits)).min(2f64.powi(slack - digits).max(2e-5));
         match if error == 0.0 { 0.0 } else { (error / norm).sqrt() } {
             error if error <= tolerance => Ok(error),
             error => bail!("its error is {error:.1e} of the norm, over the limit of {tolerance:.1e}; {}", worst.1),

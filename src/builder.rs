@@ -1,6 +1,6 @@
 //! Builds a program in Rust, with operators.
 
-use crate::{DType, Error, Number, Op, OwnOp, Program, Result};
+use crate::{DType, Error, Id, Number, Op, OwnOp, Program, Result};
 use std::cell::RefCell;
 use std::ops::RangeInclusive;
 use std::panic::Location;
@@ -13,7 +13,7 @@ pub struct Builder(pub(crate) RefCell<State>);
 
 pub(crate) struct State {
     pub typer: Typer,
-    /// Each with the block of a kernel in which it was made.
+    /// Each with the loop, or the block of a kernel, in which it was made.
     values: Vec<(Value, usize)>,
     /// The first mistake. What follows it is not built.
     pub error: Option<Error>,
@@ -63,18 +63,23 @@ impl Program {
     pub fn build(name: &str, body: impl for<'b> FnOnce(&'b Builder) -> Results<'b>) -> Result<Program> {
         let (builder, place) = (Builder::new(Typer::new(&[])), place(Location::caller()));
         let results: Vec<usize> = body(&builder).0.iter().map(|tensor| tensor.number).collect();
-        let State { typer, values, error } = builder.0.into_inner();
-        error.map_or(Ok(()), Err)?;
-        let program = Value::tuple(results.into_iter().map(|number| values[number].0.clone()).collect())
-            .and_then(|results| typer.finish(name, results, place.clone()));
+        let mut state = builder.0.into_inner();
+        state.error.take().map_or(Ok(()), Err)?;
+        let results: Result<Vec<Value>> = results.into_iter().map(|number| state.made(number)).collect();
+        let program = results.and_then(Value::tuple).and_then(|results| state.typer.finish(name, results, place.clone()));
         program.map(|program| Program(Arc::new(program))).map_err(|error| error.at(&place))
     }
 }
 
 impl State {
     pub fn get(&self, tensor: Tensor) -> Result<Value> {
-        match &self.values[tensor.number] {
+        self.made(tensor.number)
+    }
+
+    fn made(&self, number: usize) -> Result<Value> {
+        match &self.values[number] {
             (value, block) if self.typer.is_open(*block) => Ok(value.clone()),
+            _ if !self.typer.is_kernel() => Err(Error::new("this value was made in a loop that has ended; carry it")),
             _ => Err(Error::new("this value was made in a block that has ended; keep it in a `mutable`")),
         }
     }
@@ -188,6 +193,46 @@ impl Builder {
         self.call("concat", &[parts.into(), axis.into()])
     }
 
+    /// A loop over `start..end`. `body` is called once, with the counter and the carried tensors, and gives their next values.
+    ///
+    /// ```
+    /// use upat::{DType, Program};
+    ///
+    /// let power = Program::build("power", |b| {
+    ///     let x = b.param("x", DType::F32, [4, 4]);
+    ///     b.for_loop(1, b.index("n", 1..=99), [x], |_, [product]| [product.matmul(x)]).into()
+    /// })?;
+    /// assert!(power.to_string().contains("for t in 1..n {"));
+    /// # Ok::<(), upat::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn for_loop<'b, const N: usize>(
+        &'b self,
+        start: impl Into<Operand<'b>>,
+        end: impl Into<Operand<'b>>,
+        firsts: [Tensor<'b>; N],
+        body: impl FnOnce(Tensor<'b>, [Tensor<'b>; N]) -> [Tensor<'b>; N],
+    ) -> [Tensor<'b>; N] {
+        let operands: Vec<Operand> = [start.into(), end.into()].into_iter().chain(firsts.map(Into::into)).collect();
+        let mut carried = Vec::new();
+        let counter = self.make(&operands, |typer, values| {
+            let firsts: Vec<_> = values[2..].iter().map(|first| ("carried", first.clone())).collect();
+            let (counter, inside) = typer.begin_loop("t", [&values[0], &values[1]], &firsts)?;
+            carried = inside;
+            Ok(Value::Node(counter))
+        });
+        let nexts = body(counter, self.tensors(&carried));
+        self.make(&nexts.map(Into::into), |typer, nexts| {
+            carried = typer.end_tensor_loop(nexts)?;
+            Ok(Value::Nothing)
+        });
+        self.tensors(&carried)
+    }
+
+    fn tensors<const N: usize>(&self, ids: &[Id]) -> [Tensor<'_>; N] {
+        std::array::from_fn(|number| self.make(&[], |_, _| Ok(Value::Node(ids[number]))))
+    }
+
     /// An op that `upat!` declared.
     #[track_caller]
     pub fn own<'b>(
@@ -219,7 +264,10 @@ methods! {
     max(other) min(other) pow(exponent) floordiv(divisor) floormod(divisor) select(if_true, if_false) matmul(other)
     reshape(sizes) permute(axes) expand(sizes) flip(axes) pad(widths, fill) shrink(spans) unfold(axis, size, step)
     take(indices, axis) reduce_add(axes) reduce_mul(axes) reduce_max(axes) reduce_min(axes)
-    argmax(axis) argmin(axis) bitcast(dtype)
+    argmax(axis) argmin(axis) bitcast(dtype) threefry(key) overwrite(value)
+    scan_add(axis) scan_mul(axis) scan_max(axis) scan_min(axis) sort(axis) argsort(axis)
+    scatter(indices, updates, axis) scatter_add(indices, updates, axis) scatter_mul(indices, updates, axis)
+    scatter_max(indices, updates, axis) scatter_min(indices, updates, axis)
 }
 
 macro_rules! comparisons {
@@ -238,7 +286,15 @@ macro_rules! comparisons {
 
 comparisons! { lt "<" le "<=" gt ">" ge ">=" eq "==" ne "!=" }
 
-impl Tensor<'_> {
+impl<'b> Tensor<'b> {
+    /// The `k` greatest along an axis, descending, and their places.
+    #[track_caller]
+    #[must_use]
+    pub fn top_k(self, k: impl Into<Operand<'b>>, axis: impl Into<Operand<'b>>) -> (Self, Self) {
+        let operands = [self.into(), k.into(), axis.into()];
+        (self.builder.call("top_values", &operands), self.builder.call("top_places", &operands))
+    }
+
     /// Each element converted to `dtype`.
     #[track_caller]
     #[must_use]

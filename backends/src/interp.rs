@@ -80,11 +80,14 @@ impl Executable for Interpreted {
     fn run(&self, call: Call) -> Result<Option<Traffic>> {
         let (start, recorder) = (Instant::now(), call.recorder);
         let traffic = call.on_host(|Call { bindings, inputs, outputs, .. }| {
-            let inputs: Vec<&[u8]> = inputs.iter().map(|input| input.bytes()).collect();
+            let mut inputs: Vec<&[u8]> = inputs.iter().map(|input| input.bytes()).collect();
+            let overwrites = &self.program.overwrites;
+            let given: Vec<Vec<u8>> = overwrites.iter().map(|own| outputs[own.result].bytes().to_vec()).collect();
+            overwrites.iter().zip(&given).for_each(|(own, bytes)| inputs[own.param] = bytes);
             let mut outputs: Vec<&mut [u8]> = outputs.iter_mut().map(|output| output.bytes()).collect();
             match &self.kernels {
                 Some((root, graph)) if self.has_loops => {
-                    interp::run_loops(graph, *root, bindings, &inputs, &mut outputs).map(|()| None)
+                    interp::run_loops(&self.program, (graph, *root), bindings, &inputs, &mut outputs).map(|()| None)
                 }
                 Some((root, graph)) => {
                     interp::run_kernels(&self.program, (graph, *root), bindings, &inputs, &mut outputs).map(Some)

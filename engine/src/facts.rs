@@ -27,7 +27,7 @@ impl Facts {
 
     /// What holds of any value of `dtype` that was read from memory.
     pub fn stored(dtype: DType) -> Facts {
-        match dtype.is_int() || dtype == DType::Bool {
+        match dtype.is_int() || dtype == DType::Bool || dtype.is_float8() {
             true => Facts::between(dtype.limits().0, dtype.limits().1),
             false => Facts::NONE,
         }
@@ -247,10 +247,22 @@ impl Graph {
             Op::Var => self.variables[node.arg as usize].facts,
             // The low byte of an axis's number is its place in the nest.
             Op::Axis => Facts { depth: node.arg as u8, ..Facts::of_node(node, |id| *self.facts(id)) },
-            Op::ArgMax | Op::ArgMin => {
-                let size = self.dims(node.srcs[0])[self.node(node.srcs[1]).arg as usize];
-                Facts::between(0, (self.facts(size).hi - 1).min(crate::MOST_ELEMENTS.into()))
+            Op::ArgMax | Op::ArgMin | Op::ArgSort | Op::TopPlaces => {
+                Facts::between(0, (self.facts(self.length_along(node)).hi - 1).min(crate::MOST_ELEMENTS.into()))
             }
+            op @ (Op::ScanAdd | Op::ScanMul) => {
+                let first = self.facts(node.srcs[0]);
+                let joiner = op.joiner().expect("it is a scan");
+                let last = self.reduced(joiner, node.ty.dtype, first, [self.length_along(node)].into_iter());
+                Facts::hull([first.lo, first.hi, last.lo, last.hi])
+            }
+            Op::ScatterAdd if node.ty.dtype == DType::Index => {
+                let update = self.facts(node.srcs[2]);
+                let update = Facts::hull([0, update.lo, update.hi]);
+                let added = self.reduced(Op::Add, DType::Index, &update, self.dims(node.srcs[1]).iter().copied());
+                Facts::ring(Op::Add, self.facts(node.srcs[0]), &added)
+            }
+            Op::ScatterAdd | Op::ScatterMul => Facts::stored(node.ty.dtype),
             Op::PlaceOfMax | Op::PlaceOfMin => {
                 let axes = self.facts(node.srcs[1]);
                 let last = self.operands(node.srcs[1]).iter().map(|axis| self.facts(*axis).hi).max();
@@ -269,6 +281,11 @@ impl Graph {
             }
             _ => Facts::of_node(node, |id| *self.facts(id)),
         }
+    }
+
+    /// The size of the axis that is an op's last operand.
+    fn length_along(&self, node: &Node) -> Id {
+        self.dims(node.srcs[0])[self.node(node.srcs[node.srcs.len() - 1]).arg as usize]
     }
 
     fn reduced(&self, combiner: Op, dtype: DType, term: &Facts, sizes: impl Iterator<Item = Id>) -> Facts {

@@ -70,6 +70,10 @@ pub enum Role {
     Constant(usize),
     /// A named dimension, or another scalar that each call binds.
     Dim,
+    /// The counter of a `for` loop over tensors. The host binds it for each iteration.
+    Counter,
+    /// A tensor that the loop carries whose counter has this number.
+    Carried(usize),
     /// The first group along this axis, where a launch is too large for one dispatch.
     FirstGroup(usize),
     /// A function or a string, whose name stands as it is. A linker sees those that are `public`.
@@ -104,6 +108,10 @@ pub struct Graph {
     table: HashTable<(u32, Id)>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) constants: Vec<crate::Constant>,
+    /// The start and the end of each `for` loop, by its counter's number.
+    pub(crate) ranges: rustc_hash::FxHashMap<u64, [Id; 2]>,
+    /// The hand-written kernels that the words of its `launched`s stand for.
+    pub(crate) launches: Vec<crate::kernel::Launch>,
     pub(crate) origins: crate::origin::Origins,
     pub(crate) own_ops: Vec<&'static OwnOp>,
     /// The layouts that the words of its `matrix_product`s stand for.
@@ -246,6 +254,11 @@ impl Graph {
         self.variables.get(self.node(id).arg as usize).unwrap_or(&UNNAMED)
     }
 
+    /// The role of the variable with this number.
+    pub fn role_of(&self, number: u64) -> Role {
+        self.variables[number as usize].role
+    }
+
     /// A new variable, unequal to any other.
     pub fn declare(&mut self, name: &str, ty: Type, role: Role, facts: Facts) -> Id {
         self.variables.push(Variable { name: name.into(), role, facts, is_atomic: false });
@@ -301,7 +314,7 @@ impl Graph {
     /// shapes are equal only if their terms are.
     pub fn again(&mut self, like: Id, operands: &[Id]) -> Option<Id> {
         let node = self.node(like);
-        if node.op.group() != Group::Movement {
+        if !matches!(node.op.group(), Group::Movement | Group::Ordered) {
             return self.with_operands(like, operands);
         }
         let is_size = |place: usize| matches!(node.op.info().operand(place), Some(Slot::Void | Slot::Index));
@@ -342,14 +355,14 @@ impl Graph {
             Op::Register => {
                 ty.lanes = self.operands(srcs[1]).iter().chain(&srcs[2..]).map(|at| self.lanes(*at)).max()?
             }
-            Op::Masked => ty = self.ty(srcs[0]),
+            Op::Masked | Op::Carried | Op::Outcome => ty = self.ty(srcs[0]),
             Op::Carry | Op::Set => drop(self.align(&mut srcs)?),
             _ => match op.group() {
                 Group::Leaf => return None,
                 Group::Elementwise => ty = Type { dtype, ..self.align(&mut srcs)? },
                 Group::Composite if op == Op::OwnTensor => ty.shape = self.own_ops[arg as usize].shape(self, &srcs)?,
-                Group::Movement | Group::Reduction | Group::Composite => ty.shape = self.shape_of(op, &srcs)?,
-                Group::Value | Group::Statement | Group::Loops => {}
+                Group::Movement | Group::Reduction | Group::Ordered | Group::Composite => ty.shape = self.shape_of(op, &srcs)?,
+                Group::Control | Group::Value | Group::Statement | Group::Loops => {}
             },
         }
         Some(self.intern(Node { op, ty, srcs, arg }))
@@ -359,6 +372,15 @@ impl Graph {
         let (info, mut variable) = (op.info(), None);
         if op.is_own() {
             return self.own_ops[arg as usize].result(operands.iter().map(|id| self.dtype(*id)));
+        }
+        if op == Op::List {
+            return Some(DType::Void);
+        }
+        // An 8-bit float is only ever made from its bits, or taken apart into them.
+        if let (Op::Bitcast, &[operand], Some(to)) = (op, operands, given)
+            && (self.dtype(operand).is_float8() && to == DType::U8 || self.dtype(operand) == DType::U8 && to.is_float8())
+        {
+            return given;
         }
         for (place, operand) in operands.iter().enumerate() {
             let (slot, dtype) = (info.operand(place)?, self.dtype(*operand));

@@ -1,6 +1,6 @@
 //! A `kernel` function at one list of argument types, and the variables that a launch binds.
 
-use crate::{DType, Id, Op, Program, Role};
+use crate::{DType, Graph, Id, Op, Program, Role};
 use std::fmt;
 
 /// The most threads in a group on any device.
@@ -70,4 +70,40 @@ pub fn faults(program: &Program) -> Option<Id> {
     let is_faults =
         |id: &Id| graph.op(*id) == Op::Var && graph.variable(*id).role == Role::Result(program.params.len());
     (0..graph.size() as u32).map(Id).find(is_faults)
+}
+
+/// A hand-written kernel as a tensor program launches it, with that program's sizes and scalars.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub name: String,
+    /// A `launch`.
+    pub code: Id,
+    /// The buffer that stands for each argument that is a tensor, with that argument's place among the operands.
+    pub buffers: Vec<(usize, Id)>,
+    pub faults: Id,
+    /// Whether its first operand is a count of threads. If not, its first two are lists of groups and of threads.
+    pub is_for_all: bool,
+}
+
+#[doc(hidden)]
+impl Graph {
+    /// Each array that the kernel writes is a `carried` among the operands.
+    pub fn launched(&mut self, launch: Launch, operands: &[Id]) -> Id {
+        self.launches.push(launch);
+        self.build(Op::Launched, operands, None, self.launches.len() as u64 - 1, 1).expect("it takes any operands")
+    }
+
+    pub fn launch_of(&self, launched: Id) -> &Launch {
+        &self.launches[self.node(launched).arg as usize]
+    }
+
+    pub fn has_launches(&self) -> bool {
+        !self.launches.is_empty()
+    }
+}
+
+impl Argument {
+    pub fn is_written(&self) -> bool {
+        matches!(self, Argument::Array(array) if array.is_written)
+    }
 }

@@ -39,7 +39,7 @@ impl Number {
     pub fn from_bits(dtype: DType, bits: u64) -> Number {
         match dtype {
             DType::Bool => Bool(bits != 0),
-            _ if dtype.is_float() => Float(eval::to_f64(dtype, bits)),
+            _ if dtype.is_real() => Float(eval::to_f64(dtype, bits)),
             _ => Int(eval::to_int(dtype, bits)),
         }
     }
@@ -49,11 +49,12 @@ impl Number {
     pub fn to_bits(self, dtype: DType) -> Option<u64> {
         match self {
             Bool(value) => (dtype == DType::Bool).then_some(value.into()),
-            Int(_) | Float(_) if dtype.is_float() => {
+            Int(_) | Float(_) if dtype.is_real() => {
                 let bits = self
                     .as_int()
                     .map_or_else(|| eval::from_f64(dtype, self.as_f64()), |n| eval::int_to_float(dtype, n));
-                (eval::to_f64(dtype, bits).is_finite() == self.as_f64().is_finite()).then_some(bits)
+                let rounded = eval::to_f64(dtype, bits);
+                (rounded.is_finite() == self.as_f64().is_finite() && rounded.is_nan() == self.as_f64().is_nan()).then_some(bits)
             }
             Int(value) => (dtype.limits().0..=dtype.limits().1).contains(&value).then_some(value as u64),
             _ => None,

@@ -19,6 +19,11 @@ pub fn order(graph: &mut Graph, commands: Id) -> Id {
 fn order_kernel(graph: &mut Graph, command: Id) -> Id {
     let (mut operands, place) = match graph.op(command) {
         Op::External => return command,
+        Op::Loop => {
+            let [counter, start, end, step, commands] = graph.srcs(command);
+            let commands = order(graph, commands);
+            return graph.make(Op::Loop, &[counter, start, end, step, commands]);
+        }
         op => (graph.operands(command).to_vec(), if op == Op::Function { 1 } else { 2 }),
     };
     let body = operands[place];

@@ -2,7 +2,7 @@
 
 use crate::constant::check_range;
 use crate::print::{excerpt, type_text};
-use crate::{DType, Error, Facts, Graph, Id, Op, Place, Result, Role, bail, eval};
+use crate::{DType, Facts, Graph, Id, Op, Place, Result, Role, bail, eval};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -21,6 +21,14 @@ pub struct Program {
     /// The accesses and barriers of a `kernel` function: the place of each, and its array's name.
     pub sites: Vec<(Place, String)>,
     pub calls: Vec<Inlined>,
+    pub overwrites: Vec<Overwrite>,
+}
+
+/// A result that takes over an argument's buffer. Its own buffer holds that argument when the kernels start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Overwrite {
+    pub param: usize,
+    pub result: usize,
 }
 
 /// One call of a function in a program's text, and the values that went in and came out.
@@ -37,10 +45,12 @@ pub struct Requirement {
     pub condition: Id,
     pub failure: String,
     pub place: Option<Place>,
+    /// It must hold in each iteration of these `repeat`s, the outermost first.
+    pub loops: Vec<Id>,
 }
 
 /// The values of the dimensions and scalar parameters in one call.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Bindings {
     /// By the variable's number, which it keeps when its type is narrowed.
     values: SmallVec<[(u64, u64); 8]>,
@@ -61,6 +71,11 @@ impl Program {
 
     pub fn is_kernel(&self) -> bool {
         self.graph.op(self.root) == Op::Seq
+    }
+
+    /// Whether its kernels write all of a result's buffer, and read nothing that it held before.
+    pub fn writes_whole(&self, result: usize) -> bool {
+        !self.is_kernel() && self.overwrites.iter().all(|own| own.result != result)
     }
 
     /// Whether [`Program::bind`] reads this parameter's elements.
@@ -123,20 +138,25 @@ impl Program {
                 );
             }
         }
-        for Requirement { condition, failure, place } in &self.requirements {
-            if bindings.value(graph, *condition) != Some(1) {
-                let variables = graph.find(*condition, Op::Var).into_iter().filter_map(|id| {
-                    Some(format!(
-                        "{} = {}",
-                        graph.variable(id).name,
-                        crate::Number::from_bits(graph.dtype(id), bindings.leaf(graph, id)?)
-                    ))
-                });
-                let error = Error::new(format_args!("{failure}, with {}", variables.collect::<Vec<_>>().join(" and ")));
-                return Err(error.at(place.as_ref().unwrap_or(&self.place)));
-            }
+        for requirement in &self.requirements {
+            let checked = bindings.each_iteration(graph, &requirement.loops, &mut |own| requirement.check(graph, own));
+            checked.map_err(|error| error.at(requirement.place.as_ref().unwrap_or(&self.place)))?;
         }
         Ok(bindings)
+    }
+}
+
+impl Requirement {
+    fn check(&self, graph: &Graph, bindings: &Bindings) -> Result<()> {
+        if bindings.value(graph, self.condition) == Some(1) {
+            return Ok(());
+        }
+        let stated = |id: Id| {
+            let value = crate::Number::from_bits(graph.dtype(id), bindings.leaf(graph, id)?);
+            Some(format!("{} = {value}", graph.variable(id).name))
+        };
+        let variables: Vec<String> = graph.find(self.condition, Op::Var).into_iter().filter_map(stated).collect();
+        if variables.is_empty() { bail!("{}", self.failure) } else { bail!("{}, with {}", self.failure, variables.join(" and ")) }
     }
 }
 
@@ -152,7 +172,11 @@ impl Bindings {
     }
 
     pub fn set(&mut self, graph: &Graph, variable: Id, bits: u64) {
-        self.values.push((graph.node(variable).arg, bits));
+        let number = graph.node(variable).arg;
+        match self.values.iter_mut().find(|known| known.0 == number) {
+            Some(known) => known.1 = bits,
+            None => self.values.push((number, bits)),
+        }
     }
 
     #[inline]

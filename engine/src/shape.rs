@@ -250,6 +250,13 @@ impl Graph {
                 dims.splice(axis..=axis, self.dims(srcs[1]).iter().copied());
             }
             Op::ArgMax | Op::ArgMin => dims[axis(self, 1)?] = one,
+            Op::TopValues | Op::TopPlaces => dims[axis(self, 2)?] = self.normal_size(srcs[1]),
+            Op::SortedBy => return (dims.len() == 2 && dims == self.dims(srcs[1])).then(|| self.shape(&dims)),
+            _ if op.is_scatter() => {
+                let updates = self.shape_of(Op::Take, &[srcs[0], srcs[1], srcs[3]])?;
+                return (updates == self.ty(srcs[2]).shape).then(|| self.shape(&dims));
+            }
+            _ if op.group() == crate::Group::Ordered => drop(axis(self, 1)?),
             Op::MatMul => {
                 let (left, &[m, columns]) = self.dims(srcs[0]).split_last_chunk()?;
                 let (right, &[rows, n]) = self.dims(srcs[1]).split_last_chunk()?;

@@ -10,12 +10,14 @@ pub type StoredVariable = (String, String, u64, i128, i128);
 
 type Numbered = fn(usize) -> Role;
 
-const ROLES: [(&str, Numbered); 8] = [
+const ROLES: [(&str, Numbered); 10] = [
     ("constant", Role::Constant),
     ("parameter", Role::Param),
     ("result", Role::Result),
     ("first group", Role::FirstGroup),
     ("bound", |_| Role::Dim),
+    ("counter", |_| Role::Counter),
+    ("carried", Role::Carried),
     ("global", |_| Role::Scratch(Space::Global)),
     ("group", |_| Role::Scratch(Space::Group)),
     ("private", |_| Role::Scratch(Space::Private)),
@@ -42,9 +44,8 @@ impl Storer {
         *self.numbers.entry(own_number).or_insert_with(|| {
             let Variable { name, role, facts, .. } = &graph.variables[own_number as usize];
             let number = match role {
-                Role::Param(number) | Role::Constant(number) | Role::Result(number) | Role::FirstGroup(number) => {
-                    *number
-                }
+                Role::Param(number) | Role::Constant(number) | Role::Result(number) => *number,
+                Role::FirstGroup(number) | Role::Carried(number) => *number,
                 _ => 0,
             };
             let role = ROLES.iter().find(|known| known.1(number) == *role).expect("no local is stored").0;
@@ -93,7 +94,7 @@ pub fn restore(nodes: &[StoredNode], variables: &[StoredVariable]) -> Result<(Gr
     for (name, dtype, lanes, shape, srcs, arg) in nodes {
         let mut node = || {
             let (op, dtype): (Op, DType) =
-                (Op::named(name).filter(|op| !op.is_own())?, DTypes::ANY.iter().find(|known| known.name() == dtype)?);
+                (Op::named(name).filter(|op| !op.is_own())?, (DTypes::ANY | DTypes::STORED).iter().find(|known| known.name() == dtype)?);
             let place = |place: &u32| ids.get(*place as usize).copied();
             let (shape, srcs) =
                 (shape.as_ref().map_or(Some(Id::NONE), place)?, srcs.iter().map(place).collect::<Option<Vec<_>>>()?);

@@ -119,6 +119,11 @@ impl Graph {
                 return self.broadcast_to(x, &dims).ok_or(Misfit::Unknown("only an axis of size 1 can grow"));
             }
             (Op::Reshape, &[x, sizes]) => srcs[1] = self.new_sizes(x, sizes)?,
+            (_, &[x, indices, updates, axis]) if op.is_scatter() => {
+                let taken = self.apply(Op::Take, &[x, indices, axis]).ok_or(Misfit::TYPES)?;
+                let dims = self.dims(taken).to_vec();
+                srcs[2] = self.broadcast_to(updates, &dims).ok_or(Misfit::TYPES)?;
+            }
             (Op::Pad, &[_, _, fill]) if !self.dims(fill).is_empty() => return Err(Misfit::TYPES),
             (_, &[x, axes]) if op.argument(1) == Some(Argument::Axes) && self.operands(axes).is_empty() => {
                 return Ok(x);
@@ -219,6 +224,10 @@ impl Graph {
                 self.check_sizes(&srcs[2..])?;
                 self.check(one, Op::Le, srcs[3], "a step is less than 1")?;
                 self.check(srcs[2], Op::Le, dims[self.node(srcs[1]).arg as usize], "a window is longer than its axis")
+            }
+            Op::TopValues | Op::TopPlaces => {
+                self.check_sizes(&srcs[1..2])?;
+                self.check(srcs[1], Op::Le, dims[self.node(srcs[2]).arg as usize], "it takes more than its axis has")
             }
             Op::ArgMax | Op::ArgMin => {
                 self.check(one, Op::Le, dims[self.node(srcs[1]).arg as usize], "its axis is empty")

@@ -46,7 +46,7 @@ fn sources(graph: &Graph, id: Id, known: &FxHashMap<Id, Sources>) -> Sources {
     Sources {
         varies: operands().any(|operand| operand.varies) || graph.dims(id).iter().any(|dim| graph.int(*dim).is_none()),
         largest,
-        is_dear: matches!(op.group(), Group::Reduction | Group::Composite)
+        is_dear: matches!(op.group(), Group::Reduction | Group::Ordered | Group::Composite)
             || crate::usual_costs(graph, graph.node(id)) >= DEAR
             || op.is_elementwise() && operands().any(|operand| operand.is_dear),
     }

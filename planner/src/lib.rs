@@ -4,6 +4,7 @@
 
 mod choices;
 mod constants;
+mod float8;
 mod fuse;
 mod instruction;
 mod limits;
@@ -17,6 +18,7 @@ mod prices;
 mod registers;
 mod repeats;
 mod schedule;
+mod sharing;
 mod simplify;
 mod stage;
 mod target;
@@ -29,7 +31,7 @@ pub use lowered::Lowered;
 pub use options::Options;
 pub use pipeline::lower;
 pub use prices::{TensorCost, TensorOp, cost};
-pub use repeats::Repeat;
+pub use repeats::{Repeat, unnested};
 pub use schedule::neighbours;
 pub use simplify::simplify;
 pub use stage::Stage;

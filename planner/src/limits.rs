@@ -5,8 +5,9 @@ use upat_engine::{DType, Graph, Id, Op, Result, Role, Space, bail};
 
 /// Each index must fit 64 bits. Positions in tensors are known to, whatever the bounds of their parts.
 pub fn indices_fit(graph: &Graph, root: Id) -> Result<()> {
-    let is_position = |id: Id| matches!(graph.op(id), Op::Within | Op::Load);
+    let is_position = |id: Id| matches!(graph.op(id), Op::Within | Op::Load | Op::Store);
     let mut roots = vec![root];
+    roots.extend(graph.find(root, Op::Store).into_iter().flat_map(|store| &graph.operands(store)[2..]));
     roots.extend(graph.find(root, Op::Load).into_iter().map(|load| graph.operands(load)[2]));
     for id in graph.postorder_within(&roots, |id| !is_position(id)) {
         if graph.dtype(id) == DType::Index && graph.op(id) != Op::Var && !graph.facts(id).fits(DType::I64) {
@@ -37,6 +38,12 @@ pub fn within_limits(graph: &Graph, commands: Id, crate::Target { name, machine,
         );
         if local > gpu.local_bytes {
             bail!("a kernel needs {local} bytes of local memory, and `{name}` has {}", gpu.local_bytes);
+        }
+        let sizes = graph.operands(*launch).get(1).filter(|_| graph.op(*launch) == Op::Launch);
+        if let Some(sizes) = sizes.and_then(|sizes| graph.axes(*sizes))
+            && (sizes.iter().product::<usize>() > gpu.group_threads || sizes.iter().zip(gpu.group_size).any(|own| *own.0 > own.1))
+        {
+            bail!("a kernel has groups of {sizes:?}, and `{name}` allows {} threads, and {:?} along its axes", gpu.group_threads, gpu.group_size);
         }
         if global > gpu.buffers {
             bail!("a kernel needs {global} buffers, and `{name}` allows {}", gpu.buffers);

@@ -3,7 +3,7 @@
 use crate::{Choices, Repeat, Stage, repeats};
 use std::time::Duration;
 use upat_engine::rewrite::{Log, Rewriter};
-use upat_engine::{Graph, Id, Math, Program, RuleSet, order, print};
+use upat_engine::{Graph, Id, Math, Op, Program, RuleSet, order, print};
 use upat_rules::scalar;
 
 /// A program on its way through the pipeline.
@@ -48,9 +48,10 @@ impl Lowered {
     /// A list of commands with one for each step, where it has one for all that repeat each other.
     pub fn written_out(&mut self, commands: Id) -> Id {
         let commands_only = self.graph.operands(commands).to_vec();
-        match self.steps.len() > commands_only.len() {
-            true => repeats::written_out(&mut self.graph, &commands_only, &self.steps),
-            false => commands,
+        // A hand-written kernel has one step, and its functions stand before it.
+        match commands_only.first().map(|first| self.graph.op(*first)) {
+            Some(Op::Function | Op::External) | None => commands,
+            _ => repeats::written_out(&mut self.graph, &commands_only, &self.steps),
         }
     }
 

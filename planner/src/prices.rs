@@ -12,6 +12,8 @@ const GUESSES: [i128; 2] = [1, 1024];
 const KERNEL: u64 = 2_000;
 /// What it costs to write an element to memory and read it again.
 const STORE: u64 = 4;
+/// What a sort costs for each element.
+const SORT: u64 = 100;
 
 /// A user's cost function.
 pub type TensorCost = Arc<dyn Fn(&TensorOp) -> Option<u64> + Send + Sync>;
@@ -71,6 +73,8 @@ impl<'a> TensorOp<'a> {
         match node.op {
             Op::MatMul => self.elements().saturating_mul(first().shape().pop().unwrap_or(1)).saturating_add(KERNEL),
             Op::ArgMax | Op::ArgMin => first().elements().saturating_mul(4).saturating_add(2 * KERNEL),
+            Op::Sort | Op::ArgSort => first().elements().saturating_mul(SORT).saturating_add(KERNEL),
+            op if op.group() == Group::Ordered => first().elements().saturating_mul(STORE).saturating_add(KERNEL),
             Op::Pad | Op::Concat | Op::Take => self.elements(),
             op if op.group() == Group::Reduction => first().elements().saturating_add(KERNEL),
             _ => self.elements().saturating_mul(usual_costs(self.graph, node).into()),

@@ -50,6 +50,10 @@ struct Promoter<'a> {
 pub fn promote(graph: &mut Graph, commands: Id) -> Result<Id> {
     let mut promoted = Vec::new();
     for command in graph.operands(commands).to_vec() {
+        if graph.op(command) == Op::Launched {
+            promoted.push(command);
+            continue;
+        }
         if let Some(left) = graph
             .operands(command)
             .iter()

@@ -43,10 +43,24 @@ pub fn outline(graph: &Graph, formulas: &[Id]) -> (Outline, Vec<Id>) {
 #[derive(Clone, Default)]
 pub struct Renaming(FxHashMap<u64, u64>);
 
+impl FromIterator<(u64, u64)> for Renaming {
+    fn from_iter<I: IntoIterator<Item = (u64, u64)>>(pairs: I) -> Self {
+        Renaming(pairs.into_iter().filter(|(old, new)| old != new).collect())
+    }
+}
+
 impl Renaming {
     pub(crate) fn new(graph: &Graph, old: &[Id], new: &[Id]) -> Renaming {
-        let numbers = old.iter().zip(new).map(|(old, new)| (graph.node(*old).arg, graph.node(*new).arg));
-        Renaming(numbers.filter(|(old, new)| old != new).collect())
+        old.iter().zip(new).map(|(old, new)| (graph.node(*old).arg, graph.node(*new).arg)).collect()
+    }
+
+    pub fn number(&self, old: u64) -> u64 {
+        *self.0.get(&old).unwrap_or(&old)
+    }
+
+    /// This one, and then `next`.
+    pub(crate) fn then(&self, next: &Renaming) -> Renaming {
+        self.0.keys().chain(next.0.keys()).map(|old| (*old, next.number(self.number(*old)))).collect()
     }
 
     pub fn apply(&self, graph: &mut Graph, root: Id) -> Id {
@@ -67,6 +81,46 @@ pub struct Repeat {
     /// Its place in that list.
     pub of: usize,
     pub renaming: Renaming,
+    /// The numbers of its kernel's variables, as the program's statements have them.
+    pub buffers: Vec<u64>,
+    /// The `repeat`s that the host runs around it, the outermost first. They have no bodies.
+    pub loops: Vec<Id>,
+    /// To which buffer and from which, before the renaming, if it is a `hand_over`.
+    pub copies: Option<[Id; 2]>,
+    /// If it changes a part of a buffer: that buffer, before the renaming, and the most elements that it touches.
+    pub amends: Option<[Id; 2]>,
+}
+
+/// Each statement of a sequence that is no loop, in order, and the loops around it.
+pub fn unnested(graph: &mut Graph, sequence: Id) -> Vec<(Id, Vec<Id>)> {
+    let mut found = Vec::new();
+    for statement in graph.operands(sequence).to_vec() {
+        match *graph.operands(statement) {
+            _ if graph.op(statement) == Op::Seq => found.extend(unnested(graph, statement)),
+            [counter, start, end, step, body] if graph.op(statement) == Op::Loop => {
+                let nothing = graph.make(Op::Seq, &[]);
+                let around = graph.make(Op::Loop, &[counter, start, end, step, nothing]);
+                found.extend(unnested(graph, body).into_iter().map(|(own, inner)| (own, [vec![around], inner].concat())));
+            }
+            _ => found.push((statement, Vec::new())),
+        }
+    }
+    found
+}
+
+/// The inverse of [`unnested`], for the loops from `depth` on.
+fn nested(graph: &mut Graph, statements: &[(Id, &[Id])], depth: usize) -> Id {
+    let mut parts = Vec::new();
+    for run in statements.chunk_by(|a, b| a.1.get(depth) == b.1.get(depth)) {
+        if let Some(&around) = run[0].1.get(depth) {
+            let mut operands = graph.srcs::<5>(around);
+            operands[4] = nested(graph, run, depth + 1);
+            parts.push(graph.make(Op::Loop, &operands));
+        } else {
+            parts.extend(run.iter().map(|own| own.0));
+        }
+    }
+    graph.make(Op::Seq, &parts)
 }
 
 /// The formulas that repeat no earlier one, and each formula as a repeat of one of those.
@@ -80,13 +134,14 @@ pub fn distinct(graph: &Graph, formulas: &[Id]) -> (Vec<Id>, Vec<Repeat>) {
             firsts.push(formula);
             (firsts.len() - 1, buffers.clone())
         });
-        repeats.push(Repeat { of: *of, renaming: Renaming::new(graph, first_buffers, &buffers) });
+        repeats.push(Repeat { of: *of, renaming: Renaming::new(graph, first_buffers, &buffers), ..Repeat::default() });
     }
     (firsts, repeats)
 }
 
 /// The sequence in which each repeat is written out.
 pub fn written_out(graph: &mut Graph, firsts: &[Id], repeats: &[Repeat]) -> Id {
-    let all: Vec<Id> = repeats.iter().map(|repeat| repeat.renaming.apply(graph, firsts[repeat.of])).collect();
-    graph.make(Op::Seq, &all)
+    let all: Vec<(Id, &[Id])> =
+        repeats.iter().map(|repeat| (repeat.renaming.apply(graph, firsts[repeat.of]), &repeat.loops[..])).collect();
+    nested(graph, &all, 0)
 }

@@ -92,7 +92,8 @@ pub fn usual_costs(graph: &Graph, node: &Node) -> u32 {
         Op::Mul if constant() == Some(-1) => 0,
         Op::Mul | Op::Shl | Op::Shr => 2,
         Op::And if constant().is_some() => 2,
-        op if (Op::Exp..=Op::Pow).contains(&op) || op == Op::Own => 16,
+        op if (Op::Threefry..=Op::Pow).contains(&op) || op == Op::Own => 16,
+        Op::ToE4m3 | Op::ToE5m2 | Op::FromE4m3 | Op::FromE5m2 => 4,
         _ => 1,
     }
 }

@@ -45,7 +45,7 @@ pub fn launch_as_tasks(graph: &mut Graph, launch: Id, faults: Id) -> Id {
             Some(graph.make(Op::FloorMod, &[outer, groups[axis]]))
         }
         Op::Var => {
-            let Role::Scratch(space) = graph.variable(id).role else { return None };
+            let Role::Scratch(space @ (Space::Private | Space::Group)) = graph.variable(id).role else { return None };
             let (name, length) = (graph.variable(id).name.clone(), graph.dims(id)[0]);
             let is_split = has_barrier && space == Space::Private;
             let buffer = private(graph, &name, id, &if is_split { vec![threads, length] } else { vec![length] });

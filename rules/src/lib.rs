@@ -4,6 +4,7 @@
 
 pub mod loops;
 pub mod lower;
+pub mod ordered;
 pub mod scalar;
 pub mod tensor;
 
@@ -17,7 +18,8 @@ pub fn shipped() -> RuleSet {
     let checks = tensor::indexed() + loops::scheduled() + lower::lowered();
     let on_loops = loops::statements() + loops::softmax_forms() + loops::shares() + loops::rescaling();
     let scheduling = structural() + loops::fused_steps() + loops::well_formed();
-    on_scalars + on_tensors + tensor::elements() + on_vectors + on_loops + scheduling + lower::all() + checks
+    let in_order = ordered::wide_scans() + ordered::sorts() + ordered::statements();
+    on_scalars + on_tensors + in_order + tensor::elements() + on_vectors + on_loops + scheduling + lower::all() + checks
 }
 
 /// Those without which no kernel can be made. They cannot be switched off.

@@ -81,7 +81,7 @@ impl Arrays {
     }
 
     /// The array for this name, or else the only one.
-    pub fn read(&mut self, device: &Device, name: &str, is_exact: bool) -> Result<Buffer> {
+    pub fn read(&mut self, device: &Device, name: &str, is_exact: bool, wanted: Option<DType>) -> Result<Buffer> {
         let names = self.names();
         let found = self.find(name)?;
         let name = found.as_deref().unwrap_or(name);
@@ -101,18 +101,18 @@ impl Arrays {
             ),
         };
         match self {
-            Arrays::One(reader, length) => npy::read(device, reader, *length),
+            Arrays::One(reader, length) => npy::read(device, reader, *length, wanted),
             Arrays::Zip(zip) => {
                 let mut entry = zip.by_name(&format!("{name}.npy")).map_err(Error::of)?;
                 // Its length is only a claim.
-                let buffer = npy::read(device, &mut entry, None)?;
+                let buffer = npy::read(device, &mut entry, None, wanted)?;
                 // Its checksum is tested at its end.
                 std::io::copy(&mut entry, &mut std::io::sink()).map(|_| buffer).map_err(Error::of)
             }
             Arrays::Tensors(reader, tensors, data) => {
                 let info = tensors.info(name).expect("it has this name");
                 let (code, (start, end)) = (format!("{:?}", info.dtype).to_lowercase(), info.data_offsets);
-                let Some(dtype) = DType::named(&code) else { bail!("`{name}` holds {code}, which no program takes") };
+                let Some(dtype) = DType::named(&code.replace('_', "")) else { bail!("`{name}` holds {code}, which no program takes") };
                 if data.start.saturating_add(end as u64) > data.end {
                     bail!("it is cut short: `{name}` ends past its {} bytes", data.end);
                 }

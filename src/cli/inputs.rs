@@ -110,7 +110,7 @@ impl Inputs {
         for (arrays, file) in given.files.iter_mut().zip(&self.inputs) {
             let in_context = |error| Error::because(format_args!("--inputs {file}: `{}`", param.name), error);
             if let Some(name) = arrays.find(&param.name).map_err(in_context)? {
-                let buffer = arrays.read(&given.host, &name, true).and_then(|buffer| suiting(buffer, param));
+                let buffer = arrays.read(&given.host, &name, true, Some(param.dtype)).and_then(|buffer| suiting(buffer, param));
                 return buffer.map(Some).map_err(in_context);
             }
         }
@@ -155,6 +155,28 @@ impl Inputs {
         Ok(program)
     }
 
+    /// The arguments of a kernel that leaves some types open. A number has the type that Rust would give it, or `f32`.
+    pub fn untyped(&self, device: &Device, params: &[(String, Option<DType>)]) -> Result<Vec<Buffer>> {
+        let names: Vec<&str> = params.iter().map(|param| param.0.as_str()).collect();
+        let texts = by_name("--input", "parameter", &self.input, &names)?;
+        let argument = |(name, dtype): &(String, Option<DType>)| {
+            let Some(text) = texts.get(name) else {
+                bail!("the kernel leaves some types open, so each parameter needs an --input, and `{name}` has none");
+            };
+            let usual = match text.as_str() {
+                "true" | "false" => DType::Bool,
+                _ if text.parse::<i128>().is_ok() => DType::I32,
+                _ => DType::F32,
+            };
+            let buffer = match is_literal(text) {
+                true => scalar(dtype.unwrap_or(usual), text),
+                false => load_array(device, name, *dtype, text),
+            };
+            buffer.map_err(|error| Error::because(format_args!("--input {name}={text}"), error))
+        };
+        params.iter().map(argument).collect()
+    }
+
     /// The arguments of a call.
     pub fn buffers(&self, device: &Device, program: &Program, mut given: Given) -> Result<Vec<Buffer>> {
         let params = program.params();
@@ -192,19 +214,27 @@ impl Inputs {
     }
 }
 
+fn is_literal(text: &str) -> bool {
+    text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
+        && ![".npy", ".npz", ".safetensors"].iter().any(|end| text.ends_with(end))
+        && !Path::new(text).is_file()
+}
+
 fn load(device: &Device, param: &Param, text: &str) -> Result<Buffer> {
-    let is_literal = text.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
-        && ![".npy", ".npz", ".safetensors"].iter().any(|end| text.ends_with(end));
-    if param.dims.is_empty() && is_literal && !Path::new(text).is_file() {
+    if param.dims.is_empty() && is_literal(text) {
         return scalar(param.dtype, text);
     }
+    suiting(load_array(device, &param.name, Some(param.dtype), text)?, param)
+}
+
+fn load_array(device: &Device, param: &str, dtype: Option<DType>, text: &str) -> Result<Buffer> {
     let named = text
         .match_indices(':')
         .map(|(at, _)| (&text[..at], &text[at + 1..]))
         .find(|own| Path::new(own.0).metadata().is_ok_and(|data| !data.is_dir()));
     let named = named.filter(|_| !Path::new(text).exists());
-    let (path, name) = named.unwrap_or((text, &param.name));
-    suiting(Arrays::open(Path::new(path))?.read(device, name, named.is_some())?, param)
+    let (path, name) = named.unwrap_or((text, param));
+    Arrays::open(Path::new(path))?.read(device, name, named.is_some(), dtype)
 }
 
 /// A number as the notation, Python or JavaScript prints it.
@@ -212,7 +242,7 @@ fn scalar(dtype: DType, text: &str) -> Result<Buffer> {
     let text = text.strip_prefix('+').unwrap_or(text).to_ascii_lowercase().replace("infinity", "inf");
     let text = match text.replacen("-.", "-0.", 1) {
         text if text.is_empty() => bail!("expected a value or a .npy file"),
-        text if text == "-0" && dtype.is_float() => "-0.0".into(),
+        text if text == "-0" && dtype.is_real() => "-0.0".into(),
         text if text.starts_with('.') => format!("0{text}"),
         text => text,
     };
@@ -238,7 +268,7 @@ fn scalar(dtype: DType, text: &str) -> Result<Buffer> {
 fn suiting(buffer: Buffer, param: &Param) -> Result<Buffer> {
     let wanted = if param.dtype == DType::Index { DType::I64 } else { param.dtype };
     if buffer.dtype() != wanted {
-        let module = if wanted == DType::BF16 { "ml_dtypes" } else { "np" };
+        let module = if wanted == DType::BF16 || wanted.is_float8() { "ml_dtypes" } else { "np" };
         let name = if wanted == DType::Bool { "bool".into() } else { format!("{module}.{}", numpy_name(wanted)) };
         bail!(
             "it holds {}, but `{}` takes {}; save it with `.astype({name})`",
@@ -259,7 +289,7 @@ fn random(device: &Device, param: &Param, shape: Vec<usize>, mut rng: fastrand::
     } else {
         lo..=hi
     };
-    let next = move || match dtype.is_float() {
+    let next = move || match dtype.is_real() {
         true => {
             Number::Float(((-2.0 * (1.0 - rng.f32()).ln()).sqrt() * (std::f32::consts::TAU * rng.f32()).cos()).into())
         }

@@ -4,8 +4,8 @@ use std::io::{self, Read, Write};
 use upat::{Buffer, DType, Device, Error, Result};
 use upat_engine::bail;
 
-/// NumPy has no `bf16` of its own; its extensions save one as two raw bytes.
-const CODES: [(DType, &str); 13] = [
+/// NumPy has no `bf16` and no 8-bit floats of its own. They are saved as raw bytes.
+const CODES: [(DType, &str); 15] = [
     (DType::Bool, "b1"),
     (DType::I8, "i1"),
     (DType::I16, "i2"),
@@ -19,6 +19,8 @@ const CODES: [(DType, &str); 13] = [
     (DType::BF16, "V2"),
     (DType::F32, "f4"),
     (DType::F64, "f8"),
+    (DType::F8E4M3, "V1"),
+    (DType::F8E5M2, "V1"),
 ];
 /// Other names that NumPy reads, of those that mean the same on each machine.
 const ALIASES: [(&str, DType); 15] = [
@@ -41,9 +43,9 @@ const ALIASES: [(&str, DType); 15] = [
 const MOST_HEADER_BYTES: u64 = 1 << 16;
 const NATIVE: char = if cfg!(target_endian = "little") { '<' } else { '>' };
 
-/// A file's bytes up to its data, as NumPy writes them today. npyz would take any memory that they ask for, and multiply
+/// A file's header, as NumPy writes it today. npyz would take any memory that they ask for, and multiply
 /// their sizes unchecked.
-fn start_of(reader: &mut impl Read) -> Result<Vec<u8>> {
+fn header_of(reader: &mut impl Read) -> Result<String> {
     let mut bytes = Vec::new();
     let mut more = |bytes: &mut Vec<u8>, count: u64| reader.take(count).read_to_end(bytes).map_err(Error::of);
     more(&mut bytes, 8)?;
@@ -70,8 +72,7 @@ fn start_of(reader: &mut impl Read) -> Result<Vec<u8>> {
     if count.is_none_or(|count| count > 1 << 60) || text.contains('[') || text.matches(',').count() > 70 {
         bail!("its shape is damaged, or has too many axes or elements");
     }
-    let text = modern(&text);
-    Ok([&b"\x93NUMPY\x03\x00"[..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat())
+    Ok(modern(&text))
 }
 
 /// A header without Python 2's `2L` and `u'..'`, and with its dtype as a byte order and a code.
@@ -89,6 +90,8 @@ fn modern(header: &str) -> String {
 
 pub fn numpy_name(dtype: DType) -> String {
     match dtype.name().split_at(1) {
+        _ if dtype == DType::F8E4M3 => "float8_e4m3fn".into(),
+        _ if dtype == DType::F8E5M2 => "float8_e5m2".into(),
         ("f", bits) => format!("float{bits}"),
         ("i", bits) => format!("int{bits}"),
         ("u", bits) => format!("uint{bits}"),
@@ -96,13 +99,19 @@ pub fn numpy_name(dtype: DType) -> String {
     }
 }
 
-/// `length` is that of all that the reader has, if that is known.
-pub fn read(device: &Device, reader: impl Read, length: Option<u64>) -> Result<Buffer> {
+/// `length` is that of all that the reader has, if that is known. Raw bytes are of the `wanted` dtype, if they can be.
+pub fn read(device: &Device, reader: impl Read, length: Option<u64>, wanted: Option<DType>) -> Result<Buffer> {
     let mut reader = reader.take(length.unwrap_or(u64::MAX));
-    let header = npyz::NpyHeader::from_reader(&start_of(&mut reader)?[..])
+    let text = header_of(&mut reader)?;
+    // That is how `ml_dtypes` saves its `float8_e5m2`.
+    let wanted = if text.contains("f1'") { Some(DType::F8E5M2) } else { wanted };
+    let text = text.replace("f1'", "V1'");
+    let start = [&b"\x93NUMPY\x03\x00"[..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
+    let header = npyz::NpyHeader::from_reader(&start[..])
         .map_err(|error| Error::because("its header is damaged", error))?;
     let code = if let npyz::DType::Plain(code) = header.dtype() { code.to_string() } else { header.dtype().descr() };
-    let Some(&(dtype, _)) = CODES.iter().find(|known| code.get(1..) == Some(known.1)) else {
+    let suiting = CODES.iter().filter(|known| code.get(1..) == Some(known.1));
+    let Some(&(dtype, _)) = suiting.min_by_key(|known| Some(known.0) != wanted) else {
         return Err(Error::new(format_args!("its dtype {code} is not a real number or a bool")));
     };
     let shape: Vec<usize> = header.shape().iter().map(|size| *size as usize).collect();

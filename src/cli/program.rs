@@ -5,7 +5,7 @@ use crate::inputs::{Given, Inputs};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::path::PathBuf;
 use std::time::Duration;
-use upat::{Compiler, Error, Fuel, Math, Model, Program, Result, Source};
+use upat::{Compiler, Error, Fuel, Kernel, Math, Model, Program, Result, Source};
 use upat_engine::bail;
 
 /// A compilation that takes longer shows its progress.
@@ -107,6 +107,13 @@ impl File {
             }
         }
         Ok((program, given))
+    }
+
+    pub fn kernel(&self) -> Result<Kernel> {
+        if self.is_model() || self.greedy || self.fuel.is_some() || !self.without.is_empty() || self.schedule.is_some() {
+            bail!("--threads launches a `kernel` function, with no --greedy, --fuel, --without or --schedule");
+        }
+        Ok(self.read(|source| source.kernel())?.math(self.math))
     }
 
     pub fn program(&self) -> Result<Program> {

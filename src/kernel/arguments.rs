@@ -102,6 +102,20 @@ macro_rules! tuples {
 tuples!(A B C D E F G H I J K L);
 
 impl Argument<'_> {
+    pub(crate) fn of_bits(dtype: DType, bits: u64) -> Self {
+        Argument { scalar: bits.to_ne_bytes()[..dtype.bytes()].into(), ..Argument::of_shape(dtype, &[]) }
+    }
+
+    /// An array that has no memory, and only serves to check a launch.
+    pub(crate) fn of_shape(dtype: DType, shape: &[usize]) -> Self {
+        let source = Origin::Unique(DataMut::Host(&mut []));
+        View { dtype, is_complex: false, layout: Layout::dense(shape), source, error: None }.into()
+    }
+
+    pub(super) fn count(&self) -> usize {
+        self.view.layout.sizes.iter().product()
+    }
+
     fn width(&self) -> usize {
         self.view.dtype.bytes() << u32::from(self.view.is_complex)
     }

@@ -2,10 +2,12 @@
 
 use super::{Argument, Arguments, Form, Kernel};
 use crate::{Device, Error, ErrorKind, Queue, Result, Traffic};
-use upat_backends::gpu::lock;
+use std::sync::Arc;
+use upat_backends::gpu::{self, lock};
+use upat_backends::null::Listing;
 use upat_backends::{Call, Data, Memory, Storage};
 use upat_engine::kernel::{self as typed, MOST_GROUP_THREADS, MOST_THREADS};
-use upat_engine::{DType, bail};
+use upat_engine::{Bindings, DType, bail};
 
 /// The size of a group, where the user gives none.
 const USUAL_GROUP: usize = 64;
@@ -66,6 +68,10 @@ impl Kernel {
     pub fn forall(&self, device: &Device, count: usize) -> Launcher {
         self.launcher(device, Extent::Any(count))
     }
+}
+
+fn as_argument(error: Error) -> Error {
+    error.with_kind(ErrorKind::Argument)
 }
 
 fn three(sizes: &[usize], what: &str) -> Result<[usize; 3]> {
@@ -145,22 +151,64 @@ impl Launcher {
         Ok([global, local, groups])
     }
 
-    fn launch(&self, mut args: Vec<Argument>) -> Result<Option<Traffic>> {
-        let as_argument = |error: Error| error.with_kind(ErrorKind::Argument);
+    /// The kernel's form for these arguments, with the sizes of its arrays and of the launch.
+    fn prepare(&self, args: &mut [Argument]) -> Result<(Arc<Form>, Bindings)> {
         let sizes = self.sizes().map_err(as_argument)?;
-        let backend = &self.device.backend;
-        let queue = self.queue.as_ref().map(|queue| queue.for_launch(&self.device)).transpose()?.flatten();
-        let form = self.kernel.form(&self.device, self.kernel.types(&mut args).map_err(as_argument)?)?;
-        let (typed::Kernel { program, arguments, grid }, mut fault) =
-            (&form.kernel, Storage::new(Memory::zeroed(4)?, backend.driver())?);
-        let (graph, mut bindings) =
-            (&program.graph, program.bind(args.iter().map(Argument::for_binding)).map_err(as_argument)?);
+        let form = self.kernel.form(&self.device, self.kernel.types(args).map_err(as_argument)?)?;
+        let typed::Kernel { program, grid, .. } = &form.kernel;
+        let mut bindings = program.bind(args.iter().map(Argument::for_binding)).map_err(as_argument)?;
         let variables = [grid.global, grid.local, grid.groups];
-        variables
-            .as_flattened()
-            .iter()
-            .zip(sizes.as_flattened())
-            .for_each(|(variable, size)| bindings.set(graph, *variable, *size as u64));
+        for (variable, size) in variables.as_flattened().iter().zip(sizes.as_flattened()) {
+            bindings.set(&program.graph, *variable, *size as u64);
+        }
+        Ok((form, bindings))
+    }
+
+    pub(crate) fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// For each argument, whether the kernel writes to it.
+    pub(crate) fn written(&self, args: &mut [Argument]) -> Result<Vec<bool>> {
+        Ok(self.prepare(args)?.0.kernel.arguments.iter().map(typed::Argument::is_written).collect())
+    }
+
+    /// What a null device would run on dense arrays.
+    pub(crate) fn listing(&self, args: &mut [Argument]) -> Result<Listing> {
+        let (form, mut bindings) = self.prepare(args)?;
+        let graph = &form.kernel.program.graph;
+        for (arg, wanted) in args.iter_mut().zip(&form.kernel.arguments) {
+            if let typed::Argument::Array(array) = wanted {
+                arg.bind(graph, array, &mut bindings, true)?;
+                bindings.set(graph, graph.dims(array.buffer)[0], arg.count() as u64);
+            }
+        }
+        form.built.executable.listing(&bindings)
+    }
+
+    fn launch(&self, args: Vec<Argument>) -> Result<Option<Traffic>> {
+        let queue = self.queue.as_ref().map(|queue| queue.for_launch(&self.device)).transpose()?.flatten();
+        let (traffic, form, fault) = self.start(args, queue)?;
+        match &self.queue {
+            Some(queue) => lock(&queue.0.faults).push((form, fault)),
+            None => form.check(&fault)?,
+        }
+        Ok(traffic)
+    }
+
+    /// Runs it as a command of a list.
+    pub(crate) fn run_listed(&self, args: Vec<Argument>, queue: Option<&Arc<gpu::Queue>>) -> Result<()> {
+        let (_, form, fault) = self.start(args, queue)?;
+        form.check(&fault)
+    }
+
+    /// It also gives the word in which the kernel reports an access outside an array.
+    fn start(&self, mut args: Vec<Argument>, queue: Option<&Arc<gpu::Queue>>) -> Result<(Option<Traffic>, Arc<Form>, Storage)> {
+        let backend = &self.device.backend;
+        let (form, mut bindings) = self.prepare(&mut args)?;
+        let typed::Kernel { program, arguments, grid } = &form.kernel;
+        let graph = &program.graph;
+        let mut fault = Storage::new(Memory::zeroed(4)?, backend.driver())?;
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for ((arg, wanted), (name, _)) in args.iter_mut().zip(arguments).zip(self.kernel.params.iter()) {
             let mut data = (Data::Host(&[]), upat_backends::DataMut::Host(&mut []));
@@ -176,8 +224,8 @@ impl Launcher {
             inputs.push(data.0);
             outputs.push(data.1);
         }
-        if sizes[0].contains(&0) {
-            return Ok(Some(Traffic::default()));
+        if grid.global.iter().any(|size| bindings.value(graph, *size) == Some(0)) {
+            return Ok((Some(Traffic::default()), form, fault));
         }
         outputs.push(fault.data_mut());
         let traffic = form
@@ -191,16 +239,8 @@ impl Launcher {
                 recorder: self.device.recorder(),
             })
             .map_err(|error| error.or_kind(ErrorKind::Device))?;
-        let written = args
-            .iter()
-            .zip(arguments)
-            .filter(|pair| matches!(pair.1, typed::Argument::Array(array) if array.is_written));
-        written.for_each(|pair| pair.0.scatter());
-        match &self.queue {
-            Some(queue) => lock(&queue.0.faults).push((form, fault)),
-            None => form.check(&fault)?,
-        }
-        Ok(traffic)
+        args.iter().zip(arguments).filter(|pair| pair.1.is_written()).for_each(|pair| pair.0.scatter());
+        Ok((traffic, form, fault))
     }
 
     /// Runs the kernel. The arguments and sizes are checked before anything is written.

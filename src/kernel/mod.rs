@@ -123,6 +123,24 @@ impl Kernel {
         (self.make)(&self.params.iter().map(stated).collect::<Result<Vec<_>>>()?)
     }
 
+    /// Each parameter's name, and its dtype if that is stated.
+    #[doc(hidden)]
+    pub fn stated_params(&self) -> Vec<(String, Option<crate::DType>)> {
+        self.params.iter().map(|(name, ty)| (name.clone(), ty.map(|ty| ty.dtype))).collect()
+    }
+
+    /// A program that only has this kernel's parameters, and as its results those that it writes to.
+    #[doc(hidden)]
+    pub fn signature(&self) -> Result<crate::Program> {
+        let typed::Kernel { program, arguments, .. } = self.as_typed()?;
+        let mut program = Arc::unwrap_or_clone(program);
+        let written = program.params.iter().zip(&arguments).filter(|pair| pair.1.is_written());
+        let written: Vec<crate::Id> = written.map(|pair| *pair.0).collect();
+        program.result_names = written.iter().map(|param| program.graph.variable(*param).name.clone()).collect();
+        program.root = program.graph.list(&written);
+        Ok(crate::Program(Arc::new(program)))
+    }
+
     /// The name of its function.
     pub fn name(&self) -> &str {
         &self.name

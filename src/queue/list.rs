@@ -1,9 +1,9 @@
 //! Recorded commands, and what each replay gives them.
 
 use super::Signal;
-use crate::{Buffer, Compiled, DType, Element, Result};
+use crate::{Argument, Buffer, Compiled, DType, Element, Launcher, Result};
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
-use upat_engine::bail;
+use upat_engine::{Overwrite, bail};
 
 /// A [`Buffer`] that queues and the host share. Each command has it to itself while it writes to it.
 #[derive(Clone)]
@@ -88,6 +88,7 @@ impl From<Slot> for Count {
 #[derive(Clone, Debug)]
 pub(super) enum Command {
     Exec(Compiled, Vec<Slot>, Vec<Slot>),
+    Launch(Launcher, Vec<Slot>),
     Copy { to: Slot, from: Slot },
     Wait { signal: Signal, value: Count, is_exact: bool },
     Signal(Signal, Count),
@@ -115,6 +116,8 @@ impl CommandList {
     }
 
     /// Runs a program on these arguments, in its parameters' order, and writes its results to these buffers.
+    ///
+    /// A result that `overwrite`s a parameter may have that argument's slot, and then changes it in place.
     pub fn exec(
         &mut self,
         program: &Compiled,
@@ -122,6 +125,11 @@ impl CommandList {
         results: impl IntoIterator<Item = Slot>,
     ) -> &mut Self {
         self.push(Command::Exec(program.clone(), args.into_iter().collect(), results.into_iter().collect()))
+    }
+
+    /// Launches a hand-written kernel on these arguments. It runs on the list's queue, whichever the launcher names.
+    pub fn launch(&mut self, launcher: &Launcher, args: impl IntoIterator<Item = Slot>) -> &mut Self {
+        self.push(Command::Launch(launcher.clone(), args.into_iter().collect()))
     }
 
     /// Copies a buffer to another of its dtype and shape. They may be of any devices.
@@ -162,4 +170,20 @@ pub(super) fn buffer(values: &[Value], slot: Slot) -> Result<&Arc<Held>> {
         Given::Buffer(buffer) => Ok(&buffer.0),
         Given::Scalar(..) => bail!("slot {} must be a buffer, not a scalar", slot.0),
     }
+}
+
+/// A kernel's arguments, with the shapes of the buffers but not their memory.
+pub(super) fn shapes(values: &[Value], args: &[Slot]) -> Result<Vec<Argument<'static>>> {
+    let argument = |slot: &Slot| match given(values, *slot)? {
+        Given::Buffer(own) if own.0.shape.is_empty() => bail!("a scalar parameter takes a number, not a buffer"),
+        Given::Buffer(own) => Ok(Argument::of_shape(own.0.dtype, &own.0.shape)),
+        Given::Scalar(dtype, bits) => Ok(Argument::of_bits(*dtype, *bits)),
+    };
+    args.iter().map(argument).collect()
+}
+
+/// Whether a parameter of a program has the buffer of the result that overwrites it.
+pub(super) fn is_in_place(own: &Overwrite, args: &[Slot], results: &[Slot], values: &[Value]) -> bool {
+    let slots = [args[own.param], results[own.result]];
+    matches!(slots.map(|slot| buffer(values, slot)), [Ok(one), Ok(other)] if Arc::ptr_eq(one, other))
 }

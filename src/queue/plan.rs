@@ -1,8 +1,8 @@
 //! Checks a list against the values of a replay, and encodes it.
 
-use super::list::{Command, Count, Given, Held, Slot, Value, buffer, given};
+use super::list::{Command, Count, Given, Held, Slot, Value, buffer, given, is_in_place, shapes};
 use super::{CommandList, Inner};
-use crate::{Compiled, DType, Error, Result};
+use crate::{Compiled, DType, Error, Launcher, Result};
 use std::collections::HashMap;
 use std::sync::Arc;
 use upat_backends::gpu::lock;
@@ -82,7 +82,8 @@ impl CommandList {
             let (at, number) =
                 (|signal: &super::Signal| Word::Fixed(signal.0.address), |count: usize| Word::Fixed(count as u64));
             match command {
-                Command::Exec(_, args, results) => {
+                Command::Exec(_, args, _) | Command::Launch(_, args) => {
+                    let results = if let Command::Exec(_, _, results) = command { results } else { args };
                     operands.extend(args.iter().map(|slot| slot.0));
                     // A real device takes a whole program in one packet.
                     let Some(listing) = listing else {
@@ -93,7 +94,8 @@ impl CommandList {
                         push(Op::Run, &[Word::Argument(arguments.len()), number(own.len()), number(events.len())]);
                         arguments.extend(own.into_iter().map(|operand| match operand {
                             Operand::Input(number) => Word::Slot(args[number].0),
-                            Operand::Output(number) => Word::Slot(results[number].0),
+                            // A null device reports no fault of a hand-written kernel, so that needs no place.
+                            Operand::Output(number) => results.get(number).map_or(Word::Fixed(0), |slot| Word::Slot(slot.0)),
                             Operand::Scratch(offset) => {
                                 Word::Fixed(scratch.as_ref().map_or(0, |own| own.address) + offset)
                             }
@@ -137,6 +139,7 @@ fn check(queue: &Inner, command: &Command, values: &[Value]) -> Result<Option<Li
         Command::Exec(ref compiled, ref args, ref results) => {
             return check_exec(queue, compiled, args, results, values);
         }
+        Command::Launch(ref launcher, ref args) => return check_launch(queue, launcher, args, values),
         Command::Copy { to, from } => match (buffer(values, to)?, buffer(values, from)?) {
             (to, from) if Arc::ptr_eq(to, from) => bail!("it copies a buffer to itself"),
             (to, from) if (to.dtype, &to.shape) != (from.dtype, &from.shape) => {
@@ -152,6 +155,40 @@ fn check(queue: &Inner, command: &Command, values: &[Value]) -> Result<Option<Li
         _ => {}
     }
     Ok(None)
+}
+
+/// An error unless each buffer that is written stands only once, and the device can reach them all.
+fn check_apart<'a>(queue: &Inner, mut buffers: Vec<&'a Arc<Held>>, written: &[&'a Arc<Held>]) -> Result<()> {
+    for output in written {
+        if buffers.iter().any(|other| Arc::ptr_eq(other, output)) {
+            bail!("a result's buffer is also an argument or another result");
+        }
+        buffers.push(output);
+    }
+    let is_foreign = |buffer: &&&Arc<Held>| buffer.address.is_none() && !buffer.shape.is_empty();
+    match buffers.iter().find(is_foreign).filter(|_| queue.device.backend.is_null()) {
+        Some(other) => bail!("a null device's kernel is given a buffer of `{}`; copy it first", other.device),
+        None => Ok(()),
+    }
+}
+
+fn check_launch(queue: &Inner, launcher: &Launcher, args: &[Slot], values: &[Value]) -> Result<Option<Listing>> {
+    queue.admit(launcher.device())?;
+    let (read, written) = launch_buffers(launcher, args, values)?;
+    check_apart(queue, read, &written)?;
+    queue.device.backend.is_null().then(|| launcher.listing(&mut shapes(values, args)?)).transpose()
+}
+
+type Buffers<'v> = Vec<&'v Arc<Held>>;
+
+/// The buffers that a launch only reads, and those that it writes to.
+pub(super) fn launch_buffers<'v>(launcher: &Launcher, args: &[Slot], values: &'v [Value]) -> Result<(Buffers<'v>, Buffers<'v>)> {
+    let mut read = Vec::new();
+    let mut written = Vec::new();
+    for (slot, is_written) in args.iter().zip(launcher.written(&mut shapes(values, args)?)?) {
+        if is_written { &mut written } else { &mut read }.extend(buffer(values, *slot).ok());
+    }
+    Ok((read, written))
 }
 
 fn check_exec(
@@ -175,19 +212,13 @@ fn check_exec(
     let inputs =
         args.iter().map(|slot| given(values, *slot).map(|given| (given, bytes(given)))).collect::<Result<Vec<_>>>()?;
     let outputs = results.iter().map(|slot| buffer(values, *slot)).collect::<Result<Vec<_>>>()?;
-    let mut buffers: Vec<&Arc<Held>> = args.iter().filter_map(|slot| buffer(values, *slot).ok()).collect();
+    let is_updated = |param| program.overwrites.iter().any(|own| own.param == param && is_in_place(own, args, results, values));
+    let read = args.iter().enumerate().filter(|arg| !is_updated(arg.0));
+    let buffers: Vec<&Arc<Held>> = read.filter_map(|(_, slot)| buffer(values, *slot).ok()).collect();
     if buffers.iter().any(|buffer| buffer.shape.is_empty()) {
         bail!("a scalar parameter takes a number, not a buffer");
     }
-    for output in &outputs {
-        if buffers.iter().any(|other| Arc::ptr_eq(other, output)) {
-            bail!("a result's buffer is also an argument or another result");
-        }
-        buffers.push(output);
-    }
-    if let Some(other) = buffers.iter().find(|buffer| is_null && buffer.address.is_none() && !buffer.shape.is_empty()) {
-        bail!("a null device's kernel is given a buffer of `{}`; copy it first", other.device);
-    }
+    check_apart(queue, buffers, &outputs)?;
     let bindings = program.bind(inputs.iter().map(|(given, bytes)| match given {
         Given::Buffer(buffer) => (buffer.0.dtype, &buffer.0.shape[..], &[][..]),
         Given::Scalar(dtype, _) => (*dtype, &[][..], &bytes[..dtype.bytes()]),

@@ -1,10 +1,10 @@
 //! Interprets a queue's packets: a null device's on the caller's thread, and another's on a thread of their own.
 
-use super::list::{Command, Given, Held, Slot, Value, buffer};
-use super::plan::Plan;
+use super::list::{Command, Given, Held, Slot, Value, buffer, is_in_place};
+use super::plan::{Plan, launch_buffers};
 use super::signal::{announce, ends_wait};
 use super::{Inner, Packet};
-use crate::{Buffer, Compiled, Error, Input, Result};
+use crate::{Argument, Buffer, Compiled, Error, Input, Launcher, Result};
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, TryLockError, TryLockResult};
@@ -104,6 +104,10 @@ impl Inner {
                     Some(null) => null.pass(&batch.events[event as usize], recorder),
                     None => self.exec(compiled, args, results, values)?,
                 },
+                (Packet::Exec { event, .. }, Command::Launch(launcher, args)) => match null {
+                    Some(null) => null.pass(&batch.events[event as usize], recorder),
+                    None => self.launch(launcher, args, values)?,
+                },
                 (Packet::Copy { event, .. }, &Command::Copy { to, from }) => {
                     let (to, from) = (buffer(values, to)?, buffer(values, from)?);
                     let start = finish().map(|()| Instant::now())?;
@@ -141,15 +145,40 @@ impl Inner {
     }
 
     fn exec(&self, compiled: &Compiled, args: &[Slot], results: &[Slot], values: &[Value]) -> Result<()> {
-        let buffers = |slots: &[Slot]| slots.iter().filter_map(|slot| buffer(values, *slot).ok()).collect::<Vec<_>>();
-        with_buffers(&buffers(args), &buffers(results), |sources, places| {
-            let (mut call, mut sources) = (compiled.call(), sources.into_iter());
+        let program = &compiled.program.0;
+        let updates: Vec<_> = program.overwrites.iter().filter(|own| is_in_place(own, args, results, values)).collect();
+        let read: Vec<usize> = (0..args.len()).filter(|param| updates.iter().all(|own| own.param != *param)).collect();
+        let sources: Vec<_> = read.iter().filter_map(|param| buffer(values, args[*param]).ok()).collect();
+        let places: Vec<_> = results.iter().filter_map(|slot| buffer(values, *slot).ok()).collect();
+        with_buffers(&sources, &places, |sources, places| {
+            let mut call = compiled.call();
             call.queue = self.own.as_ref();
-            let inputs = args.iter().map(|slot| match values[slot.0].0 {
+            for (result, place) in places.into_iter().enumerate() {
+                call = match updates.iter().find(|own| own.result == result) {
+                    Some(own) => call.update(program.param_name(own.param), place),
+                    None => call.out(place),
+                };
+            }
+            let mut sources = sources.into_iter();
+            let inputs = read.iter().map(|param| match values[args[*param].0].0 {
                 Given::Scalar(dtype, bits) => Input::scalar(dtype, bits),
                 Given::Buffer(_) => sources.next().expect("each buffer is held").into(),
             });
-            places.into_iter().fold(call.args(inputs), |call, place| call.out(place)).run()
+            call.args(inputs).run()
+        })
+    }
+
+    fn launch(&self, launcher: &Launcher, args: &[Slot], values: &[Value]) -> Result<()> {
+        let (read, written) = launch_buffers(launcher, args, values)?;
+        with_buffers(&read, &written, |sources, places| {
+            let mut sources = sources.into_iter();
+            let mut places = places.into_iter();
+            let argument = |slot: &Slot| match &values[slot.0].0 {
+                Given::Scalar(dtype, bits) => Some(Argument::of_bits(*dtype, *bits)),
+                Given::Buffer(own) if written.iter().any(|other| Arc::ptr_eq(other, &own.0)) => places.next().map(Into::into),
+                Given::Buffer(_) => sources.next().map(Into::into),
+            };
+            launcher.run_listed(args.iter().filter_map(argument).collect(), self.own.as_ref())
         })
     }
 }

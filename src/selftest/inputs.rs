@@ -22,7 +22,7 @@ pub fn to_bits(buffer: &Buffer) -> Result<Vec<u64>> {
 }
 
 pub fn from_values(dtype: DType, shape: &[usize], values: impl IntoIterator<Item = f64>) -> Buffer {
-    let bits = |value: f64| if dtype.is_float() { eval::from_f64(dtype, value) } else { value as i64 as u64 };
+    let bits = |value: f64| if dtype.is_real() { eval::from_f64(dtype, value) } else { value as i64 as u64 };
     from_bits(dtype, shape, values.into_iter().map(bits))
 }
 

@@ -4,6 +4,7 @@ mod hazards;
 pub mod inputs;
 mod kernels;
 mod ops;
+mod ordered;
 pub mod samples;
 
 use crate::{Compiler, Device, Math, Program, Result};
@@ -39,7 +40,7 @@ fn program(text: String, seed: u64) -> Test {
     })
 }
 
-fn groups() -> [(&'static str, Vec<Case>); 6] {
+fn groups() -> [(&'static str, Vec<Case>); 7] {
     let name = |text: &str| text["fn ".len()..].split('(').next().unwrap_or(text).to_string();
     [
         ("hazards", hazards::cases()),
@@ -53,6 +54,7 @@ fn groups() -> [(&'static str, Vec<Case>); 6] {
                 .map(|(seed, text)| (seed.to_string(), program(text.into(), seed)))
                 .collect(),
         ),
+        ("ordered", ordered::cases()),
         ("kernels", kernels::cases()),
     ]
 }

@@ -109,7 +109,7 @@ fn the_npy_reader_survives_damage() {
         10_000,
         |_| 4 << 20,
         |bytes| {
-            npy::read(&device, bytes, Some(bytes.len() as u64))
+            npy::read(&device, bytes, Some(bytes.len() as u64), None)
                 .is_ok_and(|buffer| npy::write(&buffer, &mut std::io::sink()).is_ok())
         },
     );

@@ -75,13 +75,6 @@ impl Loaded {
         let graph = &self.graph;
         let (starts, own_start) = self.rendered.slot_starts(graph, bindings, ALIGNMENT)?;
         let private = self.private_bytes(bindings)?;
-        let counts = self
-            .rendered
-            .commands
-            .kernels
-            .iter()
-            .map(|exec| bindings.size(graph, graph.operands(exec.id)[1]))
-            .collect::<Result<SmallVec<[usize; 8]>>>()?;
         let spare = || self.spare.lock().unwrap_or_else(PoisonError::into_inner);
         let mut memory = match own_start.saturating_add(private.saturating_mul(self.threads)) {
             0 => None,
@@ -95,9 +88,10 @@ impl Loaded {
             outputs: outputs.iter_mut().map(|output| output.pointer()).collect(),
             slots: starts.into_iter().map(|start| scratch.wrapping_add(start)).collect(),
         };
-        for (number, tasks) in counts.into_iter().enumerate() {
+        self.rendered.commands.replay(graph, bindings, |number, bindings| {
             let (exec, entry, start) =
                 (&self.rendered.commands.kernels[number], self.entries[number], recorder.map(|_| Instant::now()));
+            let tasks = bindings.size(graph, graph.operands(exec.id)[1])?;
             let dims: SmallVec<[u64; 8]> = exec
                 .args
                 .iter()
@@ -126,7 +120,8 @@ impl Loaded {
                 let length = start.elapsed();
                 recorder.kernel(self.rendered.launch(graph, number, bindings)?, start, length);
             }
-        }
+            Ok(())
+        })?;
         if let Some(memory) = memory {
             spare().push(memory);
         }

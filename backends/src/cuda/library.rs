@@ -223,12 +223,7 @@ impl Library {
             .clone();
         Ok((
             build.code.clone(),
-            backend.loaded(
-                build.graph.clone(),
-                build.rendered.clone(),
-                module,
-                matches!(build.code, Code::Kernel(_)),
-            )?,
+            backend.loaded(build.code.program(), build.graph.clone(), build.rendered.clone(), module)?,
         ))
     }
 }

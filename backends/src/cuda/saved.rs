@@ -12,10 +12,10 @@ use sha2::{Digest, Sha256};
 use std::sync::{Arc, OnceLock};
 use upat_engine::kernel::{Argument, Array, Grid, Kernel};
 use upat_engine::stored::{StoredNode, StoredVariable, Storer, restore};
-use upat_engine::{Facts, Id, Op, Place, Program, Requirement, Result, Role, bail};
+use upat_engine::{Facts, Id, Op, Overwrite, Place, Program, Requirement, Result, Role, bail};
 
 const HEADER: &str = "upat cuda library ";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 type StoredPlace = (String, u32, u32);
 /// A kernel's name, its groups, its threads, and its arguments with the slots of those that are scratch.
@@ -45,6 +45,16 @@ struct SavedBuild {
     launches: Vec<StoredLaunch>,
 }
 
+/// From version 2 on, a list of these follows the [`File`], with one for each build.
+#[derive(Default, Serialize, Deserialize)]
+struct Control {
+    /// The loops around each requirement, and around each launch.
+    requirements: Vec<Vec<u32>>,
+    launches: Vec<Vec<u32>>,
+    /// A parameter, and the result that takes over its buffer.
+    overwrites: Vec<(usize, usize)>,
+}
+
 #[derive(Serialize, Deserialize)]
 enum Kind {
     Functions,
@@ -59,7 +69,7 @@ enum SavedArgument {
     Array { buffer: u32, is_complex: bool, offset: u32, strides: Vec<u32> },
 }
 
-fn store(library: &Arc<Library>, capability: Capability) -> Result<SavedBuild> {
+fn store(library: &Arc<Library>, capability: Capability) -> Result<(SavedBuild, Control)> {
     let (build, ptx, (cubin, log)) =
         (library.build(capability)?, library.ptx(capability)?, library.linked(capability)?);
     let (program, mut graph, mut storer) = (build.code.program(), build.graph.clone(), Storer::default());
@@ -102,10 +112,16 @@ fn store(library: &Arc<Library>, capability: Capability) -> Result<SavedBuild> {
         (build.rendered.source.kernels[*kernel].name.clone(), groups, threads, args)
     };
     let launches = build.rendered.commands.kernels.iter().zip(&build.rendered.kernels).map(launch).collect();
+    let mut loops = |loops: &[Id]| loops.iter().map(&mut add).collect();
+    let control = Control {
+        requirements: program.requirements.iter().map(|own| loops(&own.loops)).collect(),
+        launches: build.rendered.commands.kernels.iter().map(|own| loops(&own.loops)).collect(),
+        overwrites: program.overwrites.iter().map(|own| (own.param, own.result)).collect(),
+    };
     let (sites, Storer { nodes, variables, .. }) =
         (program.sites.iter().map(|site| (place(&site.0), site.1.clone())).collect(), storer);
     let (capability, source, place) = (capability.0, build.source.clone(), place(&program.place));
-    Ok(SavedBuild {
+    let saved = SavedBuild {
         capability,
         source,
         ptx,
@@ -119,10 +135,11 @@ fn store(library: &Arc<Library>, capability: Capability) -> Result<SavedBuild> {
         sites,
         kind,
         launches,
-    })
+    };
+    Ok((saved, control))
 }
 
-fn read(name: &str, saved: SavedBuild) -> Result<Build> {
+fn read(name: &str, saved: SavedBuild, control: Control) -> Result<Build> {
     let (mut graph, ids) = restore(&saved.nodes, &saved.variables)?;
     let id = |place: &u32| ids.get(*place as usize).copied().map_or_else(|| bail!("it has no node {place}"), Ok);
     let (all, place) = (
@@ -135,7 +152,8 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
         commands: Commands { functions: Vec::new(), kernels: Vec::new(), slots: Vec::new() },
         kernels: Vec::new(),
     };
-    for (name, groups, threads, stored) in saved.launches {
+    let loops = |lists: &[Vec<u32>], number: usize| lists.get(number).map_or(Ok(Vec::new()), |places| all(places));
+    for (number, (name, groups, threads, stored)) in saved.launches.into_iter().enumerate() {
         let (Some(launch), mut args) = (graph.apply(Op::Launch, &[id(&groups)?, id(&threads)?, nothing]), Vec::new())
         else {
             bail!("a launch has no sizes")
@@ -150,6 +168,8 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
             id: launch,
             body: nothing,
             args,
+            loops: loops(&control.launches, number)?,
+            amends: None,
             work: Vec::new(),
             origin: Default::default(),
         });
@@ -157,11 +177,12 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
         rendered.source.kernels.push(Entry { name, text: String::new(), threads: None, read_only: Vec::new() });
     }
     let root = if let Kind::Program { results } = &saved.kind { graph.list(&all(results)?) } else { nothing };
-    let requirement = |(condition, failure, at): (u32, String, Option<StoredPlace>)| {
-        Ok(Requirement { condition: id(&condition)?, failure, place: at.map(place) })
+    let requirement = |(number, (condition, failure, at)): (usize, (u32, String, Option<StoredPlace>))| {
+        let loops = loops(&control.requirements, number)?;
+        Ok(Requirement { condition: id(&condition)?, failure, place: at.map(place), loops })
     };
     let (requirements, sites) = (
-        saved.requirements.into_iter().map(requirement).collect::<Result<_>>()?,
+        saved.requirements.into_iter().enumerate().map(requirement).collect::<Result<_>>()?,
         saved.sites.into_iter().map(|site| (place(site.0), site.1)).collect(),
     );
     let program = Arc::new(Program {
@@ -174,6 +195,7 @@ fn read(name: &str, saved: SavedBuild) -> Result<Build> {
         requirements,
         sites,
         calls: Vec::new(),
+        overwrites: control.overwrites.iter().map(|&(param, result)| Overwrite { param, result }).collect(),
     });
     let argument = |(saved, param): (SavedArgument, Id)| match saved {
         SavedArgument::Real => Ok(Argument::Real),
@@ -226,34 +248,39 @@ impl Library {
                 self.name
             );
         }
-        let builds =
-            self.capabilities().into_iter().map(|capability| store(self, capability)).collect::<Result<Vec<_>>>()?;
+        let (builds, controls): (Vec<_>, Vec<_>) =
+            self.capabilities().into_iter().map(|capability| store(self, capability)).collect::<Result<_>>()?;
         if builds.is_empty() {
             bail!("the library `{}` has not been built for any capability; ask for a cubin first", self.name);
         }
-        let bytes =
-            postcard::to_extend(&File { name: self.name.clone(), builds }, format!("{HEADER}{VERSION}\n").into_bytes())
-                .map_err(upat_engine::Error::new)?;
+        let content = (File { name: self.name.clone(), builds }, controls);
+        let header = format!("{HEADER}{VERSION}\n").into_bytes();
+        let bytes = postcard::to_extend(&content, header).map_err(upat_engine::Error::new)?;
         Ok([&bytes[..], &Sha256::digest(&bytes)].concat())
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Result<Library> {
         let line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
-        match line.strip_prefix(HEADER.as_bytes()).and_then(|version| str::from_utf8(version).ok()?.parse::<u32>().ok())
-        {
-            Some(1..=VERSION) => {}
+        let digits = line.strip_prefix(HEADER.as_bytes());
+        let version = match digits.and_then(|digits| str::from_utf8(digits).ok()?.parse::<u32>().ok()) {
+            Some(version @ 1..=VERSION) => version,
             Some(version) => bail!("it is in version {version}; this upat reads up to {VERSION}"),
             None => bail!("it is not a saved library"),
-        }
+        };
         let whole =
             bytes.split_last_chunk::<32>().filter(|(content, digest)| Sha256::digest(content)[..] == digest[..]);
-        let file = whole.and_then(|whole| postcard::from_bytes::<File>(whole.0.get(line.len() + 1..)?).ok());
-        let Some(File { name, builds }) = file.filter(|file| !file.builds.is_empty()) else {
+        let decode = |content: &[u8]| match version {
+            1 => postcard::from_bytes(content).map(|file| (file, Vec::new())),
+            _ => postcard::from_bytes::<(File, Vec<Control>)>(content),
+        };
+        let content = whole.and_then(|whole| decode(whole.0.get(line.len() + 1..)?).ok());
+        let Some((File { name, builds }, controls)) = content.filter(|content| !content.0.builds.is_empty()) else {
             bail!("it is cut short or corrupt")
         };
         let builds = builds
             .into_iter()
-            .map(|saved| Ok((Capability(saved.capability), Arc::new(read(&name, saved)?))))
+            .zip(controls.into_iter().chain(std::iter::repeat_with(Control::default)))
+            .map(|(saved, control)| Ok((Capability(saved.capability), Arc::new(read(&name, saved, control)?))))
             .collect::<Result<_>>()?;
         Ok(Library {
             name,

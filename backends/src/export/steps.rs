@@ -38,6 +38,14 @@ fn inside(program: &Program, functions: &[String]) -> Result<HashSet<Id>> {
 /// The parts in the order in which they run.
 pub fn split(program: &Program, functions: &[String]) -> Result<Vec<Part>> {
     let (graph, inside) = (&program.graph, inside(program, functions)?);
+    let has_control = graph.postorder(&[program.root]).iter().any(|id| graph.op(*id).group() == Group::Control);
+    if has_control || !program.overwrites.is_empty() {
+        if !inside.is_empty() {
+            bail!("a program with loops, launches or `overwrite` runs on one device, so no function of it can be on the CPU");
+        }
+        let (inputs, outputs) = (program.params.clone(), program.results().to_vec());
+        return Ok(vec![Part { program: program.clone(), on_cpu: false, inputs, outputs }]);
+    }
     // The even turns are the device's. Each part makes the leaves that it needs.
     let (mut turns, mut order) =
         (HashMap::<Id, usize>::new(), graph.postorder_within(program.results(), |id| graph.op(id) != Op::List));

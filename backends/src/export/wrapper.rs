@@ -66,8 +66,11 @@ impl<'a> Wrapper<'a> {
             this.scalars.insert(source.node(variable).arg, value);
         }
         for requirement in &program.requirements {
-            let operands = [this.import(source, requirement.condition)?, this.string(&requirement.failure)];
-            this.emit(Op::Demand, &operands);
+            this.in_loops(source, &requirement.loops, &mut |this| {
+                let operands = [this.import(source, requirement.condition)?, this.string(&requirement.failure)];
+                this.emit(Op::Demand, &operands);
+                Ok(())
+            })?;
         }
         for &(param, name) in &tensors {
             let buffer = this.bind(Op::Accept, *param, name, &source.variable(*param).name)?;
@@ -81,8 +84,12 @@ impl<'a> Wrapper<'a> {
 
         let plan = std::mem::take(&mut this.statements);
         tensors.iter().try_for_each(|param| this.demand_range(*param.0))?;
+        for own in &program.overwrites {
+            let param = program.params[own.param];
+            this.copy(outputs[own.result].1, this.buffers[0][&param], param)?;
+        }
         parts.iter().zip(homes).try_for_each(|(part, homes)| this.run(part, homes))?;
-        for (result, output) in outputs {
+        for (result, output) in outputs.into_iter().filter(|_| program.overwrites.is_empty()) {
             this.copy(output, this.made[&result], result)?;
         }
         let operands = [this.word("call.runs", DType::Bool), this.graph.make(Op::Seq, &this.statements)];
@@ -93,6 +100,21 @@ impl<'a> Wrapper<'a> {
 
     fn emit(&mut self, op: Op, operands: &[Id]) {
         self.statements.push(self.graph.make(op, operands));
+    }
+
+    /// Puts what `body` emits into some `repeat`s of another graph, the outermost first.
+    fn in_loops(&mut self, source: &Graph, loops: &[Id], body: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
+        let Some((&outer, inner)) = loops.split_first() else { return body(self) };
+        let [counter, start, end, step, _] = source.srcs(outer);
+        let own = self.graph.declare(&source.variable(counter).name, DType::Index.into(), Role::Local, *source.facts(counter));
+        let range = self.sizes(source, &[start, end, step])?;
+        self.scalars.insert(source.node(counter).arg, own);
+        let before = std::mem::take(&mut self.statements);
+        self.in_loops(source, inner, body)?;
+        let statements = std::mem::replace(&mut self.statements, before);
+        let statements = self.graph.make(Op::Seq, &statements);
+        self.emit(Op::Loop, &[&[own], &range[..], &[statements]].concat());
+        Ok(())
     }
 
     /// A value that is written as this text.
@@ -185,8 +207,11 @@ impl<'a> Wrapper<'a> {
 
     fn bind(&mut self, op: Op, tensor: Id, given: &str, name: &str) -> Result<Id> {
         let source = &self.program.graph;
-        let dtype =
-            if source.dtype(tensor) == DType::Index && op == Op::Produce { DType::I64 } else { source.dtype(tensor) };
+        let dtype = match source.dtype(tensor) {
+            DType::Index if op == Op::Produce => DType::I64,
+            dtype if dtype.is_float8() => DType::U8,
+            dtype => dtype,
+        };
         if dtype == DType::F64 && self.export.is_metal() {
             bail!("the wrapper cannot pass `{name}`: it is {}, and Metal has no f64", type_text(source, tensor));
         }
@@ -231,8 +256,12 @@ impl<'a> Wrapper<'a> {
                 homes.copies.push((buffer, self.buffers[1 - side][&value], value));
             }
         }
-        for &value in &part.outputs {
-            let result = results.iter().find(|result| result.0 == value && !part.on_cpu).map(|result| result.1);
+        for (number, &value) in part.outputs.iter().enumerate() {
+            // A program that overwrites arguments is one part, with all its results.
+            let result = match self.program.overwrites.is_empty() {
+                true => results.iter().find(|result| result.0 == value && !part.on_cpu).map(|result| result.1),
+                false => Some(results[number].1),
+            };
             let buffer = result.map_or_else(|| self.reserve(source, &[value], part.on_cpu), Ok)?;
             self.buffers[side].entry(value).or_insert(buffer);
             self.made.insert(value, buffer);
@@ -258,7 +287,7 @@ impl<'a> Wrapper<'a> {
         Ok(())
     }
 
-    fn run(&mut self, built @ Built { part, lowered, rendered, .. }: &Built, memory: PartMemory) -> Result<()> {
+    fn run(&mut self, built @ Built { part, rendered, .. }: &Built, memory: PartMemory) -> Result<()> {
         let constants: Vec<Id> = built.constants.iter().map(|place| self.weights(place, part.on_cpu)).collect();
         let (slots, outputs) = memory.slots.split_at(rendered.commands.slots.len());
         // An input that no kernel reads may have no buffer on this side.
@@ -266,21 +295,36 @@ impl<'a> Wrapper<'a> {
         let inputs = part.inputs.iter().map(buffer).chain(constants).collect();
         let homes = Homes { inputs, outputs: outputs.to_vec(), slots: slots.to_vec() };
         memory.copies.iter().try_for_each(|&(to, from, value)| self.copy(to, from, value))?;
-        let (source, commands) = (&lowered.graph, &rendered.commands);
-        // These still have their sizes as indices.
-        let scheduled = source.operands(lowered.stages[upat_planner::Stage::Schedule as usize].1);
-        for ((command, kernel), step) in commands.kernels.iter().zip(&rendered.kernels).zip(&lowered.steps) {
-            let scheduled = &scheduled[step.of];
-            let args: Vec<(Id, Given<&Id>)> = command.bind(source, &homes).collect();
-            let name = &rendered.source.kernels[*kernel].name;
-            self.show("before", name, built, &args)?;
-            match part.on_cpu || !self.export.is_gpu() {
-                true => self.tasks(source, name, source.operands(*scheduled)[1], &args)?,
-                false => self.dispatch(built, name, *scheduled, &args)?,
+        self.commands(built, &homes, 0..rendered.kernels.len(), 0)
+    }
+
+    /// The commands with these numbers, which lie in `depth` loops.
+    fn commands(&mut self, built: &Built, homes: &Homes<Id>, numbers: Range<usize>, depth: usize) -> Result<()> {
+        let around = |number: usize| built.rendered.commands.kernels[number].loops.get(depth).copied();
+        let numbers: Vec<usize> = numbers.collect();
+        for run in numbers.chunk_by(|a, b| around(*a) == around(*b)) {
+            match around(run[0]) {
+                Some(repeat) => self.in_loops(&built.lowered.graph, &[repeat], &mut |this| {
+                    this.commands(built, homes, run[0]..run[0] + run.len(), depth + 1)
+                })?,
+                None => run.iter().try_for_each(|number| self.command(built, homes, *number))?,
             }
-            self.show("after", name, built, &args)?;
         }
         Ok(())
+    }
+
+    fn command(&mut self, built @ Built { part, lowered, rendered, .. }: &Built, homes: &Homes<Id>, number: usize) -> Result<()> {
+        let source = &lowered.graph;
+        // These still have their sizes as indices.
+        let scheduled = source.operands(lowered.stages[upat_planner::Stage::Schedule as usize].1)[lowered.steps[number].of];
+        let args: Vec<(Id, Given<&Id>)> = rendered.commands.kernels[number].bind(source, homes).collect();
+        let name = &rendered.source.kernels[rendered.kernels[number]].name;
+        self.show("before", name, built, &args)?;
+        match part.on_cpu || !self.export.is_gpu() {
+            true => self.tasks(source, name, source.operands(scheduled)[1], &args)?,
+            false => self.dispatch(built, name, scheduled, &args)?,
+        }
+        self.show("after", name, built, &args)
     }
 
     fn show(&mut self, when: &str, kernel: &str, built: &Built, args: &[(Id, Given<&Id>)]) -> Result<()> {
@@ -299,7 +343,8 @@ impl<'a> Wrapper<'a> {
                 Arg::Output(number) => built.part.outputs[number],
                 _ => id,
             };
-            let like = self.graph.bits(source.dtype(tensor).into(), 0);
+            let dtype = if source.dtype(tensor).is_float8() { DType::U8 } else { source.dtype(tensor) };
+            let like = self.graph.bits(dtype.into(), 0);
             // A part numbers its results by itself.
             let name =
                 &if matches!(arg, Arg::Output(_)) { self.graph.variable(*buffer) } else { source.variable(id) }.name;

@@ -146,7 +146,7 @@ impl Backend for GpuBackend {
             self.toolchain.as_ref().map_or(Ok(Vec::new()), |own| own.object(&rendered.source.text(), cache))?;
         let module =
             self.device()?.load(&rendered.source, &object).map_err(|error| error.or_kind(ErrorKind::Device))?;
-        self.loaded(graph, rendered, module, program.is_kernel()).map(|built| built.executable)
+        self.loaded(program, graph, rendered, module).map(|built| built.executable)
     }
 }
 
@@ -155,8 +155,8 @@ impl GpuBackend {
         self.driver.as_ref().map_or_else(|| bail!("`{}` is only a target here", self.target.name), Ok)
     }
 
-    /// A program whose code the device has loaded. One that `updates` its results also reads them.
-    pub fn loaded(&self, graph: Graph, rendered: Rendered, module: Handle, updates: bool) -> Result<Built> {
+    /// A program whose code the device has loaded.
+    pub fn loaded(&self, program: &Program, graph: Graph, rendered: Rendered, module: Handle) -> Result<Built> {
         let (driver, most_groups, kernels) = (
             self.device()?.clone(),
             self.target.machine.gpu.map_or([usize::MAX; 3], |gpu| gpu.groups),
@@ -168,7 +168,7 @@ impl GpuBackend {
             module,
             driver,
             most_groups,
-            updates,
+            writes_whole: (0..program.results().len()).map(|result| program.writes_whole(result)).collect(),
             spare: Default::default(),
         });
         Ok(Built {

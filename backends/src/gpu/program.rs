@@ -15,8 +15,8 @@ pub struct Loaded {
     pub driver: Arc<dyn Driver>,
     /// Of one dispatch.
     pub most_groups: [usize; 3],
-    /// Whether its results are read too, or written only in part.
-    pub updates: bool,
+    /// For each result, whether all of it is written and none read. That does not hold of any past these.
+    pub writes_whole: Vec<bool>,
     /// Sets of scratch buffers that no call is using.
     pub spare: Mutex<Vec<Vec<Arc<Allocation>>>>,
 }
@@ -83,18 +83,19 @@ impl Loaded {
         command: &Command,
         kernel: &usize,
         call: &Call,
+        bindings: &Bindings,
         homes: &Homes<Home>,
         all: &mut Vec<Dispatch>,
     ) -> Result<()> {
-        let ([groups, threads], most) = (command.sizes(&self.graph, call.bindings)?, self.most_groups);
+        let ([groups, threads], most) = (command.sizes(&self.graph, bindings)?, self.most_groups);
         let (mut args, mut firsts) = (Vec::new(), Vec::new());
         for (id, given) in command.bind(&self.graph, homes) {
             firsts.extend(if let Given::FirstGroup(axis) = given { Some((args.len(), axis)) } else { None });
             args.push(match given {
-                Given::Room => Value::Room(call.bindings.bytes(&self.graph, id)?),
+                Given::Room => Value::Room(bindings.bytes(&self.graph, id)?),
                 Given::Scalar | Given::FirstGroup(_) => Value::Scalar {
                     bytes: self.graph.dtype(id).bytes(),
-                    bits: call.bindings.value(&self.graph, id).unwrap_or(0),
+                    bits: bindings.value(&self.graph, id).unwrap_or(0),
                 },
                 Given::Buffer(Home { data, is_read, here }) => {
                     let bring = || self.bring(*data, *is_read, call.recorder).map_err(self.about(id));
@@ -125,20 +126,22 @@ impl Loaded {
 impl Executable for Loaded {
     fn run(&self, call: Call) -> Result<Option<Traffic>> {
         let scratch = self.scratch(call.bindings)?;
+        let is_read = |result: usize| self.writes_whole.get(result) != Some(&true);
         let homes = Homes {
             inputs: call.inputs.iter().map(|input| Home::of(*input, true)).collect(),
-            outputs: call.outputs.iter().map(|output| Home::of(output.shared(), self.updates)).collect(),
+            outputs: call.outputs.iter().enumerate().map(|(number, output)| Home::of(output.shared(), is_read(number))).collect(),
             slots: scratch.iter().map(|slot| Home::of(Data::Device(slot), false)).collect(),
         };
         let mut dispatches = Vec::new();
-        for (number, (command, kernel)) in self.rendered.commands.kernels.iter().zip(&self.rendered.kernels).enumerate()
-        {
-            self.dispatch(command, kernel, &call, &homes, &mut dispatches)?;
+        let Rendered { commands, kernels, .. } = &self.rendered;
+        commands.replay(&self.graph, call.bindings, |number, bindings| {
+            self.dispatch(&commands.kernels[number], &kernels[number], &call, bindings, &homes, &mut dispatches)?;
             if let Some(recorder) = call.recorder {
                 let (start, length) = (Instant::now(), self.time(call.queue, &std::mem::take(&mut dispatches))?);
-                recorder.kernel(self.rendered.launch(&self.graph, number, call.bindings)?, start, length);
+                recorder.kernel(self.rendered.launch(&self.graph, number, bindings)?, start, length);
             }
-        }
+            Ok(())
+        })?;
         let [inputs, outputs]: [Vec<_>; 2] =
             [homes.inputs, homes.outputs].map(|homes| homes.into_iter().map(|home| home.here.into_inner()).collect());
         match call.queue {

@@ -127,19 +127,19 @@ impl Executable for Loaded {
             outputs: (0..self.rendered.commands.buffer_count()).map(Operand::Output).collect(),
             slots: starts.into_iter().map(|start| Operand::Scratch(start as u64)).collect(),
         };
-        let operand = |(id, given): (_, Given<&Operand>)| match given {
-            Given::Buffer(operand) => Some(*operand),
-            Given::Scalar | Given::FirstGroup(_) => Some(Operand::Bits(bindings.value(graph, id).unwrap_or(0))),
-            Given::Room => None,
-        };
-        let commands = self.rendered.commands.kernels.iter().enumerate();
-        let kernels = commands.map(|(number, command)| {
-            Ok((
-                self.rendered.launch(graph, number, bindings)?,
-                command.bind(graph, &homes).filter_map(operand).collect(),
-            ))
-        });
-        Ok(Listing { kernels: kernels.collect::<Result<_>>()?, scratch_bytes })
+        let commands = &self.rendered.commands;
+        let mut kernels = Vec::new();
+        commands.replay(graph, bindings, |number, bindings| {
+            let operand = |(id, given): (_, Given<&Operand>)| match given {
+                Given::Buffer(operand) => Some(*operand),
+                Given::Scalar | Given::FirstGroup(_) => Some(Operand::Bits(bindings.value(graph, id).unwrap_or(0))),
+                Given::Room => None,
+            };
+            let operands = commands.kernels[number].bind(graph, &homes).filter_map(operand).collect();
+            kernels.push((self.rendered.launch(graph, number, bindings)?, operands));
+            Ok(())
+        })?;
+        Ok(Listing { kernels, scratch_bytes })
     }
 
     fn run(&self, call: Call) -> Result<Option<Traffic>> {

@@ -1,7 +1,7 @@
 //! A program's commands as a list to replay, with its scratch buffers planned.
 
 use std::collections::HashMap;
-use upat_engine::{Graph, Id, Op, Role, Space};
+use upat_engine::{Bindings, Graph, Id, Op, Result, Role, Space};
 use upat_planner::Repeat;
 
 /// Where a kernel's argument comes from.
@@ -26,6 +26,10 @@ pub struct Command {
     pub body: Id,
     /// The variables that the body reads or writes: the program's first, in their order.
     pub args: Vec<(Id, Arg)>,
+    /// The `repeat`s that the host runs around it, the outermost first.
+    pub loops: Vec<Id>,
+    /// If it changes a part of a buffer: that buffer's place among its arguments, and the most elements that it touches.
+    pub amends: Option<(usize, Id)>,
     pub work: Vec<super::work::Work>,
     /// The names of the model's nodes that it computes, between commas.
     pub origin: std::sync::Arc<str>,
@@ -93,27 +97,70 @@ impl Command {
     }
 }
 
+/// The variables of an `exec` or a `launch`, as its body names them. A command's arguments take their places.
+pub fn variables_of(graph: &Graph, kernel: Id) -> Vec<Id> {
+    let mut found = graph.find(graph.operands(kernel)[2], Op::Var);
+    found.retain(|id| !matches!(graph.variable(*id).role, Role::Local | Role::Function { .. }));
+    found.sort_by_key(|id| graph.node(*id).arg);
+    found
+}
+
+/// For each variable, the last step that needs it. One that a loop takes from outside is needed until that loop ends.
+fn last_uses(steps: &[Repeat], variables: &[Vec<Id>]) -> HashMap<Id, usize> {
+    let mut firsts = HashMap::new();
+    let mut lasts = HashMap::new();
+    for (step, id) in variables.iter().enumerate().flat_map(|(step, ids)| ids.iter().map(move |id| (step, *id))) {
+        let first = *firsts.entry(id).or_insert(step);
+        let inside = |own: &Repeat, depth: usize| own.loops.get(..=depth) == steps[step].loops.get(..=depth);
+        let entered = (0..steps[step].loops.len()).find(|depth| !steps[first..step].iter().all(|own| inside(own, *depth)));
+        let more = entered.map_or(0, |depth| steps[step + 1..].iter().take_while(|own| inside(own, depth)).count());
+        lasts.entry(id).and_modify(|last: &mut usize| *last = (*last).max(step + more)).or_insert(step + more);
+    }
+    lasts
+}
+
 impl Commands {
+    /// Calls `run` with the number of each command that one call runs, in order. Its bindings have the loops' counters.
+    pub fn replay(&self, graph: &Graph, bindings: &Bindings, mut run: impl FnMut(usize, &Bindings) -> Result<()>) -> Result<()> {
+        self.replay_within(graph, 0..self.kernels.len(), 0, &mut bindings.clone(), &mut run)
+    }
+
+    fn replay_within(
+        &self,
+        graph: &Graph,
+        mut numbers: std::ops::Range<usize>,
+        depth: usize,
+        bindings: &mut Bindings,
+        run: &mut dyn FnMut(usize, &Bindings) -> Result<()>,
+    ) -> Result<()> {
+        while let Some(first) = numbers.next() {
+            let Some(around) = self.kernels[first].loops.get(depth) else {
+                run(first, bindings)?;
+                continue;
+            };
+            let is_inside = |number: &usize| self.kernels[*number].loops.get(depth) == Some(around);
+            numbers.start += numbers.clone().take_while(is_inside).count();
+            let body = first..numbers.start;
+            bindings.each_iteration(graph, &[*around], &mut |own| self.replay_within(graph, body.clone(), depth + 1, own, run))?;
+        }
+        Ok(())
+    }
+
     /// One for each step. Those that repeat a kernel have its body, and their own arguments in its order.
     pub fn new(graph: &mut Graph, root: Id, steps: &[Repeat]) -> Commands {
-        let variables = |exec: &Id| {
-            let mut found = graph.find(graph.operands(*exec)[2], Op::Var);
-            found.retain(|id| !matches!(graph.variable(*id).role, Role::Local | Role::Function { .. }));
-            found.sort_by_key(|id| graph.node(*id).arg);
-            found
-        };
         let (kernels, functions): (Vec<Id>, _) =
             graph.operands(root).iter().partition(|id| matches!(graph.op(**id), Op::Exec | Op::Launch));
-        let own: Vec<Vec<Id>> = kernels.iter().map(variables).collect();
+        let own: Vec<Vec<Id>> = kernels.iter().map(|kernel| variables_of(graph, *kernel)).collect();
         // A library of functions has no kernel.
         let steps = if kernels.is_empty() { &[] } else { steps };
         let renamed = |step: &Repeat| own[step.of].iter().map(|id| step.renaming.apply(graph, *id)).collect();
         let variables: Vec<Vec<Id>> = steps.iter().map(renamed).collect();
-        let last_use: HashMap<Id, usize> =
-            variables.iter().enumerate().flat_map(|(step, ids)| ids.iter().map(move |id| (*id, step))).collect();
+        let last_use = last_uses(steps, &variables);
         let (mut commands, mut slot_of) =
             (Commands { functions, kernels: Vec::new(), slots: Vec::new() }, HashMap::new());
-        for (step, (kernel, variables)) in steps.iter().map(|step| kernels[step.of]).zip(variables).enumerate() {
+        for (step, (repeat, variables)) in steps.iter().zip(variables).enumerate() {
+            let kernel = kernels[repeat.of];
+            let place = |buffer: Id| own[repeat.of].iter().position(|id| graph.node(*id).arg == graph.node(buffer).arg);
             let mut arg = |id: Id| {
                 Arg::of(graph, id, || {
                     *slot_of.entry(id).or_insert_with(|| commands.take_slot(graph, id, |held| last_use[&held] < step))
@@ -124,6 +171,8 @@ impl Commands {
                 id: kernel,
                 body: graph.operands(kernel)[2],
                 args,
+                loops: repeat.loops.clone(),
+                amends: repeat.amends.and_then(|[buffer, count]| Some((place(buffer)?, count))),
                 work: Vec::new(),
                 origin: Default::default(),
             });

@@ -8,7 +8,7 @@ use upat_engine::{Graph, Id, Op, Program, Result};
 use upat_planner::{Options, Stage, Target};
 
 /// The version of [`Entry`]. It is a part of each key, so an entry of another is never read.
-const FORMAT: &str = "upat translation 1";
+const FORMAT: &str = "upat translation 2";
 
 pub struct Translation {
     pub graph: Graph,
@@ -37,6 +37,8 @@ struct StoredCommand {
     kernel: usize,
     /// Each with its slot, if it is scratch memory.
     args: Vec<(u32, usize)>,
+    loops: Vec<u32>,
+    amends: Option<(usize, u32)>,
     work: Vec<(u32, Vec<u32>)>,
     origin: String,
 }
@@ -49,7 +51,7 @@ fn key(program: &Program, target: &Target, options: &Options) -> Option<String> 
     let rules = || target.lower.rules().chain(target.spell.rules()).chain(target.loops.rules());
     let has_own_code = !options.rules.is_empty() || options.tensor_cost.is_some() || !options.instructions.is_empty();
     let is_ours = !has_own_code && graph.own_ops().is_empty() && rules().all(|rule| rule.set.is_shipped);
-    if program.is_kernel() || !is_ours {
+    if program.is_kernel() || graph.has_launches() || !is_ours {
         return None;
     }
     let build = (FORMAT, env!("CARGO_PKG_VERSION"), stamp(&std::env::current_exe().ok()?));
@@ -59,7 +61,7 @@ fn key(program: &Program, target: &Target, options: &Options) -> Option<String> 
     let rule_names: Vec<&str> = rules().map(|rule| rule.name).collect();
     let hardware = (&target.name, target.machine, target.instructions.len(), rule_names);
     let origins: Vec<_> = graph.postorder(&[program.root]).into_iter().map(|id| graph.origin(id)).collect();
-    let settings = format!("{:?}", (build, hardware, choices, &program.name, origins));
+    let settings = format!("{:?}", (build, hardware, choices, &program.name, &program.overwrites, origins));
     let mut storer = Storer::with_variables(graph);
     let root = storer.add(graph, program.root);
     let body = postcard::to_allocvec(&(storer.nodes, storer.variables, root)).ok()?;
@@ -107,6 +109,8 @@ impl Translation {
                 command: add(&bodiless),
                 kernel,
                 args: command.args.iter().map(|(id, arg)| (add(id), slot(arg))).collect(),
+                loops: command.loops.iter().map(&mut add).collect(),
+                amends: command.amends.map(|(place, count)| (place, add(&count))),
                 work: command
                     .work
                     .iter()
@@ -138,6 +142,8 @@ impl Translation {
             id: id(stored.command),
             body: graph.operands(id(stored.command))[2],
             args: stored.args.iter().map(|&(place, slot)| (id(place), Arg::of(&graph, id(place), || slot))).collect(),
+            loops: all(&stored.loops),
+            amends: stored.amends.map(|(place, count)| (place, id(count))),
             work: stored.work.iter().map(|(count, sizes)| (*count, all(sizes))).collect(),
             origin: stored.origin.as_str().into(),
         };

@@ -20,7 +20,7 @@ pub struct Launch {
     pub threads: [usize; 3],
     /// The float operations that its formulas state, a function as one. They are not counted in a hand-written kernel.
     pub flops: f64,
-    /// The size of its buffers in global memory, each counted once.
+    /// The size of its buffers in global memory, each counted once. Of one that a scatter changes, only the updates count.
     pub bytes: u64,
 }
 
@@ -39,24 +39,26 @@ fn operations(graph: &Graph, value: Id) -> (u32, Option<Id>) {
 
 impl Commands {
     /// Gives the work and the origin of each formula to the kernel that does it.
-    pub(super) fn share_work(&mut self, lowered: &Lowered) {
-        let (graph, mut writers) = (&lowered.graph, HashMap::new());
-        let formulas =
-            graph.operands(lowered.stages[Stage::Simplify as usize].1).iter().filter(|id| graph.op(**id) == Op::Define);
-        // The first kernel that has a buffer writes it.
-        for (number, command) in self.kernels.iter().enumerate().rev() {
-            writers.extend(command.args.iter().map(|arg| (graph.node(arg.0).arg, number)));
+    pub(super) fn share_work(&mut self, lowered: &mut Lowered) {
+        let formulas = upat_planner::unnested(&mut lowered.graph, lowered.stages[Stage::Simplify as usize].1);
+        let graph = &lowered.graph;
+        // The first kernel that has a buffer writes it. Where buffers are shared, steps know them by other names.
+        let mut writers = HashMap::new();
+        for (number, step) in lowered.steps.iter().enumerate().take(self.kernels.len()).rev() {
+            writers.extend(step.buffers.iter().map(|buffer| (*buffer, number)));
         }
         let mut waiting = Vec::new();
         let mut origins = Vec::<&str>::new();
         let mut next = 0;
-        for formula in formulas {
-            let [buffer, _, value] = graph.srcs(*formula);
+        for (formula, _) in formulas.into_iter().filter(|own| graph.op(own.0) == Op::Define) {
+            let [buffer, _, value] = graph.srcs(formula);
             let ((outer, reduction), sizes) = (operations(graph, value), graph.dims(buffer));
             waiting.push((outer, sizes.to_vec()));
             origins.extend(graph.origin(buffer).map(|name| &**name));
             if let Some([term, axes]) = reduction.map(|id| graph.srcs(id)) {
                 let lengths = graph.operands(axes).iter().map(|axis| graph.operands(*axis)[0]);
+                // A scan adds one term for each element.
+                let lengths = lengths.filter(|length| graph.find(*length, Op::Axis).is_empty());
                 let count = operations(graph, term).0 + u32::from(graph.dtype(term).is_float());
                 waiting.push((count, sizes.iter().copied().chain(lengths).collect()));
             }
@@ -96,10 +98,15 @@ impl Rendered {
     pub fn launch(&self, graph: &Graph, number: usize, bindings: &Bindings) -> Result<Launch> {
         let (command, mut bytes) = (&self.commands.kernels[number], 0u64);
         let [groups, threads] = command.sizes(graph, bindings)?;
-        for (buffer, _) in
-            command.args.iter().filter(|arg| matches!(arg.1, Arg::Input(_) | Arg::Output(_) | Arg::Shared(_)))
-        {
-            bytes = bytes.saturating_add(bindings.bytes(graph, *buffer)? as u64);
+        for (place, &(buffer, arg)) in command.args.iter().enumerate() {
+            let mut own = match arg {
+                Arg::Input(_) | Arg::Output(_) | Arg::Shared(_) => bindings.bytes(graph, buffer)?,
+                _ => 0,
+            };
+            if let Some((_, count)) = command.amends.filter(|amended| amended.0 == place) {
+                own = own.min(bindings.size(graph, count)?.saturating_mul(graph.dtype(buffer).bytes()));
+            }
+            bytes = bytes.saturating_add(own as u64);
         }
         let points =
             |sizes: &[Id]| sizes.iter().map(|size| bindings.value(graph, *size).unwrap_or(0) as f64).product::<f64>();

@@ -23,6 +23,10 @@ pub enum DType {
     F64,
     /// A mathematical integer with known bounds; `i64` in buffers and files.
     Index,
+    /// An 8-bit float with 3 bits of fraction and no infinities. Programs compute on it in `f32`.
+    F8E4M3,
+    /// An 8-bit float with 2 bits of fraction.
+    F8E5M2,
     /// The type of statements and lists.
     #[doc(hidden)]
     Void,
@@ -30,7 +34,7 @@ pub enum DType {
 
 use DType::*;
 
-const TABLE: [(DType, &str, u32); 15] = [
+const TABLE: [(DType, &str, u32); 17] = [
     (Bool, "bool", 8),
     (I8, "i8", 8),
     (I16, "i16", 16),
@@ -45,6 +49,8 @@ const TABLE: [(DType, &str, u32); 15] = [
     (F32, "f32", 32),
     (F64, "f64", 64),
     (Index, "index", 64),
+    (F8E4M3, "f8e4m3", 8),
+    (F8E5M2, "f8e5m2", 8),
     (Void, "void", 0),
 ];
 
@@ -56,7 +62,7 @@ impl DType {
 
     /// The dtype with this name in the notation.
     pub fn named(name: &str) -> Option<DType> {
-        DTypes::VALUE.iter().find(|dtype| dtype.name() == name)
+        DTypes::STORED.iter().find(|dtype| dtype.name() == name)
     }
 
     /// The width in memory, in bits.
@@ -71,10 +77,23 @@ impl DType {
         self.bits() as usize / 8
     }
 
-    /// Whether this is one of the four float types.
+    /// Whether this is one of the four float types of 16 bits or more.
     #[inline]
     pub const fn is_float(self) -> bool {
         DTypes::FLOAT.has(self)
+    }
+
+    /// Whether this is one of the two 8-bit float types.
+    #[inline]
+    pub const fn is_float8(self) -> bool {
+        matches!(self, F8E4M3 | F8E5M2)
+    }
+
+    /// Whether this is a float type of any width.
+    #[doc(hidden)]
+    #[inline]
+    pub const fn is_real(self) -> bool {
+        self.is_float() || self.is_float8()
     }
 
     /// Whether this is a sized integer or `index`.
@@ -132,6 +151,9 @@ impl DTypes {
     /// The types that have a bit pattern of their own.
     pub const SIZED: Self = Self(Self::SIGNED.0 | Self::UNSIGNED.0 | Self::FLOAT.0);
     pub const VALUE: Self = Self(Self::NUMBER.0 | Self::BOOL.0);
+    /// What a buffer can hold. Ops see an 8-bit float only as its bits.
+    pub const STORED: Self = Self(Self::VALUE.0 | Self::of(&[F8E4M3, F8E5M2]).0);
+    pub const U64: Self = Self::of(&[U64]);
     pub const ANY: Self = Self(Self::VALUE.0 | Self::of(&[Void]).0);
 
     const FAMILIES: [(&str, Self); 4] =
@@ -147,7 +169,7 @@ impl DTypes {
     /// The set that a type limit names: a dtype or a family.
     pub fn named(name: &str) -> Option<Self> {
         let family = Self::FAMILIES.iter().find(|family| family.0 == name).map(|family| family.1);
-        family.or_else(|| DType::named(name).map(Self::from))
+        family.or_else(|| DType::named(name).filter(|dtype| !dtype.is_float8()).map(Self::from))
     }
 
     pub fn names() -> impl Iterator<Item = &'static str> {

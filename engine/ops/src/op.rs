@@ -12,6 +12,8 @@ pub enum Slot {
     U,
     Bool,
     Index,
+    U8,
+    F32,
     /// Any integer type.
     Int,
     /// A list or a statement.
@@ -28,8 +30,12 @@ pub enum Group {
     /// Rearranges the elements of a tensor.
     Movement,
     Reduction,
+    /// Depends on the order of the elements along one axis: scans, scatters and sorts.
+    Ordered,
     /// Short for other ops on tensors. A rule expands it once the e-graph is done.
     Composite,
+    /// A `for` loop over tensors or the launch of a hand-written kernel, and the tensors that it changes.
+    Control,
     /// Other pure values: lists, vectors and reads of memory.
     Value,
     /// Has an effect, or holds statements that do.
@@ -147,6 +153,8 @@ ops! {
         Ctz "ctz" WORD (T) -> T;
         /// The upper half of the exact product.
         MulHigh "mul_high" WORD (T, T) -> T;
+        /// `threefry(counter, key)`: Threefry-2x32 with 20 rounds. The low half of each is its first word.
+        Threefry "threefry" U64 (T, T) -> T;
         Exp "exp" FLOAT (T) -> T;
         Exp2 "exp2" FLOAT (T) -> T;
         Log "log" FLOAT (T) -> T;
@@ -199,6 +207,12 @@ ops! {
         #[doc(hidden)] FarSin "far_sin" FLOAT (T, T) -> T;
         /// As `far_sin`, for `cos`.
         #[doc(hidden)] FarCos "far_cos" FLOAT (T, T) -> T;
+        /// The bits of the nearest `f8e4m3`.
+        #[doc(hidden)] ToE4m3 "to_e4m3" FLOAT (T) -> U8;
+        #[doc(hidden)] ToE5m2 "to_e5m2" FLOAT (T) -> U8;
+        /// The value of the `f8e4m3` with these bits.
+        #[doc(hidden)] FromE4m3 "from_e4m3" VALUE (U8) -> F32;
+        #[doc(hidden)] FromE5m2 "from_e5m2" VALUE (U8) -> F32;
         /// An op that another crate declares.
         #[doc(hidden)] Own "own" VALUE (; Any) -> U;
     }
@@ -223,6 +237,35 @@ ops! {
         /// `place_of_max(term, [axis])`: what `argmax` is in a formula.
         #[doc(hidden)] PlaceOfMax "place_of_max" VALUE (T, Void) -> Index;
         #[doc(hidden)] PlaceOfMin "place_of_min" VALUE (T, Void) -> Index;
+    }
+    Ordered {
+        ScanAdd "scan_add" NUMBER (T, Index) -> T;
+        ScanMul "scan_mul" NUMBER (T, Index) -> T;
+        ScanMax "scan_max" VALUE (T, Index) -> T;
+        ScanMin "scan_min" VALUE (T, Index) -> T;
+        Scatter "scatter" VALUE (T, Int, T, Index) -> T;
+        ScatterAdd "scatter_add" NUMBER (T, Int, T, Index) -> T;
+        ScatterMul "scatter_mul" NUMBER (T, Int, T, Index) -> T;
+        ScatterMax "scatter_max" VALUE (T, Int, T, Index) -> T;
+        ScatterMin "scatter_min" VALUE (T, Int, T, Index) -> T;
+        Sort "sort" VALUE (T, Index) -> T;
+        ArgSort "argsort" VALUE (T, Index) -> Index;
+        /// `top_values(x, k, axis)`: the first of what `top_k` gives.
+        TopValues "top_values" VALUE (T, Index, Index) -> T;
+        /// `top_places(x, k, axis)`: the second.
+        TopPlaces "top_places" VALUE (T, Index, Index) -> Index;
+        /// `sorted_by(items, keys)`: each row of a matrix, in the stable order of its keys.
+        #[doc(hidden)] SortedBy "sorted_by" VALUE (T, Int) -> T;
+    }
+    Control {
+        /// `for_loop(counter, start, end, carried..)`
+        #[doc(hidden)] ForLoop "for_loop" ANY (Index, Index, Index; Any) -> Void;
+        /// `launched(arguments..)`: its word says which of the graph's launches it is.
+        #[doc(hidden)] Launched "launched" ANY (; Any) -> Void;
+        /// `carried(variable, first, next)`: what the variable is in the first iteration, and in each next one.
+        #[doc(hidden)] Carried "carried" VALUE (T, T, T) -> T;
+        /// `outcome(variable, control)`: what a loop or a launch leaves in the variable.
+        #[doc(hidden)] Outcome "outcome" VALUE (T, Any) -> T;
     }
     Composite {
         MatMul "matmul" NUMBER (T, T) -> T;
@@ -272,6 +315,10 @@ ops! {
     Statement {
         /// `define(tensor, coordinates, value)`: gives each element of a stored tensor.
         #[doc(hidden)] Define "define" VALUE (T, Void, T) -> Void;
+        /// `each_point([axes], job)`: a kernel that is no formula. Its points write apart, and so can run at once.
+        #[doc(hidden)] EachPoint "each_point" ANY (Void, Void) -> Void;
+        /// `hand_over(to, from)`: a copy, which is left out if both buffers can be one.
+        #[doc(hidden)] HandOver "hand_over" VALUE (T, T) -> Void;
         /// `store(buffer, position, value, mask)`
         Store "store" VALUE (T, Int, T, Bool) -> Void;
         /// `fence(version)`: names the state of memory after the statements before it.
@@ -417,6 +464,13 @@ ops! {
         #[doc(hidden)] InWords "in_words" NUMBER (T, Index, Any, Any, T) -> T;
         #[doc(hidden)] Word "word" VALUE (Any, Index, Index) -> U;
         #[doc(hidden)] Summand "summand" NUMBER (T, T) -> T;
+        #[doc(hidden)] StoredIn "stored_in" VALUE (T, Void, T; Index) -> Void;
+        #[doc(hidden)] JobLoops "job_loops" ANY (Void, Void) -> Void;
+        #[doc(hidden)] InOrder "in_order" ANY (Void, Void) -> Void;
+        #[doc(hidden)] Ranking "ranking" ANY (Index, Bool, Index, Bool, Void) -> Void;
+        #[doc(hidden)] Merging "merging" ANY (Void, Void, Void, Index) -> Void;
+        #[doc(hidden)] Scanning "scanning" ANY (Any, Any, Any, Void, Any, Bool) -> Void;
+        #[doc(hidden)] ScanChunks "scan_chunks" ANY (Any, Void, Index, Index) -> Void;
         #[doc(hidden)] Masked "masked" ANY (T, Bool, Any) -> T;
         #[doc(hidden)] Inside "inside" ANY (Index) -> Bool;
         #[doc(hidden)] Lowered "lowered" ANY (Void, Void) -> Void;
@@ -438,6 +492,7 @@ ops! {
         #[doc(hidden)] Subtotals "subtotals" ANY () -> Void;
         #[doc(hidden)] AcrossLanes "across_lanes" ANY (Index, Index, Index) -> Void;
         #[doc(hidden)] AcrossThreads "across_threads" ANY (Index, Void, Index, Index, Index, Void) -> Void;
+        #[doc(hidden)] ScanLanes "scan_lanes" ANY (Index, Any) -> Void;
         #[doc(hidden)] OnOneThread "on_one_thread" ANY (Void) -> Void;
         #[doc(hidden)] Keep "keep" ANY (Index, Void, Void) -> Void;
         #[doc(hidden)] KeepInGroup "keep_in_group" ANY (Index, Void, Void) -> Void;
@@ -501,13 +556,14 @@ impl Op {
         use Op::*;
         matches!(self, Log1p | Expm1 | Tan | Asin | Acos | Atan | Atan2 | Rsqrt | Ceil | Round | Weights)
             || matches!(self, Rotl | Popcount | Clz | Ctz | MulHigh | PlaceOfMax | PlaceOfMin)
-            || matches!(self.group(), Group::Composite | Group::Loops)
+            || matches!(self, Threefry | ToE4m3 | ToE5m2 | FromE4m3 | FromE5m2 | EachPoint | HandOver)
+            || matches!(self.group(), Group::Ordered | Group::Control | Group::Composite | Group::Loops)
     }
 
     /// Whether it works on whole tensors, and not on each element by itself.
     #[inline]
     pub fn is_on_tensors(self) -> bool {
-        matches!(self.group(), Group::Movement | Group::Reduction | Group::Composite)
+        matches!(self.group(), Group::Movement | Group::Reduction | Group::Ordered | Group::Composite)
     }
 
     /// Whether another crate declares it.
@@ -521,6 +577,10 @@ impl Op {
         Some(match (self, place) {
             (Op::Iota, 0) | (Op::Unfold, 2 | 3) => Argument::Size,
             (Op::Unfold | Op::ArgMax | Op::ArgMin, 1) | (Op::Concat | Op::Take, 2) => Argument::Axis,
+            (Op::TopValues | Op::TopPlaces, 1) => Argument::Size,
+            (Op::TopValues | Op::TopPlaces, 2) | (Op::Sort | Op::ArgSort, 1) => Argument::Axis,
+            (_, 1) if self.is_scan() => Argument::Axis,
+            (_, 3) if self.is_scatter() => Argument::Axis,
             (Op::Reshape | Op::Expand, 1) => Argument::Sizes,
             (Op::Permute, 1) => Argument::Order,
             (Op::Flip | Op::ReduceAdd | Op::ReduceMul | Op::ReduceMax | Op::ReduceMin, 1) => Argument::Axes,
@@ -564,6 +624,25 @@ impl Op {
         matches!(self, Op::ArgMax | Op::ArgMin | Op::PlaceOfMax | Op::PlaceOfMin)
     }
 
+    pub fn is_scan(self) -> bool {
+        (Op::ScanAdd..=Op::ScanMin).contains(&self)
+    }
+
+    pub fn is_scatter(self) -> bool {
+        (Op::Scatter..=Op::ScatterMin).contains(&self)
+    }
+
+    /// The elementwise op with which a scan or a scatter joins an element to what it has.
+    pub fn joiner(self) -> Option<Op> {
+        match self {
+            Op::ScanAdd | Op::ScatterAdd => Some(Op::Add),
+            Op::ScanMul | Op::ScatterMul => Some(Op::Mul),
+            Op::ScanMax | Op::ScatterMax => Some(Op::Max),
+            Op::ScanMin | Op::ScatterMin => Some(Op::Min),
+            _ => None,
+        }
+    }
+
     /// The elementwise op with which a reduction combines two values.
     pub fn combiner(self) -> Option<Op> {
         match self {
@@ -590,6 +669,8 @@ impl OpInfo {
             Slot::T | Slot::U => self.dtypes,
             Slot::Bool => DTypes::BOOL,
             Slot::Index => crate::DType::Index.into(),
+            Slot::U8 => crate::DType::U8.into(),
+            Slot::F32 => crate::DType::F32.into(),
             Slot::Int => DTypes::INT,
             Slot::Void => crate::DType::Void.into(),
             Slot::Any => DTypes::ANY,

@@ -383,7 +383,7 @@ impl Case {
     pub fn speaks_of_shapes(&self) -> bool {
         self.any(|term| match term.kind {
             Kind::Shaped | Kind::Shape | Kind::Roots => true,
-            Kind::Op(op) => op.group() == crate::Group::Composite,
+            Kind::Op(op) => matches!(op.group(), crate::Group::Composite | crate::Group::Ordered),
             _ => false,
         })
     }

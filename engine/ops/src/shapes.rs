@@ -256,6 +256,11 @@ impl Checker {
                 }
                 None => shape.blurred(),
             }),
+            (Op::TopValues | Op::TopPlaces, _) => shape.place(&args[2]).map(|_| shape.blurred()),
+            _ if op.group() == crate::Group::Ordered => {
+                self.is_loose |= self.in_pattern && op.is_scatter();
+                shape.place(&args[args.len() - 1]).map(|_| shape)
+            }
             (Op::Flip, _) => shape.places(&args[1]).map(|_| shape),
             (_, Some(Argument::Axes | Argument::Axis)) if op != Op::Unfold => {
                 let places = match op.argument(1) {

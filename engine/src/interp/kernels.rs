@@ -27,7 +27,7 @@ pub fn run_kernels(
     let mut machine = Machine {
         program,
         graph,
-        bindings,
+        bindings: bindings.clone(),
         locals,
         buffers,
         functions,
@@ -37,6 +37,8 @@ pub fn run_kernels(
         epochs: [0; 2],
     };
     let variables = graph.find(root, Op::Var);
+    let is_hand_written = graph.launches.iter().any(|launch| launch.code == root);
+    let is_given = |result: usize| is_hand_written || !program.writes_whole(result);
     for &id in variables.iter().filter(|id| !graph.dims(**id).is_empty()) {
         let (dtype, role) = (graph.dtype(id), graph.variable(id).role);
         let length = bindings.bytes(graph, id)? / dtype.bytes();
@@ -44,7 +46,7 @@ pub fn run_kernels(
             (filled(length, None)?, if let Role::Scratch(space) = role { space } else { Space::Global });
         let given = match role {
             Role::Param(number) => inputs[number],
-            Role::Result(number) if program.is_kernel() => outputs[number],
+            Role::Result(number) if is_given(number) => outputs[number],
             _ => &[],
         };
         (0..given.len() / dtype.bytes()).for_each(|at| elements[at] = Some(eval::read(dtype, given, at)));
@@ -85,7 +87,7 @@ fn coordinates(number: usize, [x, y, _]: [usize; 3]) -> [usize; 3] {
 struct Machine<'a> {
     program: &'a Program,
     graph: &'a Graph,
-    bindings: &'a Bindings,
+    bindings: Bindings,
     /// Each has a value for all of the group's threads.
     locals: FxHashMap<Id, Lanes>,
     buffers: FxHashMap<Id, Memory>,
@@ -177,6 +179,12 @@ impl Machine<'_> {
                 for number in 0..self.value(tasks, active)?[0] as i64 {
                     self.clear()?;
                     self.set(task, &[number as u64], active);
+                    self.statement(body, active)?;
+                }
+            }
+            (Op::Loop, &[counter, .., body]) if graph.is_host_loop(id) => {
+                for count in self.bindings.counts(graph, id)? {
+                    self.bindings.set(graph, counter, count);
                     self.statement(body, active)?;
                 }
             }

@@ -2,7 +2,7 @@
 
 use super::filled;
 use crate::print::excerpt;
-use crate::{Bindings, Graph, Id, Op, Result, Role, bail, eval};
+use crate::{Bindings, Error, Graph, Id, Op, Program, Result, Role, bail, eval};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use std::rc::Rc;
@@ -18,7 +18,7 @@ struct Registers {
 
 struct Runner<'a> {
     graph: &'a Graph,
-    bindings: &'a Bindings,
+    bindings: Bindings,
     /// The value of each axis that a loop has bound.
     axes: FxHashMap<Id, u64>,
     registers: FxHashMap<Id, Registers>,
@@ -31,8 +31,8 @@ struct Runner<'a> {
 
 /// It is an error to touch memory outside a buffer, to read what nothing has written, or to leave a result unwritten.
 pub fn run_loops(
-    graph: &Graph,
-    root: Id,
+    program: &Program,
+    (graph, root): (&Graph, Id),
     bindings: &Bindings,
     inputs: &[&[u8]],
     outputs: &mut [&mut [u8]],
@@ -41,17 +41,17 @@ pub fn run_loops(
     for id in graph.find(root, Op::Var).into_iter().filter(|id| !graph.dims(*id).is_empty()) {
         let dtype = graph.dtype(id);
         let mut elements = filled(bindings.bytes(graph, id)? / dtype.bytes(), None)?;
-        if let Role::Param(number) = graph.variable(id).role {
-            elements
-                .iter_mut()
-                .enumerate()
-                .for_each(|(at, element)| *element = Some(eval::read(dtype, inputs[number], at)));
-        }
+        let given = match graph.variable(id).role {
+            Role::Param(number) => inputs[number],
+            Role::Result(number) if !program.writes_whole(number) => outputs[number],
+            _ => &[],
+        };
+        (0..given.len() / dtype.bytes()).for_each(|at| elements[at] = Some(eval::read(dtype, given, at)));
         buffers.insert(id, elements);
     }
     let mut runner = Runner {
         graph,
-        bindings,
+        bindings: bindings.clone(),
         axes: FxHashMap::default(),
         registers: FxHashMap::default(),
         buffers,
@@ -75,6 +75,15 @@ impl Runner<'_> {
         match (graph.op(id), graph.operands(id)) {
             (Op::Seq | Op::Now | Op::Stage | Op::GroupStage, parts) => {
                 parts.iter().try_for_each(|part| self.statement(*part))?
+            }
+            (Op::Loop, &[counter, .., body]) => {
+                for count in self.bindings.counts(graph, id)? {
+                    self.bindings.set(graph, counter, count);
+                    self.statement(body)?;
+                }
+            }
+            (Op::Launched, _) => {
+                return Err(Error::new("a hand-written kernel has no form of loops; choose `interp:schedule`").refusal());
             }
             (Op::Implemented, &[loops, _]) => self.statement(loops)?,
             (Op::Barrier | Op::JoinLanes | Op::JoinThreads, _) => {}

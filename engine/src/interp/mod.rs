@@ -1,7 +1,9 @@
 //! The interpreters: of tensor programs as they are written, of the form of loops, and of statements.
 
+mod control;
 mod kernels;
 mod loops;
+mod ordered;
 mod tensors;
 mod view;
 mod watch;

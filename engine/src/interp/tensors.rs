@@ -4,8 +4,9 @@
 //! product that feeds a reduction is never stored. Float sums and products accumulate in `f64`.
 
 use super::filled;
+use super::ordered::{self, Lines};
 use super::view::{Layout, View};
-use crate::{Bindings, DType, Graph, Group, Id, Op, Program, Result, Role, bail, eval};
+use crate::{Bindings, DType, Graph, Group, Id, Nesting, Op, Program, Result, Role, bail, eval};
 use rustc_hash::FxHashMap;
 use std::borrow::Cow;
 
@@ -15,7 +16,7 @@ const RUN: usize = 512;
 const MOST_STEPS: usize = 24;
 
 #[derive(Clone)]
-enum Step<'a> {
+pub(super) enum Step<'a> {
     Read(View<'a>),
     /// An elementwise op on the values at the top of the stack.
     Apply(Id),
@@ -26,22 +27,25 @@ type Tensor<'a> = Vec<Step<'a>>;
 
 /// Writes the results of `program` on `inputs`, whose sizes `bindings` has checked.
 pub fn run(program: &Program, bindings: &Bindings, inputs: &[&[u8]], outputs: &mut [&mut [u8]]) -> Result<()> {
-    let program = &*without_composites(program)?;
+    let program = &*prepared(program)?;
     let graph = &program.graph;
-    let mut machine = Machine { graph, bindings, inputs, values: FxHashMap::default() };
-    let order = graph.postorder_within(&[program.root], |id| id == program.root || graph.op(id) != Op::List);
+    let mut order = graph.postorder_within(&[program.root], |id| id == program.root || graph.op(id) != Op::List);
+    order.retain(|id| graph.op(*id) != Op::List || *id == program.root);
+    let nesting = Nesting::new(graph, &[program.root]);
+    let mut blocks = FxHashMap::<Option<u64>, Vec<Id>>::default();
+    order.iter().for_each(|id| blocks.entry(nesting.home(*id)).or_default().push(*id));
+    // A value that a loop or a launch reads is kept to the end.
     let mut uses = graph.uses(&order);
-    for id in order.into_iter().filter(|id| graph.op(*id) != Op::List) {
-        let tensor = machine.evaluate(id).map_err(|error| error.at(&program.place))?;
-        machine.values.insert(id, tensor);
-        for src in graph.operands(id) {
-            if uses.get_mut(src).is_some_and(|left| std::mem::replace(left, *left - 1) == 1) {
-                machine.values.remove(src);
-            }
-        }
+    for id in order.iter().filter(|id| nesting.home(**id).is_some() || graph.op(**id).group() == Group::Control) {
+        graph.operands(*id).iter().for_each(|src| _ = uses.remove(src));
     }
+    program.results().iter().for_each(|result| _ = uses.remove(result));
+
+    let bindings = bindings.clone();
+    let mut machine = Machine { program, graph, bindings, inputs, blocks: &blocks, uses, values: FxHashMap::default() };
+    machine.run_block(None).map_err(|error| error.at(&program.place))?;
     for (result, output) in program.results().iter().zip(outputs) {
-        let layout = Layout::row_major(&bindings.shape(graph, *result)?);
+        let layout = Layout::row_major(&machine.bindings.shape(graph, *result)?);
         machine
             .write(&machine.values[result], graph.dtype(*result), output, &layout)
             .map_err(|error| error.at(&program.place))?;
@@ -49,20 +53,31 @@ pub fn run(program: &Program, bindings: &Bindings, inputs: &[&[u8]], outputs: &m
     Ok(())
 }
 
-fn without_composites(program: &Program) -> Result<Cow<'_, Program>> {
+/// The program with no composite op, and with the statements of its kernels in order.
+fn prepared(program: &Program) -> Result<Cow<'_, Program>> {
     let mut program = Cow::Borrowed(program);
     if program.graph.nodes.iter().any(|node| node.op.group() == Group::Composite) {
         let Program { graph, root, place, .. } = program.to_mut();
         *root = graph.expand_composites(*root, None).map_err(|error| error.at(place))?;
     }
+    for number in 0..program.graph.launches.len() {
+        let graph = &mut program.to_mut().graph;
+        let commands = graph.make(Op::Seq, &[graph.launches[number].code]);
+        graph.launches[number].code = crate::order(graph, commands);
+    }
     Ok(program)
 }
 
-struct Machine<'a> {
-    graph: &'a Graph,
-    bindings: &'a Bindings,
+pub(super) struct Machine<'a> {
+    pub program: &'a Program,
+    pub graph: &'a Graph,
+    pub bindings: Bindings,
     inputs: &'a [&'a [u8]],
-    values: FxHashMap<Id, Tensor<'a>>,
+    /// The values of each loop's body, and those outside all loops.
+    blocks: &'a FxHashMap<Option<u64>, Vec<Id>>,
+    /// How many more ops read a value.
+    uses: FxHashMap<Id, u32>,
+    pub values: FxHashMap<Id, Tensor<'a>>,
 }
 
 fn views<'t, 'a>(tensor: &'t Tensor<'a>) -> impl Iterator<Item = &'t View<'a>> {
@@ -79,6 +94,25 @@ fn rearranged<'a>(mut tensor: Tensor<'a>, change: impl Fn(&mut View<'a>)) -> Ten
 }
 
 impl<'a> Machine<'a> {
+    pub(super) fn run_block(&mut self, home: Option<u64>) -> Result<()> {
+        let graph = self.graph;
+        for &id in self.blocks.get(&home).into_iter().flatten() {
+            match graph.op(id) {
+                Op::ForLoop => self.run_loop(id)?,
+                Op::Launched => self.run_launch(id)?,
+                Op::Var if matches!(graph.variable(id).role, Role::Carried(_) | Role::Scratch(_)) => {}
+                Op::Carried | Op::List => {}
+                _ => _ = self.values.insert(id, self.evaluate(id)?),
+            }
+            for src in graph.operands(id) {
+                if self.uses.get_mut(src).is_some_and(|left| std::mem::replace(left, *left - 1) == 1) {
+                    self.values.remove(src);
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn size(&self, id: Id) -> Result<usize> {
         self.bindings.size(self.graph, id)
     }
@@ -94,7 +128,8 @@ impl<'a> Machine<'a> {
         let source = |place: usize| self.values[&srcs[place]].clone();
         let axes = || graph.axes(srcs[1]).expect("axes are constants");
         let tensor = match op {
-            Op::Var if graph.variable(id).role != Role::Dim => {
+            Op::Outcome => source(0),
+            Op::Var if !matches!(graph.variable(id).role, Role::Dim | Role::Counter) => {
                 let bytes = match graph.variable(id).role {
                     Role::Param(number) => self.inputs[number],
                     _ => graph.elements(id)?.bytes(),
@@ -135,14 +170,32 @@ impl<'a> Machine<'a> {
     }
 
     fn stored(&self, id: Id, tensor: &Tensor<'a>) -> Result<Tensor<'a>> {
-        let (shape, dtype) = (self.bindings.shape(self.graph, id)?, self.graph.dtype(id));
-        let mut bytes = filled(self.bindings.bytes(self.graph, id)?, 0)?;
-        self.write(tensor, dtype, &mut bytes, &Layout::row_major(&shape))?;
-        Ok(vec![Step::Read(View::new(dtype, &shape, bytes.into()))])
+        self.tensor(id, self.bytes(id, tensor)?)
+    }
+
+    /// The row-major bytes of a tensor with the type of `like`.
+    pub(super) fn bytes(&self, like: Id, tensor: &Tensor<'a>) -> Result<Vec<u8>> {
+        let layout = Layout::row_major(&self.bindings.shape(self.graph, like)?);
+        let mut bytes = filled(self.bindings.bytes(self.graph, like)?, 0)?;
+        self.write(tensor, self.graph.dtype(like), &mut bytes, &layout).map(|()| bytes)
+    }
+
+    /// The tensor with the type of `like` that has these bytes.
+    pub(super) fn tensor(&self, like: Id, bytes: Vec<u8>) -> Result<Tensor<'a>> {
+        let shape = self.bindings.shape(self.graph, like)?;
+        Ok(vec![Step::Read(View::new(self.graph.dtype(like), &shape, bytes.into()))])
+    }
+
+    fn elements(&self, id: Id) -> Result<Vec<u64>> {
+        let dtype = self.graph.dtype(id);
+        let bytes = self.bytes(id, &self.values[&id])?;
+        let mut elements = filled(bytes.len() / dtype.bytes(), 0)?;
+        elements.iter_mut().enumerate().for_each(|(at, element)| *element = eval::read(dtype, &bytes, at));
+        Ok(elements)
     }
 
     /// A tensor whose elements are cheap to read many times.
-    fn repeatable(&self, id: Id) -> Result<Tensor<'a>> {
+    pub(super) fn repeatable(&self, id: Id) -> Result<Tensor<'a>> {
         match &self.values[&id][..] {
             [Step::Read(view)] if view.depth() == 0 => Ok(self.values[&id].clone()),
             _ => self.stored(id, &self.values[&id]),
@@ -173,9 +226,42 @@ impl<'a> Machine<'a> {
             }
             Op::Take => self.take(id, bytes, &sizes)?,
             op if op.group() == Group::Reduction => self.reduce(id, bytes, layout, &sizes)?,
+            op if op.group() == Group::Ordered => {
+                let elements = self.in_order(id, &sizes)?;
+                elements.into_iter().enumerate().for_each(|(at, bits)| eval::write(dtype, bytes, at, bits));
+            }
             op => bail!("the interpreter cannot run `{}` on tensors", op.name()),
         }
         Ok(())
+    }
+
+    /// The elements of a scan, a scatter or a sort, whose first operand has these sizes.
+    fn in_order(&self, id: Id, sizes: &[usize]) -> Result<Vec<u64>> {
+        let graph = self.graph;
+        let op = graph.op(id);
+        let srcs = graph.operands(id);
+        let dtype = graph.dtype(srcs[0]);
+        let axis = if op == Op::SortedBy { 1 } else { self.size(srcs[srcs.len() - 1])? };
+        let lines = Lines::new(sizes, axis);
+        let mut elements = self.elements(srcs[0])?;
+        let fits = if op.is_scatter() {
+            let places = self.elements(srcs[1])?.into_iter().map(|bits| eval::to_int(graph.dtype(srcs[1]), bits));
+            let places: Vec<i128> = places.collect();
+            ordered::scatter(op.joiner(), dtype, lines, &mut elements, &places, &self.elements(srcs[2])?)
+        } else if let Some(joiner) = op.joiner() {
+            ordered::scan(joiner, dtype, lines, &mut elements)
+        } else if op == Op::SortedBy {
+            let mut places = elements.clone();
+            ordered::sort(Op::ArgSort, graph.dtype(srcs[1]), lines, sizes[1], &self.elements(srcs[1])?, &mut places);
+            let item = |(at, place): (usize, u64)| elements[at - at % sizes[1] + place as usize];
+            return Ok(places.into_iter().enumerate().map(item).collect());
+        } else {
+            let shape = self.bindings.shape(graph, id)?;
+            let mut sorted = filled(shape.iter().product(), 0)?;
+            ordered::sort(op, dtype, lines, shape[axis], &elements, &mut sorted);
+            return Ok(sorted);
+        };
+        fits.map_or_else(|| self.overflow(id), |()| Ok(elements))
     }
 
     fn take(&self, id: Id, bytes: &mut [u8], sizes: &[usize]) -> Result<()> {

@@ -1,9 +1,10 @@
 //! Prints values in the notation, so that a function reads back as the same graph.
 
+mod control;
 mod loops;
 mod statements;
 
-use crate::{DType, Facts, Graph, Id, MOST_DIM, Number, Op, Program, Role, Slot, eval};
+use crate::{DType, Facts, Graph, Id, MOST_DIM, Number, Op, Overwrite, Program, Role, Slot, eval};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use statements::statements;
 use std::fmt::Write;
@@ -36,6 +37,10 @@ struct Printer<'a> {
     texts: FxHashMap<Id, Text>,
     taken: FxHashSet<String>,
     counts: FxHashMap<String, usize>,
+    /// How often each of the values that are being prepared is read.
+    all_uses: FxHashMap<Id, u32>,
+    /// Those that get a name even if they are read once.
+    named: FxHashSet<Id>,
 }
 
 /// A value's type, as in `f32[4, n]` or `f32<16>`.
@@ -103,7 +108,7 @@ pub fn excerpt(graph: &Graph, id: Id) -> String {
 /// A value, after a `let` for each part that is shared or long.
 pub fn term(graph: &Graph, id: Id) -> String {
     let (mut printer, mut lines) = (Printer::new(graph), Vec::new());
-    printer.prepare(&[id], &mut lines);
+    printer.prepare_tensors(&[id], &mut lines);
     lines.push(printer.text(id));
     lines.join("\n")
 }
@@ -132,15 +137,19 @@ pub fn function(program: &Program, graph: &Graph, root: Id) -> String {
         }
         params.push(text + &range(param, Facts::stored(graph.dtype(param))));
     }
-    printer.prepare(graph.operands(root), &mut lines);
-    let results: Vec<String> = graph.operands(root).iter().map(|result| printer.text(*result)).collect();
+    printer.prepare_tensors(graph.operands(root), &mut lines);
+    let mut results: Vec<String> = graph.operands(root).iter().map(|result| printer.text(*result)).collect();
+    for &Overwrite { param, result } in &program.overwrites {
+        results[result] = format!("overwrite({}, {})", printer.name(program.params[param]), results[result]);
+    }
     lines.push(if let [only] = &results[..] { only.clone() } else { format!("({})", results.join(", ")) });
     format!("fn {}({}) {{\n    {}\n}}\n", name_text(&program.name), params.join(", "), lines.join("\n    "))
 }
 
 impl<'a> Printer<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        Printer { graph, texts: FxHashMap::default(), taken: FxHashSet::default(), counts: FxHashMap::default() }
+        let (texts, taken, counts, all_uses, named) = Default::default();
+        Printer { graph, texts, taken, counts, all_uses, named }
     }
 
     fn fresh(&mut self, stem: &str, is_numbered: bool) -> String {
@@ -192,16 +201,20 @@ impl<'a> Printer<'a> {
     /// Makes the text of `roots` ready, with a line in `lines` for each part that gets a name.
     pub fn prepare(&mut self, roots: &[Id], lines: &mut Vec<String>) {
         let order = self.graph.postorder_within(roots, |id| !self.texts.contains_key(&id));
-        let mut uses = self.graph.uses(&order);
-        roots.iter().for_each(|root| *uses.entry(*root).or_default() += 1);
-        for id in order {
+        self.all_uses = self.graph.uses(&order);
+        self.compose_all(&order, roots, lines);
+    }
+
+    fn compose_all(&mut self, order: &[Id], roots: &[Id], lines: &mut Vec<String>) {
+        for &id in order {
             if self.texts.contains_key(&id) {
                 continue;
             }
             let mut text = self.compose(id);
             let is_table = self.graph.as_constant(id).is_some_and(|constant| constant.is_literal);
-            let is_plain = matches!(self.graph.op(id), Op::Const | Op::Var | Op::Axis | Op::List) && !is_table;
-            if !is_plain && (uses[&id] > 1 || text.text.len() > LONGEST_TEXT && !roots.contains(&id)) {
+            let is_plain = matches!(self.graph.op(id), Op::Const | Op::Var | Op::Axis | Op::List | Op::Outcome) && !is_table;
+            let uses = self.all_uses.get(&id).map_or(0, |uses| *uses as usize) + roots.iter().filter(|root| **root == id).count();
+            if !is_plain && (uses > 1 || self.named.contains(&id) || text.text.len() > LONGEST_TEXT && !roots.contains(&id)) {
                 let name = self.fresh("v", true);
                 lines.push(format!("let {name} = {};", std::mem::replace(&mut text.text, name.clone())));
                 text.level = ATOM;
@@ -283,6 +296,11 @@ impl<'a> Printer<'a> {
             }
             (Op::List, ..) => format!("[{}]", list(&operands)),
             (Op::Cast, ..) => format!("{dtype}({})", list(&operands)),
+            (Op::Outcome, _, [variable, _]) => variable.text.clone(),
+            (Op::ToE4m3, ..) => format!("bitcast(f8e4m3({}), u8)", list(&operands)),
+            (Op::ToE5m2, ..) => format!("bitcast(f8e5m2({}), u8)", list(&operands)),
+            (Op::FromE4m3, ..) => format!("f32(bitcast({}, f8e4m3))", list(&operands)),
+            (Op::FromE5m2, ..) => format!("f32(bitcast({}, f8e5m2))", list(&operands)),
             (Op::Bitcast | Op::RawCast, ..) => format!("{}({}, {dtype})", op.name(), list(&operands)),
             (Op::Concat, _, [parts @ .., axis]) => format!("concat([{}], {})", list(parts), axis.text),
             (Op::Ramp | Op::Splat, ..) => format!("{}<{}>({})", op.name(), graph.lanes(id), list(&operands)),

@@ -68,6 +68,19 @@ impl Writer<'_> {
                 lines.push(self.printer.text(value));
                 self.block(&head, |this| lines.iter().for_each(|line| this.line(line)));
             }
+            (Op::EachPoint, &[axes, job]) => {
+                self.printer.forget_values();
+                let range = |axis: &Id| format!("{} in 0..{}", self.printer.name(*axis), excerpt(graph, graph.operands(*axis)[0]));
+                let ranges = graph.operands(axes).iter().map(range).collect::<Vec<_>>().join(", ");
+                let mut lines = Vec::new();
+                self.printer.prepare(&[job], &mut lines);
+                lines.push(self.printer.text(job));
+                self.block(&format!("each [{ranges}]"), |this| lines.iter().for_each(|line| this.line(line)));
+            }
+            (Op::Launched, operands) => {
+                let operands: Vec<String> = operands.iter().map(|operand| self.values([*operand]).concat()).collect();
+                self.line(&format!("launch({}, {});", super::name_text(&graph.launch_of(id).name), operands.join(", ")));
+            }
             (Op::Kernel, _) => self.loops(id),
             (Op::Exec, &[task, tasks, body]) => {
                 let [task, tasks] = self.values([task, tasks]);

@@ -38,7 +38,10 @@ impl Apply<'_> {
         let mut sizes = self.items(sizes)?;
         for size in &mut sizes {
             let known = self.graph.known_int(*size).and_then(|known| known.try_into().ok());
-            *size = known.map_or(*size, |known| self.graph.index(known));
+            *size = match known {
+                Some(known) => self.graph.index(known),
+                None => self.graph.greatest_size(*size),
+            };
         }
         let ty = Type { shape: self.graph.shape(&sizes), ..self.graph.dtype(like).into() };
         let facts = match space {

@@ -17,7 +17,7 @@ pub const SMALL: usize = 64;
 const MOST_ELEMENTS: usize = 1 << 16;
 const FUEL: usize = 1 << 22;
 
-/// Scalars that depend at most on dimensions, in row-major order. Each integer is an `index`.
+/// Scalars that depend at most on dimensions and counters, in row-major order. Each integer is an `index`.
 pub type Scalars = Rc<[Id]>;
 
 #[derive(Default)]
@@ -170,6 +170,7 @@ impl Folder {
                 let is_weight = graph.as_constant(id).is_some_and(|constant| !constant.is_literal);
                 let scalars = match graph.op(id).group() {
                     _ if !may_try || is_weight && !is_needed => None,
+                    Group::Ordered | Group::Control => None,
                     Group::Composite => through_expansion(graph, id, known),
                     _ => elements(graph, id, known),
                 };
@@ -204,7 +205,7 @@ fn elements(graph: &mut Graph, id: Id, known: &FxHashMap<Id, Option<Scalars>>) -
     let operand = |place: usize| known.get(&node.srcs[place]).cloned().flatten();
     match node.op {
         Op::Const => Some(vec![scalar(graph, dtype, node.arg)?; all.len()]),
-        Op::Var if graph.variable(id).role == Role::Dim => Some(vec![id]),
+        Op::Var if matches!(graph.variable(id).role, Role::Dim | Role::Counter) => Some(vec![id]),
         Op::Var => {
             let stored = graph.as_constant(id)?.elements.clone()?;
             all.map(|at| scalar(graph, dtype, eval::read(dtype, stored.bytes(), at))).collect()

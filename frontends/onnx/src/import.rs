@@ -24,7 +24,8 @@ impl<'m> Importer<'m> {
             packed: FxHashMap::default(),
             functions: Functions::of(&model.file.model),
             steps: 0,
-            subgraph: Importer::branch,
+            counters: Vec::new(),
+            subgraph: Importer::inner_graph,
         };
         let mut scope = Scope {
             values: FxHashMap::default(),
@@ -120,10 +121,13 @@ impl<'m> Importer<'m> {
         graph.outputs.iter().map(|output| scope.output(&output.name)).collect()
     }
 
-    /// The outputs of a branch of an `If`.
-    fn branch(&mut self, graph: &'m proto::Graph, outer: &Scope<'_, 'm>) -> Result<Vec<Id>> {
+    /// The outputs of a branch of an `If`, or of the body of a loop.
+    fn inner_graph(&mut self, graph: &'m proto::Graph, outer: &Scope<'_, 'm>, inputs: &[Id]) -> Result<Vec<Id>> {
+        if graph.inputs.len() < inputs.len() {
+            bail!("its graph takes {} input(s), and must take {}", graph.inputs.len(), inputs.len());
+        }
         let scope = Scope {
-            values: FxHashMap::default(),
+            values: graph.inputs.iter().map(|input| &*input.name).zip(inputs.iter().copied()).collect(),
             outer: Some(outer),
             attributes: outer.attributes.clone(),
             opset: outer.opset,

@@ -17,9 +17,13 @@ pub struct Importer<'m> {
     pub packed: FxHashMap<Id, u32>,
     pub functions: Functions<'m>,
     pub steps: usize,
-    /// Gives the outputs of a graph inside a node, such as a branch of an `If`.
-    pub subgraph: fn(&mut Importer<'m>, &'m proto::Graph, &Scope<'_, 'm>) -> Result<Vec<Id>>,
+    /// Those of the loops around the node at hand.
+    pub counters: Vec<Id>,
+    pub subgraph: Subgraph<'m>,
 }
+
+/// Gives the outputs of a graph inside a node, such as a branch of an `If`, for these inputs.
+type Subgraph<'m> = fn(&mut Importer<'m>, &'m proto::Graph, &Scope<'_, 'm>, &[Id]) -> Result<Vec<Id>>;
 
 /// The names that the nodes of a graph or of a function can see.
 pub struct Scope<'s, 'm> {

@@ -163,6 +163,11 @@ impl<'n, 'm> Node<'n, 'm> {
         self.optional(place)?.map_or_else(|| bail!("it needs input {place}"), Ok)
     }
 
+    /// The inputs from this place on.
+    pub fn inputs_from(&self, first: usize) -> Result<Vec<Id>> {
+        (first..self.inputs.len()).map(|place| self.input(place)).collect()
+    }
+
     /// The first so many inputs.
     pub fn inputs<const N: usize>(&self) -> Result<[Id; N]> {
         let inputs = (0..N).map(|place| self.input(place)).collect::<Result<Vec<_>>>()?;
@@ -221,6 +226,15 @@ impl<'n, 'm> Node<'n, 'm> {
 
     pub fn text(&self, name: &str) -> Result<Option<String>> {
         Ok(self.of_kind(name, 3, "a string")?.map(|attribute| String::from_utf8_lossy(&attribute.text).into()))
+    }
+
+    pub fn floats(&self, name: &str) -> Result<Vec<f32>> {
+        Ok(self.of_kind(name, 6, "a list of floats")?.map(|attribute| attribute.floats.clone()).unwrap_or_default())
+    }
+
+    pub fn texts(&self, name: &str) -> Result<Vec<String>> {
+        let texts = self.of_kind(name, 8, "a list of strings")?.into_iter().flat_map(|attribute| &attribute.texts);
+        Ok(texts.map(|text| String::from_utf8_lossy(text).into()).collect())
     }
 
     /// An attribute that is one of these words, and the first unless it is given.
@@ -345,6 +359,8 @@ impl<'n, 'm> Node<'n, 'm> {
                 needed.dims.extend(dims.clone());
             }
             format!("the dimension `{}`, which must then be given when compiling", dims.join("` and `"))
+        } else if !named(|role| matches!(role, Role::Counter | Role::Carried(_))).is_empty() {
+            "the iteration of a loop".into()
         } else {
             "more data than can be worked out when compiling".into()
         };

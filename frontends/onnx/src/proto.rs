@@ -94,6 +94,8 @@ pub struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub texts: Vec<Bytes>,
     /// Which of the fields above it has; 0 in some old files.
     #[prost(int32, tag = "20")]
     pub kind: i32,

@@ -2,31 +2,41 @@
 
 use super::Pipeline;
 use crate::simplify::Simplifier;
-use crate::{Stage, fuse, limits, repeats};
+use crate::{Stage, float8, fuse, limits, repeats};
 use upat_engine::rewrite::Log;
-use upat_engine::{Id, Op, Result};
-use upat_rules::tensor;
+use upat_engine::{Id, Op, Overwrite, Result};
+use upat_rules::{ordered, tensor};
 
 pub fn choose_stored(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let most_buffers = pipeline.target.machine.gpu.map(|gpu| gpu.buffers);
-    Ok(fuse::fuse(&mut pipeline.lowered.graph, root, most_buffers))
+    let graph = &mut pipeline.lowered.graph;
+    let with_param = |own: &Overwrite| (float8::as_bytes(graph, pipeline.program.params[own.param]), *own);
+    let overwrites: Vec<(Id, Overwrite)> = pipeline.program.overwrites.iter().map(with_param).collect();
+    let (statements, overwritten) = fuse::fuse(graph, root, &overwrites, most_buffers);
+    pipeline.overwritten = overwritten;
+    Ok(statements)
 }
 
 /// Movement ops become arithmetic on coordinates.
 pub fn index_elements(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    pipeline.rewrite(Stage::Fuse, &pipeline.options.rules_for(Some(Stage::Fuse), tensor::elements())?, root)
+    let rules = pipeline.options.rules_for(Some(Stage::Fuse), tensor::elements() + ordered::statements())?;
+    pipeline.rewrite(Stage::Fuse, &rules, root)
 }
 
 /// Formulas that differ only in their buffers are simplified once.
 pub fn simplify(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let options = pipeline.options;
     let graph = &mut pipeline.lowered.graph;
-    let (firsts, formulas) = repeats::distinct(graph, graph.operands(root));
+    let (statements, loops): (Vec<Id>, Vec<Vec<Id>>) = repeats::unnested(graph, root).into_iter().unzip();
+    let (firsts, mut formulas) = repeats::distinct(graph, &statements);
     let distinct = graph.make(Op::Seq, &firsts);
     let rules = pipeline.algebra_and_checks()? + options.rules_for(None, tensor::indexed())?;
     let greedy = pipeline.rewrite(Stage::Simplify, &rules, distinct)?;
 
     let algebra = pipeline.algebra()?;
+    for (formula, loops) in formulas.iter_mut().zip(&loops) {
+        formula.loops = loops.iter().map(|own| pipeline.rewrite(Stage::Simplify, &algebra, *own)).collect::<Result<_>>()?;
+    }
     let costs = options.costs(pipeline.target.costs.clone());
     let simplifier = Simplifier::new(options, &algebra, &*costs)?;
     let graph = &mut pipeline.lowered.graph;

@@ -2,7 +2,7 @@
 
 use super::Pipeline;
 use crate::schedule::{self, Rewriters};
-use crate::{Repeat, Stage, registers, threads};
+use crate::{Lowered, Stage, registers, sharing};
 use upat_engine::rewrite::{Log, Rewriter};
 use upat_engine::{Id, Op, Result, RuleSet};
 use upat_rules::{loops, lower};
@@ -36,6 +36,19 @@ pub fn schedule(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     Ok(scheduled.kernels)
 }
 
+/// Drops the copies between buffers that can be one.
+pub fn share_buffers(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    let Lowered { graph, steps, schedules, .. } = &mut pipeline.lowered;
+    let variables: Vec<Vec<Id>> = graph.operands(root).iter().map(|kernel| graph.find(*kernel, Op::Var)).collect();
+    for step in steps.iter_mut() {
+        step.buffers = variables[step.of].iter().map(|id| step.renaming.number(graph.node(*id).arg)).collect();
+    }
+    let is_needed = sharing::share_buffers(graph, graph.operands(root), steps, &pipeline.overwritten);
+    let all = std::mem::take(steps).into_iter().zip(std::mem::take(schedules));
+    (*steps, *schedules) = all.zip(is_needed).filter_map(|(step, is_needed)| is_needed.then_some(step)).unzip();
+    Ok(root)
+}
+
 /// The user's and the target's rules on loops may use the shipped actions.
 pub fn apply_own_rules(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let own = pipeline.options.rules_for(Some(Stage::Loops), pipeline.target.loops.clone())?;
@@ -54,8 +67,12 @@ pub fn lower_kinds(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
 
     let graph = &mut pipeline.lowered.graph;
     let nowhere = graph.list(&[]);
-    let kernels: Vec<Id> =
-        graph.operands(root).to_vec().iter().map(|kernel| graph.make(Op::Lowered, &[*kernel, nowhere])).collect();
+    let mut kernels = graph.operands(root).to_vec();
+    for kernel in &mut kernels {
+        if graph.op(*kernel) != Op::Launched {
+            *kernel = graph.make(Op::Lowered, &[*kernel, nowhere]);
+        }
+    }
     let kernels = graph.make(Op::Seq, &kernels);
     let mut root = rewriter.rewrite(graph, kernels)?;
     if target.machine.gpu.is_some() {
@@ -78,21 +95,3 @@ pub fn finish_statements(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     Rewriter::new(&rules, pipeline.math).check(&mut pipeline.lowered.graph, root).map(|()| root)
 }
 
-pub fn simplify_statements(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    let statements =
-        pipeline.options.rules_for(None, loops::statements() + loops::vectors() + loops::shuffled_loads())?;
-    pipeline.rewrite(Stage::Simplify, &(pipeline.algebra_and_checks()? + statements), root)
-}
-
-/// On a CPU, a launch of threads becomes tasks with loops over them.
-pub fn run_threads(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    let faults = upat_engine::kernel::faults(pipeline.program).filter(|_| pipeline.target.machine.gpu.is_none());
-    let commands = pipeline.lowered.graph.transform(root, |graph, id, _| {
-        let faults = faults.filter(|_| graph.op(id) == Op::Launch)?;
-        Some(threads::launch_as_tasks(graph, id, faults))
-    });
-    pipeline.lowered.schedules.push(Vec::new());
-    pipeline.lowered.steps.push(Repeat::default());
-    let own = pipeline.options.rules_for(Some(Stage::Schedule), RuleSet::default())?;
-    pipeline.rewrite(Stage::Schedule, &(own + pipeline.algebra()?), commands)
-}

@@ -1,6 +1,7 @@
 //! The passes that take a tensor program, or a hand-written kernel, to ordered kernels for one target.
 
 mod formulas;
+mod launches;
 mod loops;
 mod machine;
 mod tensors;
@@ -24,20 +25,24 @@ enum Takes {
 type Pass = fn(&mut Pipeline, Id) -> Result<Id>;
 
 const PASSES: &[(Stage, Takes, Pass)] = &[
+    (Stage::Tensor, Takes::Tensors, tensors::take_floats_as_bytes),
     (Stage::Tensor, Takes::Tensors, tensors::choose_forms),
     (Stage::Fuse, Takes::Tensors, tensors::expand_composites),
     (Stage::Fuse, Takes::Tensors, tensors::bound_counts),
+    (Stage::Fuse, Takes::Tensors, tensors::expand_sorts),
     (Stage::Fuse, Takes::Tensors, tensors::take_out_constants),
     (Stage::Fuse, Takes::Both, tensors::fuse_products),
     (Stage::Fuse, Takes::Tensors, formulas::choose_stored),
     (Stage::Fuse, Takes::Tensors, formulas::index_elements),
     (Stage::Simplify, Takes::Tensors, formulas::simplify),
-    (Stage::Simplify, Takes::Kernels, loops::simplify_statements),
+    (Stage::Simplify, Takes::Kernels, launches::simplify_statements),
     (Stage::Loops, Takes::Tensors, loops::schedule),
+    (Stage::Loops, Takes::Tensors, loops::share_buffers),
     (Stage::Loops, Takes::Tensors, loops::apply_own_rules),
     (Stage::Schedule, Takes::Tensors, loops::lower_kinds),
     (Stage::Schedule, Takes::Tensors, loops::finish_statements),
-    (Stage::Schedule, Takes::Kernels, loops::run_threads),
+    (Stage::Schedule, Takes::Tensors, launches::insert_code),
+    (Stage::Schedule, Takes::Kernels, launches::run_threads),
     (Stage::Lower, Takes::Both, machine::tidy),
     (Stage::Lower, Takes::Both, machine::check_limits),
     (Stage::Lower, Takes::Both, machine::narrow_indices),
@@ -53,6 +58,8 @@ struct Pipeline<'a> {
     /// The options' mode, until a target must expand what it cannot spell.
     math: Math,
     keeps_logs: bool,
+    /// The buffer of each overwritten argument, and the result that it is.
+    overwritten: Vec<[Id; 2]>,
 }
 
 impl Pipeline<'_> {
@@ -91,7 +98,7 @@ fn without_checks(mut rules: RuleSet) -> RuleSet {
 pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage, keeps_logs: bool) -> Result<Lowered> {
     options.check_names(&program.graph, Some(target))?;
     let lowered = Lowered::new(program);
-    let mut pipeline = Pipeline { program, target, options, lowered, math: options.math, keeps_logs };
+    let mut pipeline = Pipeline { program, target, options, lowered, math: options.math, keeps_logs, overwritten: Vec::new() };
     let kind = if program.is_kernel() { Takes::Kernels } else { Takes::Tensors };
     let mut root = program.root;
     for &stage in Stage::ALL.iter().filter(|stage| **stage <= last.min(Stage::Lower)) {

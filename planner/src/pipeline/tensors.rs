@@ -1,14 +1,14 @@
 //! The passes on whole tensors.
 
 use super::{Pipeline, without_checks};
-use crate::{Stage, constants, marks};
+use crate::{Stage, constants, float8, marks};
 use std::collections::BTreeSet;
 use upat_engine::rewrite::{Log, Rewriter, RuleRef};
-use upat_engine::{Id, Math, Op, Result, RuleSet, bail};
-use upat_rules::tensor;
+use upat_engine::{Group, Id, Math, Op, Result, RuleSet, bail};
+use upat_rules::{ordered, tensor};
 
 fn greedy_rules(pipeline: &Pipeline) -> Result<RuleSet> {
-    pipeline.options.rules_for(Some(Stage::Tensor), tensor::reductions()).and_then(|own| Ok(own + pipeline.algebra()?))
+    pipeline.options.rules_for(Some(Stage::Tensor), tensor::reductions() + ordered::wide_scans()).and_then(|own| Ok(own + pipeline.algebra()?))
 }
 
 fn full_name(rule: RuleRef) -> String {
@@ -25,6 +25,10 @@ fn rules_to_explore(pipeline: &Pipeline) -> Result<RuleSet> {
         rules.retain(|rule| listed.contains(&full_name(rule)));
     }
     Ok(rules)
+}
+
+pub fn take_floats_as_bytes(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    Ok(float8::as_bytes(&mut pipeline.lowered.graph, root))
 }
 
 /// Greedy rules run before saturation, and again on what it has chosen.
@@ -64,6 +68,15 @@ pub fn expand_composites(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     pipeline.lowered.choices.is_version_1 &= !graph.postorder(&[expanded]).iter().any(|id| graph.op(*id).gives_place());
     pipeline.note(Stage::Fuse, log);
     if expanded == root { Ok(root) } else { pipeline.rewrite(Stage::Fuse, &greedy_rules(pipeline)?, expanded) }
+}
+
+/// Each sorting op becomes a sort of rows by integer keys.
+pub fn expand_sorts(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    let graph = &pipeline.lowered.graph;
+    if graph.postorder(&[root]).iter().all(|id| graph.op(*id).group() != Group::Ordered) {
+        return Ok(root);
+    }
+    pipeline.rewrite(Stage::Fuse, &(pipeline.options.rules_for(None, ordered::sorts())? + greedy_rules(pipeline)?), root)
 }
 
 pub fn bound_counts(pipeline: &mut Pipeline, root: Id) -> Result<Id> {

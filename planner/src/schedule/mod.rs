@@ -10,9 +10,11 @@ mod dot;
 mod formula;
 mod fusion;
 mod gpu;
+mod jobs;
 mod nest;
 mod reshape;
 mod reuse;
+mod scans;
 mod search;
 mod text;
 
@@ -36,6 +38,10 @@ struct Scheduler<'a> {
     lines: Vec<Vec<String>>,
     kernels: Vec<Id>,
     steps: Vec<Repeat>,
+    /// The host's loops around the statements at hand.
+    loops: Vec<Id>,
+    /// How many of the program's statements have each buffer.
+    mentions: FxHashMap<Id, usize>,
     done: FxHashMap<reuse::Key, reuse::Done>,
     fusion: Vec<usize>,
     fuses_as_version_1: bool,
@@ -64,12 +70,14 @@ pub struct Scheduled {
 
 pub fn schedule<'a>(
     graph: &'a mut Graph,
-    defines: Id,
+    statements: Id,
     target: &'a Target,
     options: &'a Options,
     rewriters: Rewriters<'a>,
 ) -> Result<Scheduled> {
-    let defines = graph.operands(defines).to_vec();
+    let statements = crate::unnested(graph, statements);
+    let mut mentions = FxHashMap::default();
+    statements.iter().flat_map(|own| graph.find(own.0, Op::Var)).for_each(|id| *mentions.entry(id).or_default() += 1);
     let mut scheduler = Scheduler {
         graph,
         machine: &target.machine,
@@ -81,16 +89,15 @@ pub fn schedule<'a>(
         lines: Vec::new(),
         kernels: Vec::new(),
         steps: Vec::new(),
+        loops: Vec::new(),
+        mentions,
         done: FxHashMap::default(),
         fusion: Vec::new(),
         fuses_as_version_1: true,
         dot_products: BTreeSet::new(),
     };
     scheduler.check_listed_instructions()?;
-    let outcome = match target.machine.gpu {
-        Some(_) => scheduler.plan_groups(&defines),
-        None => scheduler.plan_tasks(&defines),
-    };
+    let outcome = scheduler.plan_statements(&statements);
     let Scheduler { graph, error, lines, kernels, steps, fusion, fuses_as_version_1, dot_products, .. } = scheduler;
     error.map_or(outcome, Err)?;
     if let Some(extra) = options.schedule.as_ref().and_then(|given| given.kernels.get(lines.concat().len())) {
@@ -103,6 +110,23 @@ pub fn schedule<'a>(
 }
 
 impl Scheduler<'_> {
+    /// Only plain formulas that follow each other in one loop can share a kernel.
+    fn plan_statements(&mut self, statements: &[(Id, Vec<Id>)]) -> Result<()> {
+        let is_plain = |own: &(Id, Vec<Id>)| self.graph.op(own.0) == Op::Define && !self.is_scan(own.0);
+        let marked: Vec<(&(Id, Vec<Id>), bool)> = statements.iter().map(|own| (own, is_plain(own))).collect();
+        for run in marked.chunk_by(|a, b| a.1 && b.1 && a.0.1 == b.0.1) {
+            let ((first, loops), is_plain) = run[0];
+            self.loops.clone_from(loops);
+            let defines: Vec<Id> = run.iter().map(|own| own.0.0).collect();
+            match self.machine.gpu {
+                _ if !is_plain => self.plan_job(*first)?,
+                Some(_) => self.plan_groups(&defines)?,
+                None => self.plan_tasks(&defines)?,
+            }
+        }
+        Ok(())
+    }
+
     /// The most formulas that the user's schedule lets this one of the kernels take.
     fn most_formulas(&self, kernel: usize) -> usize {
         let fusion = self.options.choices().and_then(|choices| choices.fusion.as_ref());

@@ -88,6 +88,11 @@ pub enum Step<'s> {
         subgroup: i64,
         buffers: &'s [Id],
     },
+    /// Has a running total along the lanes of an axis made by shuffles. `first` is the total of no terms.
+    ScanLanes {
+        axis: Id,
+        first: Id,
+    },
     OnOneThread(Digit),
     /// Stages values around the loop that binds a name.
     Keep(Id, &'s [Kept]),
@@ -227,6 +232,7 @@ impl Operand for Step<'_> {
                 let rows = term(graph, Op::List, &[rows, slots]);
                 term(graph, Op::AcrossThreads, &[axis, &rows, count, stride, subgroup, buffers])
             }
+            Step::ScanLanes { axis, first } => term(graph, Op::ScanLanes, &[axis, first]),
             Step::OnOneThread(threads) => term(graph, Op::OnOneThread, &[threads]),
             Step::Prefetch(block) => term(graph, Op::Prefetch, &[&block.start]),
             Step::TransposeLoads { axis, loads } => term(graph, Op::TransposeLoads, &[axis, loads]),

@@ -31,7 +31,7 @@ impl Scheduler<'_> {
         if let Some(done) = self.done.get(&key).filter(|done| self.is_given_again(done.steps.clone())) {
             let renaming = Renaming::new(self.graph, &done.buffers, &buffers);
             for step in done.steps.clone() {
-                self.steps.push(Repeat { of: self.steps[step].of, renaming: renaming.clone() });
+                self.steps.push(Repeat { renaming: renaming.clone(), loops: self.loops.clone(), ..self.steps[step].clone() });
             }
             self.lines.extend_from_within(done.steps.clone());
             self.fusion.push(done.formulas);
@@ -40,7 +40,7 @@ impl Scheduler<'_> {
         let start = self.steps.len();
         let (kernels, formulas) = schedule(self)?;
         for kernel in kernels {
-            self.steps.push(Repeat { of: self.kernels.len(), renaming: Renaming::default() });
+            self.steps.push(Repeat { of: self.kernels.len(), loops: self.loops.clone(), ..Repeat::default() });
             self.kernels.push(kernel);
         }
         self.done.insert(key, Done { buffers, formulas, steps: start..self.steps.len() });

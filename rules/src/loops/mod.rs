@@ -24,7 +24,7 @@ upat! {
     pub check well_formed {
         formula_left: (define or at or loops_of or reduce_add or reduce_mul or reduce_max or reduce_min or place_of_max or place_of_min)(..)
             => deny "a formula has no loops";
-        action_left: (act or nested or merge or masked or pipelined)(..) => deny "an action was not carried out";
+        action_left: (act or job_loops or nested or merge or masked or pipelined)(..) => deny "an action was not carried out";
         loose_tile: tile(_, _, (serial or blocks or fold or seq or stage or group_stage)(..)) => deny "a tile holds only a statement";
         whole_tile: tile(_, [_.., vectorised(_)], _) => allow;
         other_tile: tile(..) => deny "the last digit of a tile is its lanes";
@@ -43,7 +43,7 @@ pub fn actions() -> RuleSet {
     let making =
         nests::positions() + nests::nests() + nests::chunks() + stages::layouts() + instructions::dot_products();
     let changing = axes::axis_actions() + actions::loop_actions() + folds::fold_actions() + stages::stage_actions();
-    let special = instructions::instruction_actions() + softmax::dependent_folds();
+    let special = instructions::instruction_actions() + softmax::dependent_folds() + crate::ordered::loops();
     making + changing + special + actions::descent() + folds::merges() + masks::masks()
 }
 

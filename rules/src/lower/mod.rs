@@ -1,11 +1,13 @@
 //! Expansions of the ops that targets lack. A target picks the sets that it needs.
 
 mod bits;
+mod bytes;
 mod circular;
 mod exponential;
 mod halves;
 mod integers;
 mod inverse;
+mod threefry;
 
 pub use circular::{circular, circular_by_table, tangent};
 pub use exponential::{exponential, exponential_doubles, near_zero, pow_in_pairs, scaling};
@@ -98,7 +100,8 @@ upat! {
 
 /// The exact expansions, after which only ops that a machine has are left.
 pub fn machine_ops() -> RuleSet {
-    f16_conversions() + halves::halves() + bits::bit_counts() + integers::integers() + values()
+    let floats = bytes::bytes() + f16_conversions() + halves::halves();
+    floats + threefry::random_bits() + bits::bit_counts() + integers::integers() + values()
 }
 
 /// The functions that are expanded to `exp`, `log`, `sin`, `cos`, `scale` and arithmetic, whatever becomes of those.

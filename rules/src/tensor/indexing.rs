@@ -116,6 +116,8 @@ upat! {
     pub check indexed {
         views: (reshape or permute or expand or flip or pad or shrink or unfold or concat or take or iota)(..)
             => deny "a movement op survived";
+        ordered: (stored_in or sort or argsort or top_values or top_places or scan_add or scan_mul or scan_max or scan_min)(..)
+            => deny "a scan, a scatter or a sort was not lowered";
         stored_element: at(var(), _, _) => allow;
         element: at(..) => deny "an element of a tensor that is not stored was not computed";
     }

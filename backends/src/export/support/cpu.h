@@ -19,7 +19,7 @@ struct Call : Arguments {
         return given || !runs ? Host{given} : host.reserve(bytes);
     }
 
-    void copy(Host to, Host from, int64_t bytes) { std::copy_n(from.data, bytes, to.data); }
+    void copy(Host to, Host from, int64_t bytes) { if (to.data != from.data) std::copy_n(from.data, bytes, to.data); }
 };
 
 }  // namespace

@@ -82,7 +82,7 @@ struct Call : Arguments {
     }
 
     void copy(Host to, Host from, size_t bytes) { std::copy_n(from.data, bytes, to.data); }
-    void copy(Device to, Device from, size_t bytes) { if (bytes) enter(), DRIVER(cuMemcpyDtoDAsync_v2, to.address, from.address, bytes, stream); }
+    void copy(Device to, Device from, size_t bytes) { if (bytes && to.address != from.address) enter(), DRIVER(cuMemcpyDtoDAsync_v2, to.address, from.address, bytes, stream); }
     void copy(Device to, Host from, size_t bytes) { if (bytes) enter(), DRIVER(cuMemcpyHtoDAsync_v2, to.address, from.data, bytes, stream), wait(); }
     void copy(Host to, Device from, size_t bytes) { if (bytes) enter(), DRIVER(cuMemcpyDtoHAsync_v2, to.data, from.address, bytes, stream), wait(); }
     void wait() { DRIVER(cuStreamSynchronize, stream); }

@@ -105,7 +105,7 @@ struct Call : Arguments {
         return demand(start, "a buffer that the CPU copies must have shared storage"), start + buffer.address.offset;
     }
 
-    template <class To, class From> void copy(To to, From from, int64_t bytes) { if (bytes) std::copy_n(contents(from), bytes, contents(to)); }
+    template <class To, class From> void copy(To to, From from, int64_t bytes) { if (bytes && contents(from) != contents(to)) std::copy_n(contents(from), bytes, contents(to)); }
 };
 
 }  // namespace

@@ -91,6 +91,7 @@ fn interpret(example: &mut Example, roots: &[Id]) -> Option<Vec<Vec<Number>>> {
         requirements: Vec::new(),
         sites: Vec::new(),
         calls: Vec::new(),
+        overwrites: Vec::new(),
     };
     let bindings = Bindings::default();
     let room = |root: &Id| Some(vec![0; bindings.bytes(&program.graph, *root).ok()?]);

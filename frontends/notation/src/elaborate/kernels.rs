@@ -97,13 +97,6 @@ impl<'a> Run<'_, 'a> {
         outer: &mut Vec<Scope<'a>>,
     ) -> Result<()> {
         let typer = &mut self.typer;
-        match step {
-            _ if typer.body.is_some() => {}
-            Step::Drop => bail!("a function ends with its result; remove this `;`"),
-            Step::Element(..) => bail!("only a `kernel` function indexes arrays; a tensor has `take` and `shrink`"),
-            Step::If => bail!("only a `kernel` function has `if`; a tensor has `select`"),
-            _ => bail!("only a `kernel` function has loops and assignments"),
-        }
         let mut pop = |count: usize| stack.split_off(stack.len() - count);
         let named = |name: &str| {
             scope
@@ -166,7 +159,8 @@ impl<'a> Run<'_, 'a> {
             Value::Node(id) if self.typer.graph.dtype(id) != DType::Index && param.range.is_none() => Some(id),
             _ => None,
         };
-        if let Some(args) = function.params.iter().map(scalar).collect::<Option<Vec<Id>>>() {
+        let args = function.params.iter().map(scalar).collect::<Option<Vec<Id>>>();
+        if let Some(args) = args.filter(|_| !self.typer.body().is_in_program) {
             let key = (function.name, args.iter().map(|arg| self.typer.graph.dtype(*arg)).collect::<Vec<_>>());
             if !self.specialised.contains_key(&key) {
                 let made = self.specialise(function, &key.1)?;

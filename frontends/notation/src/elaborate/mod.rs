@@ -1,6 +1,7 @@
 //! Runs a function's code on a [`Typer`], and so inlines the functions that it calls.
 
 mod kernels;
+mod statements;
 
 use crate::syntax::lexer::Source;
 use crate::syntax::parser::{self, COMPLEX, Code, Codes, Dim, Function, Kind, Param};
@@ -68,7 +69,7 @@ impl<'a> Module<'a> {
     fn program(&self, function: &Function<'a>) -> Result<Program> {
         if function.kind != Kind::Plain {
             let message = format!(
-                "`{}` is no tensor program; a kernel is launched from Rust, with `upat::Kernel`",
+                "`{}` is no tensor program; launch it with `upat::Kernel`, or from a program with `forall`",
                 function.name
             );
             return Err(self.source.error(function.offset, message));
@@ -152,8 +153,8 @@ impl<'m, 'a> Run<'m, 'a> {
     }
 
     fn execute(&mut self, codes: &Codes<'a>, mut scope: Scope<'a>) -> Result<Value> {
-        let (mut stack, mut outer) = (Vec::new(), Vec::new());
-        for (code, offset) in codes {
+        let (mut stack, mut outer, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
+        for (at, (code, offset)) in codes.iter().enumerate() {
             let place = || self.module.source.place(*offset);
             self.steps += 1;
             self.typer.locate(place);
@@ -161,6 +162,13 @@ impl<'m, 'a> Run<'m, 'a> {
                 _ if self.steps > MOST_STEPS => Err(upat_engine::Error::new(format_args!(
                     "the program has more than {MOST_STEPS} operations once its functions are inlined"
                 ))),
+                Code::Kernel(step) if self.typer.body.is_none() => {
+                    self.tensor_step(step, &codes[at + 1..], &mut stack, &mut scope, &mut blocks)
+                }
+                Code::Nothing if !blocks.is_empty() => {
+                    stack.push(Value::Nothing);
+                    Ok(())
+                }
                 Code::Kernel(step) => self.kernel_step(step, &mut stack, &mut scope, &mut outer),
                 _ => self.step(code, &mut stack, &mut scope, *offset),
             };
@@ -180,7 +188,10 @@ impl<'m, 'a> Run<'m, 'a> {
                     (Some(value), ..) => self.typer.current(value.clone()),
                     (None, Some(dtype), _) => Value::Type(dtype),
                     (None, _, Some(complex)) if in_kernel => Value::ComplexType(complex.1),
-                    _ => bail!("unknown name `{name}`{}", suggest(name, scope.keys().copied())),
+                    _ => match self.module.numbers.get(name) {
+                        Some(&number) if self.module.functions[number].kind == Kind::Kernel => Value::Kernel(number),
+                        _ => bail!("unknown name `{name}`{}", suggest(name, scope.keys().copied())),
+                    },
                 }
             }
             Code::Nothing if in_kernel => Value::Nothing,
@@ -212,6 +223,9 @@ impl<'m, 'a> Run<'m, 'a> {
             }
             Code::Call(name, count) => match self.module.numbers.get(name) {
                 Some(number) => self.call(&self.module.functions[*number], pop(*count).into_vec(), offset)?,
+                None if !in_kernel && matches!(*name, "launch" | "forall") && !self.typer.has_own_op(name) => {
+                    self.launch(name, &pop(*count), offset)?
+                }
                 None => {
                     let name = match scope.get(name) {
                         Some(Value::Type(dtype)) if name.starts_with(char::is_uppercase) => dtype.name(),
@@ -246,21 +260,35 @@ impl<'m, 'a> Run<'m, 'a> {
     fn call(&mut self, function: &Function<'a>, args: Vec<Value>, offset: usize) -> Result<Value> {
         let name = function.name;
         match function.kind {
-            Kind::Kernel => bail!("`{name}` is a kernel, which is launched and cannot be called"),
+            Kind::Kernel => bail!("`{name}` is a kernel, which cannot be called; a tensor program runs it with `launch` or `forall`"),
             Kind::External(_) if self.typer.body.is_none() => {
                 bail!("only a `kernel` function can call the `extern` function `{name}`")
             }
+            Kind::External(_) if self.typer.body.as_ref().is_some_and(|body| body.is_in_program) => {
+                bail!("only a CUDA library can link the `extern` function `{name}`")
+            }
             _ => {}
         }
+        self.enter(function, args, offset)
+    }
+
+    fn check_count(&self, function: &Function, count: usize) -> Result<()> {
+        if count != function.params.len() {
+            bail!("`{}` takes {}, but is given {count}", function.name, crate::typer::arguments(function.params.len()));
+        }
+        Ok(())
+    }
+
+    /// Runs a function's body on these arguments.
+    fn enter(&mut self, function: &Function<'a>, args: Vec<Value>, offset: usize) -> Result<Value> {
+        let name = function.name;
         if self.calls.contains(&name) {
             bail!("`{name}` calls itself, which no function may");
         }
         if self.calls.len() == DEEPEST_CALL {
             bail!("calls are nested more than {DEEPEST_CALL} deep");
         }
-        if args.len() != function.params.len() {
-            bail!("`{name}` takes {}, but is given {}", crate::typer::arguments(function.params.len()), args.len());
-        }
+        self.check_count(function, args.len())?;
         let mut scope = Scope::default();
         for (param, arg) in function.params.iter().zip(args) {
             let value = self.pass(param, arg, &mut scope)?;
@@ -329,7 +357,13 @@ impl<'m, 'a> Run<'m, 'a> {
         for (name, value, range) in ranges {
             range.iter().try_for_each(|range| self.typer.require_range(name, value, range))?;
         }
-        Ok(if let Value::Node(id) = value { Value::Node(self.typer.resized(id, &stated)) } else { value })
+        let Value::Node(id) = value else { return Ok(value) };
+        if self.typer.graph.dims(id) == stated {
+            return Ok(value);
+        }
+        let bits = self.typer.plain_bits(id);
+        let resized = self.typer.resized(bits, &stated);
+        Ok(Value::Node(self.typer.with_bits(resized, dtype)))
     }
 
     /// Checks those sizes of an argument that its parameter states as expressions.

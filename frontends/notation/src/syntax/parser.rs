@@ -73,7 +73,7 @@ pub enum Code<'a> {
     Unpack(Vec<&'a str>),
     /// The left operand of `&&` or `||` is complete.
     Shortcut(Op),
-    /// What only a `kernel` function and those that it calls may do.
+    /// A statement. A tensor program has only `let mut`, assignments and `for`.
     Kernel(Step<'a>),
     /// The value of a block that has none.
     Nothing,
@@ -128,7 +128,7 @@ pub fn parse_body<'a>(source: &Source<'a>) -> Result<Codes<'a>> {
     let mut parser = Parser { source, token: Token::Symbol("{"), offset: 0, end: 0, depth: 0 };
     let mut code = Vec::new();
     parser.advance()?;
-    while parser.is("let") {
+    while parser.is("let") || parser.is("for") {
         parser.statement(&mut code)?;
     }
     parser.expression(&mut code)?;
@@ -221,7 +221,7 @@ impl<'a> Parser<'_, 'a> {
             Some(found) => self.advance().map(|()| found),
             None => self.expected(&format!(
                 "a type ({})",
-                DTypes::VALUE.iter().map(DType::name).collect::<Vec<_>>().join(", ")
+                DTypes::STORED.iter().map(DType::name).collect::<Vec<_>>().join(", ")
             )),
         }
     }

@@ -70,12 +70,12 @@ impl Typer {
         self.graph.declare(name, dtype.into(), Role::Dim, facts)
     }
 
-    fn buffer(&mut self, name: &str, dtype: DType, length: Id, role: Role) -> Id {
+    pub(super) fn buffer(&mut self, name: &str, dtype: DType, length: Id, role: Role) -> Id {
         let ty = Type { shape: self.graph.shape(&[length]), ..dtype.into() };
         self.graph.declare(name, ty, role, Facts::stored(dtype))
     }
 
-    fn add_array(&mut self, array: Array) -> Value {
+    pub(super) fn add_array(&mut self, array: Array) -> Value {
         self.body().arrays.push(array);
         Value::Array(self.body().arrays.len() - 1)
     }
@@ -119,7 +119,8 @@ impl Typer {
         Ok(value)
     }
 
-    pub fn finish_kernel(mut self, name: &str, result: &Value, place: Place) -> Result<Kernel> {
+    /// The `launch` of the kernel whose function has given `result`, and what else its body has found.
+    pub(super) fn close_kernel(&mut self, result: &Value) -> Result<(Id, Body)> {
         if !matches!(result, Value::Nothing) {
             bail!("a kernel has no value; store this in an array");
         }
@@ -131,9 +132,13 @@ impl Typer {
             statements = self.graph.make(Op::If, &[is_wanted, statements]);
         }
         let operands = [self.graph.list(&grid.groups), self.graph.list(&grid.local), statements];
-        let Body { mut arguments, mut functions, sites, .. } = self.body.take().expect("this is a kernel");
-        functions.push(self.graph.make(Op::Launch, &operands));
-        let written = self.graph.written(statements);
+        Ok((self.graph.make(Op::Launch, &operands), self.body.take().expect("this is a kernel")))
+    }
+
+    pub fn finish_kernel(mut self, name: &str, result: &Value, place: Place) -> Result<Kernel> {
+        let (launch, Body { mut arguments, mut functions, sites, grid, .. }) = self.close_kernel(result)?;
+        functions.push(launch);
+        let written = self.graph.written(launch);
         for (number, argument) in arguments.iter_mut().enumerate() {
             if let Argument::Array(array) = argument
                 && written.contains(&array.buffer)

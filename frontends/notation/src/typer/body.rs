@@ -51,6 +51,8 @@ pub(crate) struct Body {
     pub grid: Grid,
     pub faults: Id,
     pub has_barrier: bool,
+    /// Whether a tensor program launches it. Then all that it calls is inlined.
+    pub is_in_program: bool,
     /// How often it has touched memory or asked about its launch.
     pub effects: usize,
 }
@@ -71,6 +73,7 @@ impl Body {
             grid,
             faults,
             has_barrier: false,
+            is_in_program: false,
             effects: 0,
         }
     }
@@ -106,11 +109,21 @@ impl Typer {
 
     /// Names the innermost open block.
     pub fn open_block(&self) -> usize {
-        self.body.as_ref().and_then(|body| body.blocks.last()).map_or(0, |block| block.serial)
+        match &self.body {
+            Some(body) => body.blocks.last().map_or(0, |block| block.serial),
+            None => self.loop_serials().last().unwrap_or(0),
+        }
     }
 
     pub fn is_open(&self, serial: usize) -> bool {
-        self.body.as_ref().is_none_or(|body| body.blocks.iter().any(|block| block.serial == serial))
+        match &self.body {
+            Some(body) => body.blocks.iter().any(|block| block.serial == serial),
+            None => serial == 0 || self.loop_serials().any(|open| open == serial),
+        }
+    }
+
+    pub fn is_kernel(&self) -> bool {
+        self.body.is_some()
     }
 
     pub(crate) fn push(&mut self, statement: Id) {
@@ -376,6 +389,9 @@ impl Typer {
     /// What a mutable local holds now; any other value as it is.
     pub fn current(&mut self, value: Value) -> Value {
         let Value::Mutable(number) = value else { return value };
+        if self.body.is_none() {
+            return self.variables[number].clone();
+        }
         let parts: Vec<Id> =
             self.body().mutables[number].clone().into_iter().map(|local| self.snapshot(local)).collect();
         Value::of_parts(&parts)

@@ -3,7 +3,11 @@
 mod arrays;
 mod body;
 mod complex;
+mod float8;
+mod launches;
 mod literals;
+mod loops;
+mod ordered;
 mod sizes;
 mod tensor_ops;
 
@@ -27,11 +31,14 @@ pub enum Value {
     List(Rc<[Value]>),
     Tuple(Rc<[Value]>),
     Type(DType),
+    /// A `let mut` name.
+    Mutable(usize),
+    /// A `kernel` function, by its place in its file.
+    Kernel(usize),
     /// The rest are only in kernels. A complex type is known by the dtype of its parts.
     ComplexType(DType),
     Complex(Id, Id),
     Array(usize),
-    Mutable(usize),
     Nothing,
 }
 
@@ -85,6 +92,13 @@ pub struct Typer {
     pub(crate) literals: FxHashMap<(Type, Vec<u8>), Id>,
     pub(crate) placed: usize,
     own_ops: Vec<&'static OwnOp>,
+    /// What each `let mut` name of a tensor program stands for now.
+    variables: Vec<Value>,
+    loops: Vec<loops::OpenLoop>,
+    /// Each parameter's number, and the value that takes over its buffer.
+    overwrites: Vec<(usize, Id)>,
+    /// Those of the kernels that a tensor program has launched.
+    sites: Vec<(Place, String)>,
     /// The statements so far, if this is a kernel.
     pub(crate) body: Option<body::Body>,
 }
@@ -112,6 +126,10 @@ impl Typer {
             calls: Vec::new(),
             placed: 0,
             own_ops: own_ops.to_vec(),
+            variables: Vec::new(),
+            loops: Vec::new(),
+            overwrites: Vec::new(),
+            sites: Vec::new(),
             body: None,
         }
     }
@@ -199,6 +217,9 @@ impl Typer {
         range: Option<RangeInclusive<i128>>,
         role: Role,
     ) -> Result<Id> {
+        if dtype.is_float8() && (self.body.is_some() || sizes.is_empty()) {
+            bail!("only a tensor program's tensor can be {dtype}, so `{name}` cannot");
+        }
         if range.is_some() && !dtype.is_int() {
             bail!("only an integer can have a range, and `{name}` is {dtype}");
         }
@@ -246,13 +267,16 @@ impl Typer {
         {
             bail!("no parameter has the dimension `{name}` as one of its sizes, so no call could bind it");
         }
+        let overwrites = self.overwritten(&results)?;
         let root = self.graph.list(&results);
-        Ok(self.into_program(name, root, place, Vec::new()))
+        let sites = std::mem::take(&mut self.sites);
+        Ok(Program { overwrites, ..self.into_program(name, root, place, sites) })
     }
 
     pub(crate) fn into_program(self, name: &str, root: Id, place: Place, sites: Vec<(Place, String)>) -> Program {
         let Typer { graph, params, requirements, calls, .. } = self;
-        Program { root, graph, name: name.into(), place, params, result_names: Vec::new(), requirements, sites, calls }
+        let (result_names, overwrites) = Default::default();
+        Program { root, graph, name: name.into(), place, params, result_names, requirements, sites, calls, overwrites }
     }
 
     pub(crate) fn untyped(&mut self, form: Form, is_float: bool, divides: bool) -> Value {
@@ -289,10 +313,11 @@ impl Typer {
                 bail!("expected a real number, found a complex one; take its `real`, `imag` or `abs`")
             }
             Value::Array(_) => bail!("expected a value, found an array; take an element, as in `x[i]`"),
+            Value::Kernel(_) => bail!("expected a value, found a kernel; run it with `launch` or `forall`"),
             Value::Mutable(_) | Value::Nothing => bail!("expected a value, but this has none"),
         };
         let dtype = dtype.unwrap_or(if self.untyped[root].is_float { DType::F32 } else { DType::Index });
-        if self.untyped[root].divides && dtype.is_float() {
+        if self.untyped[root].divides && dtype.is_real() {
             bail!(
                 "a quotient of integer literals cannot stand for {dtype}; write one of them as a float, as in `1.0 / 2`"
             );
@@ -300,6 +325,9 @@ impl Typer {
         match &self.untyped[root].form {
             Form::Literal(number) => return self.constant(*number, dtype),
             Form::Table(table) => return self.typed_table(&table.clone(), dtype),
+            Form::Op(..) if dtype.is_float8() => {
+                return self.typed(value, Some(DType::F32)).map(|wide| self.convert(wide, dtype));
+            }
             Form::Op(..) => {}
         }
         let (mut stack, mut needed) = (vec![root], FxHashSet::default());
@@ -364,6 +392,9 @@ impl Typer {
         let dtype = self.common(args[first..].iter());
         let typed = |(place, arg)| self.typed(arg, Some(if place < first { DType::Bool } else { dtype }));
         let operands = args.iter().enumerate().map(typed).collect::<Result<SmallVec<[Id; 3]>>>()?;
+        if dtype.is_float8() && operands[first..].iter().all(|operand| self.graph.dtype(*operand) == dtype) {
+            return self.in_f32(dtype, &operands, |this, wide| this.checked(op, wide)).map(Value::Node);
+        }
         self.checked(op, &operands).map(Value::Node)
     }
 
@@ -397,7 +428,7 @@ impl Typer {
 
     pub fn cast(&mut self, value: &Value, dtype: DType) -> Result<Value> {
         let id = self.typed(value, Some(dtype).filter(|dtype| *dtype != DType::Bool))?;
-        Ok(Value::Node(self.graph.cast(id, dtype)))
+        Ok(Value::Node(self.convert(id, dtype)))
     }
 
     pub fn own(&mut self, op: &'static OwnOp, args: &[Value]) -> Result<Value> {
@@ -413,6 +444,9 @@ impl Typer {
             let dtype = [usual, DType::F32].into_iter().chain(slot.dtypes.iter()).find(|dtype| slot.dtypes.has(*dtype));
             operands.push(self.typed(arg, dtype)?);
         }
+        if let Some(&operand) = operands.iter().find(|id| self.graph.dtype(**id).is_float8()) {
+            bail!("`{}` does not take {}", op.name(), self.graph.dtype(operand));
+        }
         if op.is_on_tensors() {
             return self.own_tensor_op(op, &operands).map(Value::Node);
         }
@@ -422,6 +456,10 @@ impl Typer {
             bail!("`{}` does not take {}", op.name(), types.join(" and "));
         };
         Ok(Value::Node(id))
+    }
+
+    pub(crate) fn has_own_op(&self, name: &str) -> bool {
+        self.own_ops.iter().any(|op| op.name() == name)
     }
 
     /// A built-in function. `others` are the names that a misspelt one may also have meant.
@@ -441,13 +479,16 @@ impl Typer {
         }
         let (dtype, op) = (DType::named(name), Op::named(name).filter(is_public));
         let tensor_op = tensor_ops::USAGE.iter().find(|usage| usage.0 == name);
+        if in_kernel && dtype.is_some_and(DType::is_float8) {
+            bail!("a kernel has no 8-bit floats; convert them in a tensor program");
+        }
         if in_kernel && tensor_op.is_some() && name != "bitcast" {
             bail!("`{name}` works on tensors, and a kernel on one element at a time");
         }
         let Some(count) = dtype.map(|_| 1).or(op.map(|op| op.info().operands.len())).or(tensor_op.map(|usage| usage.1))
         else {
             let ops =
-                Op::ALL.iter().copied().filter(is_public).map(Op::name).chain(DTypes::VALUE.iter().map(DType::name));
+                Op::ALL.iter().copied().filter(is_public).map(Op::name).chain(DTypes::STORED.iter().map(DType::name));
             let own = arrays::USAGE.iter().map(|usage| usage.0).filter(|_| in_kernel);
             let known: Vec<&str> = ops.chain(tensor_ops::USAGE.iter().map(|usage| usage.0)).chain(own).collect();
             bail!("unknown function `{name}`{}", suggest(name, known.into_iter().chain(others)));
@@ -459,7 +500,12 @@ impl Typer {
         match (dtype, op) {
             (Some(dtype), _) => self.cast(&args[0], dtype),
             (_, Some(op)) => self.elementwise(op, args),
-            _ => self.tensor_op(name, args).and_then(|id| self.limit_size(id)).map(Value::Node),
+            _ if name == "top_k" => {
+                let pair = ["top_values", "top_places"].map(|part| self.any_tensor_op(part, args).map(Value::Node));
+                Value::tuple(pair.into_iter().collect::<Result<_>>()?)
+            }
+            _ if name == "overwrite" => self.overwrite(&args[0], &args[1]),
+            _ => self.any_tensor_op(name, args).and_then(|id| self.limit_size(id)).map(Value::Node),
         }
     }
 }
@@ -478,7 +524,7 @@ fn fold(op: Op, numbers: &[Number], is_float: bool) -> Option<Number> {
 pub(crate) fn bits_of(number: Number, dtype: DType) -> Result<u64> {
     match number.to_bits(dtype) {
         Some(bits) => Ok(bits),
-        None if matches!(number, Number::Float(_)) && !dtype.is_float() => {
+        None if matches!(number, Number::Float(_)) && !dtype.is_real() => {
             bail!("the literal {number} is a float, but {dtype} is needed")
         }
         None if dtype == DType::Bool => bail!("the literal {number} is not a bool; write `true` or `false`"),

@@ -21,11 +21,12 @@ impl Typer {
         let zero = self.graph.index(0);
         let condition = self.graph.make(op, &[difference, zero]);
         match *self.graph.facts(condition) {
+            _ if self.loops.iter().any(|open| open.is_empty) => {}
             _ if self.graph.facts(difference).lo > 0 => bail!("{}", failure(self)),
             Facts { hi: 0, .. } => bail!("{}", failure(self)),
             Facts { lo: 1, .. } => {}
             _ if self.requirements.iter().any(|known| known.condition == condition) => {}
-            _ => self.requirements.push(Requirement { condition, failure: failure(self), place: None }),
+            _ => self.requirements.push(Requirement { condition, failure: failure(self), place: None, loops: Vec::new() }),
         }
         Ok(())
     }

@@ -2,10 +2,10 @@
 
 use super::{Typer, Value};
 use upat_engine::print::excerpt;
-use upat_engine::{DType, DTypes, Id, Op, OwnOp, Result, bail};
+use upat_engine::{DType, DTypes, Group, Id, Op, OwnOp, Result, bail};
 
 /// Each function's name, number of arguments, and how it is called.
-pub const USAGE: [(&str, usize, &str); 19] = [
+pub const USAGE: [(&str, usize, &str); 34] = [
     ("size", 2, "x, axis"),
     ("bitcast", 2, "x, type"),
     ("reshape", 2, "x, [sizes]"),
@@ -25,6 +25,21 @@ pub const USAGE: [(&str, usize, &str); 19] = [
     ("argmax", 2, "x, axis"),
     ("argmin", 2, "x, axis"),
     ("matmul", 2, "a, b"),
+    ("scan_add", 2, "x, axis"),
+    ("scan_mul", 2, "x, axis"),
+    ("scan_max", 2, "x, axis"),
+    ("scan_min", 2, "x, axis"),
+    ("scatter", 4, "x, indices, updates, axis"),
+    ("scatter_add", 4, "x, indices, updates, axis"),
+    ("scatter_mul", 4, "x, indices, updates, axis"),
+    ("scatter_max", 4, "x, indices, updates, axis"),
+    ("scatter_min", 4, "x, indices, updates, axis"),
+    ("sort", 2, "x, axis"),
+    ("argsort", 2, "x, axis"),
+    ("top_k", 3, "x, k, axis"),
+    ("top_values", 3, "x, k, axis"),
+    ("top_places", 3, "x, k, axis"),
+    ("overwrite", 2, "parameter, value"),
 ];
 
 pub(crate) fn items<'v>(value: &'v Value, what: &str) -> Result<&'v [Value]> {
@@ -32,7 +47,7 @@ pub(crate) fn items<'v>(value: &'v Value, what: &str) -> Result<&'v [Value]> {
 }
 
 impl Typer {
-    fn axis(&mut self, value: &Value, of: Id) -> Result<usize> {
+    pub(crate) fn axis(&mut self, value: &Value, of: Id) -> Result<usize> {
         let (axis, rank) = (self.size(value)?, self.graph.dims(of).len());
         match self.graph.int(axis) {
             Some(axis) if (-(rank as i128)..rank as i128).contains(&axis) => Ok(axis.rem_euclid(rank as i128) as usize),
@@ -65,9 +80,9 @@ impl Typer {
             "concat" => return self.concat(items(&args[0], "tensors")?, &args[1]),
             _ => {}
         }
-        // A literal that is multiplied takes the type of the other factor.
-        let neighbour =
-            (name == "matmul").then(|| args[1].nodes().pop()).flatten().map(|other| self.graph.dtype(other));
+        // A literal takes the type of the other factor, or of the updates.
+        let other = if name.starts_with("scatter") { args.get(2) } else { args.get(1).filter(|_| name == "matmul") };
+        let neighbour = other.and_then(|other| other.nodes().pop()).map(|other| self.graph.dtype(other));
         let x = self.typed(&args[0], neighbour)?;
         let (dims, dtype) = (self.graph.dims(x).to_vec(), self.graph.dtype(x));
         match Op::named(name) {
@@ -125,6 +140,7 @@ impl Typer {
                 let axis = self.graph.index(axis as i64);
                 Ok(self.graph.make(op, &[x, axis]))
             }
+            Some(op) if op.group() == Group::Ordered => self.ordered(op, x, &args[1..]),
             Some(op) => {
                 let mut axes = self.axes(&args[1], x)?;
                 if op == Op::Permute && axes.len() != dims.len() {

@@ -19,11 +19,11 @@ fn branch(node: &mut Node) -> Result<Vec<Id>> {
     let known =
         importer.folder.scalars(&mut importer.typer.graph, condition).map(|known| only(known.to_vec())).transpose()?;
     if let Some(truth) = known.and_then(|truth| importer.typer.graph.number(truth)) {
-        return outputs_of(importer, if truth.holds() { then } else { otherwise }, node.scope);
+        return outputs_of(importer, if truth.holds() { then } else { otherwise }, node.scope, &[]);
     }
     let requirements = importer.typer.requirement_count();
-    let both = outputs_of(importer, then, node.scope)
-        .and_then(|first| Ok((first, outputs_of(importer, otherwise, node.scope)?)));
+    let both = outputs_of(importer, then, node.scope, &[])
+        .and_then(|first| Ok((first, outputs_of(importer, otherwise, node.scope, &[])?)));
     let graph = &importer.typer.graph;
     let is_alike = |(a, b): (&Id, &Id)| graph.ty(*a) == graph.ty(*b) && graph.dtype(*a) != DType::Void;
     match both {

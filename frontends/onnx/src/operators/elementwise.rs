@@ -241,7 +241,12 @@ fn dropout(node: &mut Node) -> Result<Vec<Id>> {
     if let Some(trains) = node.optional(2)?
         && only(node.numbers(trains)?)?.holds()
     {
-        bail!("it is set to train, which needs random numbers");
+        let ratio = match node.optional(1)? {
+            Some(ratio) => node.scalar(ratio)?,
+            None => eval!(node, "f32(0.5)")?,
+        };
+        let mask = eval!(node, "u >= f32(ratio)", u = node.fractions(&node.dims(x), 0)?, ratio)?;
+        return Ok(vec![eval!(node, "x * T(mask) / T(1.0 - ratio)", x, mask, ratio, T = node.dtype(x))?, mask]);
     }
     let mask_type = if node.opset() < 10 { node.dtype(x) } else { DType::Bool };
     Ok(vec![x, eval!(node, "expand(T(true), dims)", dims = node.dims(x), T = mask_type)?])

@@ -17,7 +17,7 @@ pub const OPERATORS: &[Operator] = &[
 
 impl Node<'_, '_> {
     /// Indices that may count from the end of an axis of this length, as `i64` that do not.
-    fn unwrapped(&mut self, indices: Id, length: Id) -> Result<Id> {
+    pub fn unwrapped(&mut self, indices: Id, length: Id) -> Result<Id> {
         if !self.dtype(indices).is_int() {
             bail!("indices must be integers, and these are {}", self.dtype(indices));
         }
@@ -37,16 +37,45 @@ impl Node<'_, '_> {
         eval!(self, "select(inside, position, -1)", inside, position)
     }
 
-    /// For each index, the element of `x` that has it in place of its own coordinate along an axis.
-    pub fn gather_elements(&mut self, x: Id, indices: Id, axis: usize) -> Result<Id> {
+    /// For each index, the position in `x` that has it in place of its own coordinate along an axis.
+    pub fn element_positions(&mut self, x: Id, indices: Id, axis: usize) -> Result<Id> {
         let dims = self.dims(x);
         if self.rank(indices) != dims.len() {
             bail!("its indices must have as many axes as its data");
         }
         let mut coordinates = (0..dims.len()).map(|own| self.places(indices, own)).collect::<Result<Vec<_>>>()?;
         coordinates[axis] = self.unwrapped(indices, dims[axis])?;
-        let positions = self.positions(&coordinates, &dims)?;
-        eval!(self, "take(reshape(x, [count]), positions, 0)", x, positions, count = self.product(&dims))
+        self.positions(&coordinates, &dims)
+    }
+
+    pub fn gather_elements(&mut self, x: Id, indices: Id, axis: usize) -> Result<Id> {
+        let positions = self.element_positions(x, indices, axis)?;
+        eval!(self, "take(elements, positions, 0)", elements = self.as_rows(x, self.rank(x))?, positions)
+    }
+
+    /// `x` with its first so many axes as one.
+    pub fn as_rows(&mut self, x: Id, axes: usize) -> Result<Id> {
+        let count = self.product(&self.dims(x)[..axes]);
+        self.regroup(x, 0..axes, &[count])
+    }
+
+    /// For the points in the last axis of `indices`, their positions in some first axes of `x`, and how many axes
+    /// those are. The first `batch` axes of both belong together.
+    pub fn point_positions(&mut self, x: Id, indices: Id, batch: i64) -> Result<(Id, usize)> {
+        let dims = self.dims(x);
+        let last = axis(-1, self.rank(indices))?;
+        let batch = axis(batch, last + 1)?;
+        let depth = self.fixed(self.dims(indices)[last])? as usize;
+        if depth == 0 || batch + depth > dims.len() {
+            bail!("each of its points has {depth} coordinates, which do not suit its data");
+        }
+        let mut coordinates = Vec::new();
+        for place in 0..depth {
+            let own = eval!(self, "take(indices, place, last)", indices, place, last)?;
+            coordinates.push(self.unwrapped(own, dims[batch + place])?);
+        }
+        let batches = (0..batch).map(|own| self.places(coordinates[0], own)).collect::<Result<Vec<_>>>()?;
+        Ok((self.positions(&[batches, coordinates].concat(), &dims)?, batch + depth))
     }
 }
 
@@ -59,22 +88,8 @@ fn gather(node: &mut Node) -> Result<Id> {
 
 fn gather_points(node: &mut Node) -> Result<Id> {
     let [x, indices] = node.inputs()?;
-    let dims = node.dims(x);
-    let last = axis(-1, node.rank(indices))?;
-    let batch = axis(node.int("batch_dims", 0)?, last + 1)?;
-    let depth = node.fixed(node.dims(indices)[last])? as usize;
-    if depth == 0 || batch + depth > dims.len() {
-        bail!("each of its points has {depth} coordinates, which do not suit its data");
-    }
-    let mut coordinates = Vec::new();
-    for place in 0..depth {
-        let own = eval!(node, "take(indices, place, last)", indices, place, last)?;
-        coordinates.push(node.unwrapped(own, dims[batch + place])?);
-    }
-    let batches = (0..batch).map(|own| node.places(coordinates[0], own)).collect::<Result<Vec<_>>>()?;
-    let positions = node.positions(&[batches, coordinates].concat(), &dims)?;
-    let count = node.product(&dims[..batch + depth]);
-    eval!(node, "take(rows, positions, 0)", rows = node.regroup(x, 0..batch + depth, &[count])?, positions)
+    let (positions, axes) = node.point_positions(x, indices, node.int("batch_dims", 0)?)?;
+    eval!(node, "take(rows, positions, 0)", rows = node.as_rows(x, axes)?, positions)
 }
 
 fn one_hot(node: &mut Node) -> Result<Id> {

@@ -6,14 +6,20 @@ mod convolution;
 mod elementwise;
 mod gathering;
 mod generators;
+mod linear_attention;
+mod loops;
 mod losses;
 mod movement;
 mod normalisation;
 mod pooling;
 mod products;
 mod quantised;
+mod random;
+mod recurrent;
 mod reductions;
 mod resampling;
+mod scans;
+mod scattering;
 mod sequences;
 mod shapes;
 mod steps;
@@ -32,13 +38,16 @@ const RUNTIME: &str = "com.microsoft";
 /// These can never be supported, since a program's shapes follow from those of its arguments.
 pub const DATA_DECIDES_SHAPE: [&str; 4] = ["Compress", "NonMaxSuppression", "NonZero", "Unique"];
 
-const TOPICS: [(&str, &[Operator]); 16] = [
+const TOPICS: [(&str, &[Operator]); 21] = [
     ("Elementwise", elementwise::OPERATORS),
     ("Shapes", shapes::OPERATORS),
     ("Movement", movement::OPERATORS),
     ("Gathering", gathering::OPERATORS),
+    ("Scattering", scattering::OPERATORS),
+    ("Random numbers", random::OPERATORS),
     ("Constants and ranges", generators::OPERATORS),
     ("Reductions", reductions::OPERATORS),
+    ("Running totals and ranking", scans::OPERATORS),
     ("Products", products::OPERATORS),
     ("Convolution", convolution::OPERATORS),
     ("Pooling", pooling::OPERATORS),
@@ -48,7 +57,9 @@ const TOPICS: [(&str, &[Operator]); 16] = [
     ("Quantisation", quantised::OPERATORS),
     ("Losses", losses::OPERATORS),
     ("Sequences inside a model", sequences::OPERATORS),
-    ("Control", control::OPERATORS),
+    ("Branches", control::OPERATORS),
+    ("Loops", loops::OPERATORS),
+    ("Recurrent layers", recurrent::OPERATORS),
 ];
 
 pub struct Operator {

@@ -32,6 +32,17 @@ impl Node<'_, '_> {
         if axes.iter().copied().eq(0..self.rank(x)) { Ok(x) } else { eval!(self, "permute(x, axes)", x, axes) }
     }
 
+    /// `x` with its first axis at this place.
+    pub fn move_first_axis(&mut self, x: Id, place: usize) -> Result<Id> {
+        let mut axes: Vec<usize> = (1..self.rank(x)).collect();
+        axes.insert(place, 0);
+        self.permute(x, &axes)
+    }
+
+    pub fn flip_if(&mut self, flips: bool, x: Id, axis: usize) -> Result<Id> {
+        if flips { eval!(self, "flip(x, [axis])", x, axis) } else { Ok(x) }
+    }
+
     /// `x` with axes of size 1 after its own, so that its first is `axis` of a tensor with this rank.
     pub fn along(&mut self, x: Id, axis: usize, rank: usize) -> Result<Id> {
         let mut sizes = self.dims(x);

@@ -1,5 +1,6 @@
 //! Fits kernels to a machine that runs independent tasks, each on a block of a formula's axes.
 
+mod jobs;
 mod pack;
 pub mod plan;
 mod tiles;
@@ -68,7 +69,7 @@ impl Scheduler<'_> {
         spans
     }
 
-    fn lone_kernel(&mut self, formula: &Formula) -> Result<Id> {
+    pub fn lone_kernel(&mut self, formula: &Formula) -> Result<Id> {
         self.lines.push(Vec::new());
         let schedule = self.plan(formula);
         let mut blocks = Vec::new();

@@ -7,7 +7,7 @@ use crate::schedule::nest::WHOLE;
 use upat_engine::{DType, Graph, Id, Op, Result, bail};
 
 /// About how many operations on elements one task does.
-const TASK_WORK: i64 = 1 << 16;
+pub const TASK_WORK: i64 = 1 << 16;
 /// A contraction needs this many rows to pay for packing.
 const FEWEST_ROWS: i64 = 5;
 /// How much dearer an access is when packing than in a loop that it shares with arithmetic.

@@ -91,7 +91,7 @@ impl Scheduler<'_> {
     }
 
     pub fn groups(&mut self, defines: &[Id]) -> Result<Vec<Group>> {
-        let last_reader = super::last_readers(self.graph, defines);
+        let last_reader = self.last_readers(defines);
         let (firsts, repeats) = crate::repeats::distinct(self.graph, defines);
         let firsts: Vec<Member> = firsts.into_iter().map(|define| self.member(define)).collect::<Result<_>>()?;
         let members: Vec<Member> = defines
@@ -102,7 +102,7 @@ impl Scheduler<'_> {
         let (mut groups, mut start) = (Vec::new(), 0);
         while start < members.len() {
             let (mut end, mut shared) = (start + 1, members[start].most);
-            let most = self.most_formulas(groups.len()).min(MOST_FORMULAS);
+            let most = self.most_formulas(self.fusion.len() + groups.len()).min(MOST_FORMULAS);
             while let Some(next) = members.get(end).filter(|_| end - start < most) {
                 let fewer = shared.min(self.shared_axes(&members[start..end], next));
                 let rows = volume(self.graph, &self.axes(next.define)[..fewer]);

@@ -3,6 +3,7 @@
 //! Each kind of kernel sees its formula's axes as a few flat dimensions, each of which becomes one axis.
 
 mod contract;
+mod jobs;
 mod matrices;
 mod passes;
 mod rows;
@@ -13,7 +14,6 @@ use super::Scheduler;
 use super::costs::Costs;
 use super::formula::{Dependence, Formula, Reduction, loads, volume};
 use super::fusion::chain::{Chain, Lifetime};
-use super::fusion::last_readers;
 use super::nest::{Digit, Step, term};
 use crate::Gpu;
 pub use contract::Contraction;
@@ -82,7 +82,7 @@ fn check_group(gpu: Gpu, threads: i64, local_bytes: i64) -> Result<()> {
 
 impl<'a> Scheduler<'a> {
     pub fn plan_groups(&mut self, defines: &[Id]) -> Result<()> {
-        let last_reader = last_readers(self.graph, defines);
+        let last_reader = self.last_readers(defines);
         let mut start = 0;
         while start < defines.len() {
             let rest = &defines[start..];

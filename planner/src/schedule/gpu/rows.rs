@@ -142,7 +142,7 @@ impl Scheduler<'_> {
     }
 
     /// The kernels for a chain. One that only finishes a split reduction `is_listed` in no schedule.
-    pub(super) fn rows(&mut self, chain: &Chain, is_listed: bool) -> Result<Vec<Id>> {
+    pub fn rows(&mut self, chain: &Chain, is_listed: bool) -> Result<Vec<Id>> {
         let first = &chain.steps[0].formula;
         let [rows, terms] = self.dimensions(first);
         let plan = if is_listed {

@@ -193,6 +193,7 @@ impl<'a> Reader<'a> {
                 self.either(&is_read, |this| this.of(&operands[0], &coordinates), |_| Ok(anything))?
             }
             Node::Op(Op::MatMul, operands) => self.product(operands, tensor, at)?,
+            Node::Op(op, _) if op.group() == crate::Group::Ordered => return unsupported(format!("`{}`", op.name())),
             Node::Op(op, operands) => self.reduced(*op, operands, at)?,
         };
         if element.is_large() { unsupported("so long a formula") } else { Ok(element) }

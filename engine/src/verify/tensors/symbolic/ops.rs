@@ -188,7 +188,18 @@ impl Match {
                 dims = operands[1].as_axes().into_iter().map(|axis| dims[axis].clone()).collect();
                 only_if(dims.len() == operand.dims.len())?;
             }
-            Op::Flip => {}
+            Op::TopValues | Op::TopPlaces => {
+                let count = operands[1].int()?;
+                let size = std::mem::replace(&mut dims[operands[2].as_axis()], count.clone());
+                self.require_sizes(&[count.clone(), size - count])?;
+            }
+            _ if op.is_scatter() => {
+                let mut taken = dims.clone();
+                let axis = operands[3].as_axis();
+                taken.splice(axis..=axis, operands[1].tensor()?.dims.iter().cloned());
+                operands[2] = Value::Tensor(self.broadcast_to(operands[2].tensor()?, &taken)?);
+            }
+            _ if op == Op::Flip || op.group() == crate::Group::Ordered => {}
             Op::Pad | Op::Shrink => {
                 let pairs = operands[1].items()?;
                 only_if(pairs.len() == dims.len() && operands[2..].iter().all(Value::is_scalar))?;

@@ -226,7 +226,7 @@ impl Match {
 
     /// The operands with which `op` gives these sizes.
     fn operands_of(&mut self, op: Op, term: &Term, dims: &[Poly]) -> Flow<Vec<Value>> {
-        if !op.is_elementwise() && !op.is_on_tensors() && op != Op::At {
+        if !op.is_elementwise() && !op.is_on_tensors() && op != Op::At || op == Op::SortedBy {
             return unsupported(format!("`{}`", op.name()));
         }
         let terms = self.choices.among(operands(term, op.info().operands.len()))?;
@@ -237,6 +237,7 @@ impl Match {
             Op::Concat => self.parts(&terms, dims)?,
             Op::Take => self.table_and_indices(&terms, dims)?,
             Op::Iota => vec![Value::Int(dims[0].clone())],
+            _ if op.is_scatter() => self.scatter_operands(&terms, dims)?,
             _ => {
                 let (sizes, mut operands) = self.operand_sizes(op, &terms, dims)?;
                 operands.insert(0, self.operand(terms[0], &sizes)?);
@@ -301,6 +302,12 @@ impl Match {
                 sizes[axis] = steps * &step + &window + unused;
                 return Ok((sizes, vec![Value::number(axis), Value::Int(window), Value::Int(step)]));
             }
+            Op::TopValues | Op::TopPlaces => {
+                let axis = self.choose_axis(terms[2], 0..rank)?;
+                sizes[axis] = &dims[axis] + self.sizes.size();
+                return Ok((sizes, vec![Value::Int(dims[axis].clone()), Value::number(axis)]));
+            }
+            _ if op.group() == crate::Group::Ordered => Value::number(self.choose_axis(terms[1], 0..rank)?),
             Op::ArgMax | Op::ArgMin => {
                 let axis = self.choose_axis(terms[1], 0..rank)?;
                 self.assume_equal(&dims[axis], &1.into())?;
@@ -336,6 +343,19 @@ impl Match {
         let first = self.operand(terms[0], &replaced(dims, axis, first))?;
         let second = self.operand(terms[1], &replaced(dims, axis, second))?;
         Ok(vec![first, second, Value::number(axis)])
+    }
+
+    fn scatter_operands(&mut self, terms: &[&Term], dims: &[Poly]) -> Flow<Vec<Value>> {
+        let axis = self.choose_axis(terms[3], 0..dims.len())?;
+        let rank = self.choose_rank(terms[1], 0..=2)?;
+        let places = self.new_sizes(rank);
+        let updates = [&dims[..axis], &places, &dims[axis + 1..]].concat();
+        Ok(vec![
+            self.operand(terms[0], dims)?,
+            self.operand(terms[1], &places)?,
+            self.operand(terms[2], &updates)?,
+            Value::number(axis),
+        ])
     }
 
     fn table_and_indices(&mut self, terms: &[&Term], dims: &[Poly]) -> Flow<Vec<Value>> {

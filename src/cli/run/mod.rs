@@ -1,5 +1,7 @@
 //! `upat run` and `upat bench`.
 
+mod launch;
+
 use crate::outputs::{Output, outputs};
 use crate::{File, Writes, print, remark, with_progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -26,6 +28,12 @@ pub struct Run {
     /// An .npy file for each result in turn, NAME=y.npy for one of them, or an .npz or safetensors file for all
     #[arg(long, short, value_name = "y.npy")]
     output: Vec<PathBuf>,
+    /// For a `kernel` function: how many threads to launch, along one to three axes
+    #[arg(long, value_name = "X,Y,Z", value_delimiter = ',', conflicts_with = "tune")]
+    threads: Vec<usize>,
+    /// How many of those threads make a group
+    #[arg(long, value_name = "X,Y,Z", value_delimiter = ',', requires = "threads")]
+    group: Vec<usize>,
     /// Compare the results with the interpreter's
     #[arg(long)]
     check: bool,
@@ -62,6 +70,17 @@ struct Session {
     verdict: String,
 }
 
+/// What `--check` says, if the results agree with the interpreter's.
+fn compare(results: &[Buffer], references: Result<Vec<Buffer>>) -> Result<String> {
+    let references = references.map_err(|error| Error::because("the interpreter cannot check this", error))?;
+    let mut worst = 0.0f64;
+    for (number, (result, reference)) in results.iter().zip(&references).enumerate() {
+        let differs = |error| Error::because(format_args!("result {number} does not agree with the interpreter"), error);
+        worst = worst.max(result.check_against(reference).map_err(differs)?);
+    }
+    Ok(format!("check: agrees with the interpreter (relative error {worst:.1e})\n"))
+}
+
 impl Run {
     fn compiler(&self, device: &Device, program: &Program, inputs: &[Buffer]) -> Result<Compiler> {
         let compiler = self.file.configure(Compiler::new(device))?;
@@ -96,7 +115,8 @@ impl Run {
         }
     }
 
-    fn start(&self, uses_cache: bool) -> Result<Session> {
+    /// The device, its profile, and whether it is a null device.
+    fn open(&self) -> Result<(Device, Profile, bool)> {
         let (profile, options) =
             (Profile::new(), Device::options().null_compiles(self.compile).null_reads(self.allow_reads));
         let device = if self.profile.is_some() { options.profile(&profile) } else { options }.open(&self.device)?;
@@ -110,13 +130,26 @@ impl Run {
                 self.device
             );
         }
-        let start = Instant::now();
-        let (mut program, given) = self.file.load()?;
-        let parse_time = start.elapsed();
-        let outputs = outputs(&self.output, &program)?;
+        Ok((device, profile, is_null))
+    }
+
+    fn outputs(&self, program: &Program) -> Result<Vec<Output>> {
+        let outputs = outputs(&self.output, program)?;
         let paths: Vec<PathBuf> = outputs.iter().map(|output| output.path.clone()).collect();
         self.file.spare_sources(&paths, Writes::Arrays)?;
         self.file.spare_sources(self.profile.as_slice(), Writes::Other)?;
+        Ok(outputs)
+    }
+
+    fn start(&self, uses_cache: bool) -> Result<Session> {
+        if !self.threads.is_empty() {
+            bail!("--threads is for `upat run` of a `kernel` function");
+        }
+        let (device, profile, is_null) = self.open()?;
+        let start = Instant::now();
+        let (mut program, given) = self.file.load()?;
+        let parse_time = start.elapsed();
+        let outputs = self.outputs(&program)?;
         // A null device reads no tensor, so its constants may be larger than this machine's memory.
         if !is_null || program.constants().iter().any(|constant| constant.dims.is_empty()) {
             program = self.file.inputs.completed(program, &given)?;
@@ -131,17 +164,7 @@ impl Run {
         let (results, mut verdict) = (compiled.run(&inputs)?, String::new());
         if self.check {
             let references = Compiler::new(&Device::open("interp")?).compile(&program)?.run(&inputs);
-            let references = references.map_err(|error| Error::because("the interpreter cannot check this", error))?;
-            let check = |(number, (result, reference)): (usize, (&Buffer, &Buffer))| {
-                result.check_against(reference).map_err(|error| {
-                    Error::because(format_args!("result {number} does not agree with the interpreter"), error)
-                })
-            };
-            let errors = results.iter().zip(&references).enumerate().map(check).collect::<Result<Vec<_>>>()?;
-            verdict = format!(
-                "check: agrees with the interpreter (relative error {:.1e})\n",
-                errors.into_iter().fold(0.0, f64::max)
-            );
+            verdict = compare(&results, references)?;
         }
         Ok(Session { device, profile, compiled, parse_time, inputs, results, outputs, verdict })
     }
@@ -161,18 +184,28 @@ impl Run {
         self.profile.iter().map(|_| profile.to_string()).collect()
     }
 
-    pub fn once(&self) -> Result<()> {
-        let Session { device, profile, compiled, results, outputs, verdict, .. } = self.start(true)?;
-        let (stream, mut text) = (device.take_stream().ok(), String::new());
+    /// The results with their labels, unless they go to files, and what a null device was given.
+    fn report(&self, device: &Device, names: &[String], results: &[Buffer]) -> String {
+        let stream = device.take_stream().ok();
+        let mut text = String::new();
         if self.output.is_empty() && (stream.is_none() || self.allow_reads) {
-            for (name, result) in compiled.program().result_names().iter().zip(&results) {
-                let label = if self.file.is_model() { format!("{}: ", name.escape_debug()) } else { String::new() };
+            let has_names = self.file.is_model() || !self.threads.is_empty();
+            for (name, result) in names.iter().zip(results) {
+                let label = if has_names { format!("{}: ", name.escape_debug()) } else { String::new() };
                 text += &format!("{label}{result}\n");
             }
         }
-        text.extend(
-            stream.iter().filter(|_| self.stream).map(ToString::to_string).chain(stream.as_ref().map(Stream::report)),
-        );
+        text.extend(stream.iter().filter(|_| self.stream).map(ToString::to_string));
+        text.extend(stream.as_ref().map(Stream::report));
+        text
+    }
+
+    pub fn once(&self) -> Result<()> {
+        if !self.threads.is_empty() {
+            return self.launch();
+        }
+        let Session { device, profile, compiled, results, outputs, verdict, .. } = self.start(true)?;
+        let text = self.report(&device, &compiled.program().result_names(), &results);
         self.finish(&outputs, &results, &profile, &(text + &verdict + &self.table(&profile)))
     }
 

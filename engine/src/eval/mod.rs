@@ -2,6 +2,8 @@
 //!
 //! An element is a `u64`: an integer extended by its sign, a float's own bits, or 0 or 1.
 
+mod float8;
+
 use crate::{DType, Op};
 use half::{bf16, f16};
 
@@ -16,6 +18,7 @@ pub fn to_f64(dtype: DType, bits: u64) -> f64 {
         DType::F32 => f32::from_bits(bits as u32).into(),
         DType::F16 => f16::from_bits(bits as u16).to_f64(),
         DType::BF16 => bf16::from_bits(bits as u16).to_f64(),
+        DType::F8E4M3 | DType::F8E5M2 => float8::to_f64(dtype, bits),
         _ => f64::from_bits(bits),
     }
 }
@@ -27,6 +30,7 @@ pub fn from_f64(dtype: DType, value: f64) -> u64 {
         DType::F32 => (value as f32).to_bits().into(),
         DType::F16 => f16::from_f32(round_to_odd(value)).to_bits().into(),
         DType::BF16 => bf16::from_f32(round_to_odd(value)).to_bits().into(),
+        DType::F8E4M3 | DType::F8E5M2 => float8::from_f64(dtype, value),
         _ => value.to_bits(),
     }
 }
@@ -54,7 +58,7 @@ pub fn read(dtype: DType, bytes: &[u8], index: usize) -> u64 {
     }
     match dtype {
         DType::Bool => (bytes[index] != 0).into(),
-        DType::U8 => bytes[index].into(),
+        DType::U8 | DType::F8E4M3 | DType::F8E5M2 => bytes[index].into(),
         DType::I8 => bytes[index] as i8 as u64,
         DType::I16 => i16::from_ne_bytes(at(bytes, index)) as u64,
         DType::I32 => i32::from_ne_bytes(at(bytes, index)) as u64,
@@ -138,6 +142,11 @@ pub fn scalar(op: Op, to: DType, from: DType, operands: &[u64]) -> Option<u64> {
     match op {
         Op::Select => Some(if a != 0 { b } else { operands[2] }),
         Op::Rounded => Some(a),
+        Op::Threefry => Some(threefry(a, b)),
+        Op::ToE4m3 => Some(from_f64(DType::F8E4M3, to_f64(from, a))),
+        Op::ToE5m2 => Some(from_f64(DType::F8E5M2, to_f64(from, a))),
+        Op::FromE4m3 => Some(from_f64(to, to_f64(DType::F8E4M3, a))),
+        Op::FromE5m2 => Some(from_f64(to, to_f64(DType::F8E5M2, a))),
         Op::Cast | Op::RawCast => cast(to, from, a, op == Op::RawCast),
         Op::Bitcast => Some(if to.is_float() { a & u64::MAX >> (64 - to.bits()) } else { to.wrap(a.into()) as u64 }),
         Op::Lt | Op::Le | Op::Eq | Op::Ne if from.is_float() => {
@@ -167,6 +176,23 @@ pub fn scalar(op: Op, to: DType, from: DType, operands: &[u64]) -> Option<u64> {
         _ if to.is_float() => Some(from_f64(to, float(op, to_f64(to, a), to_f64(to, b)))),
         _ => integer(op, to, to_int(to, a), to_int(to, b)),
     }
+}
+
+fn threefry(counter: u64, key: u64) -> u64 {
+    const ROTATIONS: [u32; 8] = [13, 15, 26, 6, 17, 29, 16, 24];
+    let keys = [key as u32, (key >> 32) as u32, (key ^ key >> 32) as u32 ^ 0x1bd1_1bda];
+    let mut low = (counter as u32).wrapping_add(keys[0]);
+    let mut high = ((counter >> 32) as u32).wrapping_add(keys[1]);
+    for round in 1..=20 {
+        low = low.wrapping_add(high);
+        high = high.rotate_left(ROTATIONS[(round - 1) % 8]) ^ low;
+        if round % 4 == 0 {
+            let injection = round / 4;
+            low = low.wrapping_add(keys[injection % 3]);
+            high = high.wrapping_add(keys[(injection + 1) % 3]).wrapping_add(injection as u32);
+        }
+    }
+    u64::from(high) << 32 | u64::from(low)
 }
 
 fn cast(to: DType, from: DType, bits: u64, is_raw: bool) -> Option<u64> {

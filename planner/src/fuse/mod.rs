@@ -2,9 +2,11 @@
 //!
 //! A stored tensor's formula holds at most one reduction, with elementwise work before and after it.
 
+mod statements;
+
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
-use upat_engine::{Graph, Group, Id, Op, Role, Slot, Space, Type};
+use upat_engine::{Graph, Group, Id, Nesting, Op, Overwrite, Slot};
 
 /// A value that costs no more is computed again, rather than stored.
 const CHEAP: u32 = 5;
@@ -18,8 +20,12 @@ struct Inline {
     reads_memory: bool,
 }
 
+/// A tensor that lies in memory.
+const LOADED: Inline = Inline { cost: 1, reduction: None, reads_memory: true };
+
 struct Fuser<'a> {
     graph: &'a Graph,
+    nesting: &'a Nesting,
     stored: FxHashSet<Id>,
     inline: FxHashMap<Id, Inline>,
     /// For a view, the tensor that it shows.
@@ -38,9 +44,15 @@ fn squeezed(graph: &Graph, id: Id) -> Vec<Id> {
 /// The operands that are tensors, and not sizes or axes.
 pub fn tensor_operands(graph: &Graph, id: Id) -> impl Iterator<Item = Id> {
     let is_data = move |place: &usize| {
-        !matches!(graph.op(id).info().operand(*place), Some(Slot::Void | Slot::Index)) || graph.op(id) == Op::Within
+        let is_argument = matches!(graph.op(id).info().operand(*place), Some(Slot::Void | Slot::Index));
+        !is_argument && graph.op(graph.operands(id)[*place]) != Op::List || graph.op(id) == Op::Within
     };
     (0..graph.operands(id).len()).filter(is_data).map(move |place| graph.operands(id)[place])
+}
+
+/// Whether statements of their own fill its buffer, and no formula.
+fn is_job(op: Op) -> bool {
+    op.is_scatter() || op == Op::SortedBy
 }
 
 impl Fuser<'_> {
@@ -50,7 +62,7 @@ impl Fuser<'_> {
 
     fn inline(&self, id: Id) -> Inline {
         match self.base(id) {
-            base if self.stored.contains(&base) => Inline { cost: 1, reduction: None, reads_memory: true },
+            base if self.stored.contains(&base) => LOADED,
             base => Inline {
                 reduction: self.inline[&base].reduction.filter(|id| !self.stored.contains(id)),
                 ..self.inline[&base]
@@ -61,15 +73,27 @@ impl Fuser<'_> {
     /// Stores the operands that `id` would compute too often, and notes what is left of its cost.
     fn visit(&mut self, id: Id) {
         let (graph, op) = (self.graph, self.graph.op(id));
+        if op.group() == Group::Control {
+            self.inline.insert(id, LOADED);
+            return;
+        }
         let mut total = Inline { reads_memory: op == Op::Var && !graph.dims(id).is_empty(), ..Inline::default() };
         for (place, operand) in tensor_operands(graph, id).enumerate() {
             let inline = self.inline(operand);
             let is_one_to_one = match op {
                 Op::Reshape => squeezed(graph, id) == squeezed(graph, operand),
-                _ => op.is_elementwise() || matches!(op, Op::Permute | Op::Flip | Op::Shrink),
+                // A scan runs forward over the whole of its axis.
+                Op::Flip | Op::Shrink => !inline.reduction.is_some_and(|reduction| graph.op(reduction).is_scan()),
+                _ => op.is_elementwise() || op == Op::Permute,
             };
             let is_uniform = graph.dims(operand).is_empty() && !inline.reads_memory;
-            let repeats = matches!(op, Op::Expand | Op::Unfold | Op::Take) && place == 0 && !is_uniform;
+            let reads_again = match op {
+                _ if self.nesting.home(operand) < self.nesting.home(id) => true,
+                Op::Expand | Op::Unfold | Op::Take => place == 0,
+                Op::SortedBy => place == 1,
+                _ => false,
+            };
+            let repeats = reads_again && !is_uniform;
             let clashes = inline.reduction.is_some()
                 && (!is_one_to_one || total.reduction.is_some_and(|first| Some(first) != inline.reduction));
             if clashes || repeats && inline.cost > CHEAP {
@@ -80,7 +104,12 @@ impl Fuser<'_> {
             total.reduction = total.reduction.or(inline.reduction);
             total.reads_memory |= inline.reads_memory;
         }
-        let reduces = op.group() == Group::Reduction || op.gives_place();
+        if is_job(op) {
+            self.stored.insert(id);
+            self.inline.insert(id, LOADED);
+            return;
+        }
+        let reduces = op.group() == Group::Reduction || op.gives_place() || op.is_scan();
         total.cost = total.cost.saturating_add(match op.group() {
             Group::Leaf => total.reads_memory.into(),
             _ if reduces => u32::MAX,
@@ -125,7 +154,7 @@ impl Fuser<'_> {
     /// Stores operands until no formula has more than `most` buffers, and says whether it stored any.
     fn store_wide(&mut self, order: &[Id], most: usize) -> bool {
         let (graph, mut reads, before) = (self.graph, FxHashMap::<Id, Vec<Id>>::default(), self.stored.len());
-        for &id in order {
+        for &id in order.iter().filter(|id| graph.op(**id).group() != Group::Control) {
             let read = loop {
                 let of = |operand: Id| match self.base(operand) {
                     base if self.stored.contains(&base)
@@ -133,6 +162,7 @@ impl Fuser<'_> {
                     {
                         vec![base]
                     }
+                    base if graph.op(base) == Op::Outcome => vec![base],
                     base => reads[&base].clone(),
                 };
                 let mut read: Vec<Id> = tensor_operands(graph, id).flat_map(of).collect();
@@ -149,72 +179,45 @@ impl Fuser<'_> {
     }
 }
 
-/// A `define` for each stored tensor, in an order that they can run in. Their formulas still hold `at` on tensors.
-pub fn fuse(graph: &mut Graph, results: Id, most_buffers: Option<usize>) -> Id {
+/// The statements that fill each stored tensor, in an order that they can run in. They still hold `at` on tensors.
+///
+/// It also gives each buffer that holds an overwritten argument, and the result that it is.
+pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], most_buffers: Option<usize>) -> (Id, Vec<[Id; 2]>) {
     let mut results = graph.operands(results).to_vec();
-    for result in &mut results {
+    let overwrites_with = |number: usize| overwrites.iter().any(|own| own.1.result == number);
+    for (_, result) in results.iter_mut().enumerate().filter(|result| !overwrites_with(result.0)) {
         while graph.op(*result) == Op::Reshape {
             *result = graph.operands(*result)[0];
         }
     }
     let mut order = graph.postorder_within(&results, |id| graph.op(id) != Op::List);
     order.retain(|id| graph.op(*id) != Op::List);
-    // A result that is a parameter, or that stands twice, is a copy.
+    // A result that lies in another buffer already, or that stands twice, is a copy.
     let owns = |number: usize| {
-        graph.op(results[number]).group() != Group::Leaf && !results[..number].contains(&results[number])
+        let is_made = !matches!(graph.op(results[number]).group(), Group::Leaf | Group::Control);
+        is_made && !results[..number].contains(&results[number]) && !overwrites_with(number)
     };
     let (owners, copies): (Vec<usize>, Vec<usize>) = (0..results.len()).partition(|number| owns(*number));
     let stored = owners.iter().map(|number| results[*number]).collect();
-    let mut fuser = Fuser { graph, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
+    let nesting = Nesting::new(graph, &results);
+    let mut fuser = Fuser { graph, nesting: &nesting, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
     while most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
     let Fuser { stored, inline, .. } = fuser;
-    let mut seen = FxHashMap::default();
-    let mut defines = Vec::new();
+    let mut writer = statements::Writer::new(graph, &nesting, overwrites);
     for id in order {
-        let data: Vec<Id> = tensor_operands(graph, id).collect();
-        let operands: Vec<Id> =
-            graph.operands(id).iter().map(|src| if data.contains(src) { seen[src] } else { *src }).collect();
-        let mut value = graph.again(id, &operands).expect("a buffer has its tensor's type");
-        if stored.contains(&id) {
-            let number = owners.iter().copied().find(|number| results[*number] == id);
-            // A formula is known by its reduction, which does most of its work.
-            graph.follow_origin(inline[&id].reduction.filter(|own| *own == id || !stored.contains(own)).unwrap_or(id));
-            value = define(graph, value, number.map_or(Role::Scratch(Space::Global), Role::Result), &mut defines);
+        if !stored.contains(&id) {
+            writer.pass(id);
+            continue;
         }
-        seen.insert(id, value);
+        // A formula is known by its reduction, which does most of its work.
+        let origin = inline[&id].reduction.filter(|own| *own == id || !stored.contains(own)).unwrap_or(id);
+        writer.store(id, origin, owners.iter().copied().find(|number| results[*number] == id));
     }
-    for number in copies {
-        define(graph, seen[&results[number]], Role::Result(number), &mut defines);
+    for number in copies.into_iter().filter(|number| !overwrites_with(*number)) {
+        writer.copy_result(results[number], number);
     }
-    graph.make(Op::Seq, &defines)
-}
-
-/// Defines a buffer that holds `tensor`, and gives the tensor as a view of it.
-fn define(graph: &mut Graph, tensor: Id, role: Role, defines: &mut Vec<Id>) -> Id {
-    let (dims, zero, one) = (graph.dims(tensor).to_vec(), graph.index(0), graph.index(1));
-    let mut axes = Vec::new();
-    let mut coordinate = |graph: &mut Graph, dim: Id| {
-        let size = graph.bounded(dim);
-        axes.extend((dim != one).then(|| graph.axis(size, 0, axes.len() + 1)));
-        if dim == one { zero } else { axes[axes.len() - 1] }
-    };
-    let coordinates: Vec<Id> = dims.iter().map(|dim| coordinate(graph, *dim)).collect();
-    let (sizes, axes) = if axes.is_empty() { (vec![one], vec![zero]) } else { (squeezed(graph, tensor), axes) };
-    let name = match role {
-        Role::Result(0) => "out".into(),
-        Role::Result(number) => format!("out{number}"),
-        _ => "t".into(),
-    };
-    let ty = Type { shape: graph.shape(&sizes), ..graph.ty(tensor) };
-    let buffer = graph.declare(&name, ty, role, *graph.facts(tensor));
-    if sizes.iter().all(|size| graph.int(*size) != Some(0)) {
-        let (coordinates, axes, always) = (graph.list(&coordinates), graph.list(&axes), graph.truth(true));
-        let value = graph.make(Op::At, &[tensor, coordinates, always]);
-        defines.push(graph.make(Op::Define, &[buffer, axes, value]));
-    }
-    let dims = graph.list(&dims);
-    graph.make(Op::Reshape, &[buffer, dims])
+    writer.finish(&results)
 }

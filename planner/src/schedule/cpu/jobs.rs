@@ -1,0 +1,82 @@
+//! A job on a CPU: blocks of its points for tasks, and lanes along the axis that its accesses run along.
+
+use super::plan::TASK_WORK;
+use crate::schedule::Scheduler;
+use crate::schedule::costs::Costs;
+use crate::schedule::formula::{Dependence, length, parts, volume};
+use crate::schedule::nest::{Block, Digit, Step, Tail};
+use upat_engine::{DType, Id, Op, Result};
+
+/// How many vectors or points are taken at once, so that none waits for the one before it.
+const COPIES: i64 = 4;
+/// About how many operations one step of a job has.
+const STEP_WORK: i64 = 4;
+/// What the shuffles of a running total cost, beside one access.
+const SHUFFLES: f64 = 4.0;
+
+impl Scheduler<'_> {
+    /// The axis among these for the lanes, if vectors pay, and how many lanes there are.
+    fn lanes_for(&mut self, loops: Id, axes: &[Id], scanned: Option<Id>) -> Option<(Id, i64)> {
+        let all = parts(self.graph, loops);
+        let accesses: Vec<Id> = all.iter().copied().filter(|id| matches!(self.graph.op(*id), Op::Load | Op::Store)).collect();
+        let positions: Vec<Id> = accesses.iter().map(|access| self.simple(self.graph.operands(*access)[1])).collect();
+        let graph = &*self.graph;
+        let data = all.iter().map(|id| graph.dtype(*id)).filter(|dtype| *dtype != DType::Index);
+        let lanes = (self.machine.vector_bytes / data.map(DType::bytes).fold(4, usize::max)) as i64;
+        let axes: Vec<Id> = axes.iter().copied().chain(scanned).collect();
+        let dependence = Dependence::new(graph, &axes, &positions);
+        let costs = Costs::of(self.machine, lanes);
+        let cost = |place: usize| {
+            let memory: f64 = positions.iter().map(|position| costs.access(dependence.stride(*position, place))).sum();
+            let shuffles = if Some(axes[place]) == scanned { SHUFFLES } else { 0.0 };
+            (memory + shuffles) / lanes.min(length(graph, axes[place])) as f64
+        };
+        let best = (0..axes.len()).rev().min_by(|a, b| cost(*a).total_cmp(&cost(*b)))?;
+        (lanes > 1 && cost(best) < positions.len() as f64).then_some((axes[best], lanes))
+    }
+
+    /// `spans` are those that the job has made of other axes. A scan gives its points, and the total of no terms.
+    pub fn job_in_tasks(&mut self, axes: &[Id], job: Id, spans: &[Id], scan: Option<(Block, Id)>) -> Result<Id> {
+        self.lines.push(Vec::new());
+        let whole: Vec<Block> = axes.iter().map(|axis| self.whole(*axis)).collect();
+        let plain = self.job_loops(job, &whole)?;
+        let vector = self.lanes_for(plain, axes, scan.map(|scan| scan.0.axis));
+        let has_fold = !self.graph.find(plain, Op::Fold).is_empty();
+        let (tiled, lanes) = vector.map_or((axes.last().copied().filter(|_| has_fold), 1), |own| (Some(own.0), own.1));
+        let runs_along = scan.filter(|scan| Some(scan.0.axis) == tiled);
+        let copies = match tiled {
+            Some(axis) if runs_along.is_none() => (length(self.graph, axis) / lanes).clamp(1, COPIES),
+            _ => 1,
+        };
+
+        let ranges = self.graph.find(plain, Op::Range).into_iter().map(|range| self.graph.operands(range)[0]);
+        let serial: Vec<Id> = ranges.filter(|axis| !axes.contains(axis)).collect();
+        let steps = serial.iter().map(|axis| length(self.graph, *axis)).max().unwrap_or(1);
+        let work = volume(self.graph, axes).saturating_mul(steps).saturating_mul(STEP_WORK);
+        let steps = scan.map_or(steps, |scan| steps.min(scan.0.length));
+        let mut room = (TASK_WORK / steps.saturating_mul(STEP_WORK)).max(1);
+        let mut spans = spans.to_vec();
+        let mut blocks = Vec::new();
+        for &axis in axes.iter().rev() {
+            let tile = if Some(axis) == tiled { lanes * copies } else { 1 };
+            let points = (room + tile - 1) / tile * tile;
+            blocks.insert(0, self.cut(axis, points, &mut spans));
+            room = (room / points.min(length(self.graph, axis))).max(1);
+        }
+        spans.reverse();
+
+        let mut loops = self.job_loops(job, &blocks)?;
+        if let Some(axis) = tiled.filter(|_| lanes * copies > 1) {
+            for other in axes.iter().filter(|other| **other != axis) {
+                self.act(&mut loops, Step::Iterate(*other, Tail::InTurn))?;
+            }
+            let block = self.tile_block(axis, lanes * copies);
+            self.act(&mut loops, Step::Split(block, Tail::Remainder(if lanes > 1 { lanes } else { 1 })))?;
+            self.act(&mut loops, Step::Spread(axis, &[Digit::Unrolled(copies), Digit::Vectorised(lanes)]))?;
+            if let Some((_, first)) = runs_along {
+                self.act(&mut loops, Step::ScanLanes { axis, first })?;
+            }
+        }
+        Ok(self.tasks(&spans, work, loops))
+    }
+}

@@ -55,11 +55,12 @@ mypy --cache-dir target/mypy --ignore-missing-imports --follow-imports skip --di
 
 cargo test --workspace --locked -- --nocapture
 scripts/check_onnx.py target/debug/upat --device interp --right 1700
+scripts/check_float8.py target/debug/upat interp cpu
 
 if [[ ${1:-} == --all ]]; then
     cargo clippy --no-default-features --locked -- -D warnings
     cargo build --release --bin upat --example gpt2 --locked
-    scripts/check_onnx.py target/release/upat --right 1600
+    scripts/check_onnx.py target/release/upat --right 1700
     scripts/check_models.py target/release/upat
     examples/gpt2/compare.py target/release/examples/gpt2
     scripts/check_released.sh

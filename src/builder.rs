@@ -66,7 +66,8 @@ impl Program {
         let mut state = builder.0.into_inner();
         state.error.take().map_or(Ok(()), Err)?;
         let results: Result<Vec<Value>> = results.into_iter().map(|number| state.made(number)).collect();
-        let program = results.and_then(Value::tuple).and_then(|results| state.typer.finish(name, results, place.clone()));
+        let program =
+            results.and_then(Value::tuple).and_then(|results| state.typer.finish(name, results, place.clone()));
         program.map(|program| Program(Arc::new(program))).map_err(|error| error.at(&place))
     }
 }

@@ -138,7 +138,8 @@ impl Verifier {
         let mut on_tensors = of_kind(false);
         on_tensors.retain(|rule| open.iter().any(|finding| finding.rule == rule && !finding.is_on_scalars));
         let parse = |text: &str| Program::parse(text).expect("the samples are well formed");
-        let texts = samples::CHOSEN.into_iter().chain(samples::FAMILIES).chain(samples::random());
+        let texts =
+            samples::CHOSEN.into_iter().chain(samples::FAMILIES).chain(samples::ordered()).chain(samples::random());
         let programs = self.programs.iter().cloned().chain(texts.map(parse)).chain(
             Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
         );

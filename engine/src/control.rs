@@ -30,7 +30,8 @@ impl Nesting {
 
     fn add(&mut self, graph: &Graph, id: Id) {
         let node = graph.node(id);
-        let mut loops: SmallVec<[Loop; 2]> = node.srcs.iter().flat_map(|src| self.0.get(src)).flatten().copied().collect();
+        let mut loops: SmallVec<[Loop; 2]> =
+            node.srcs.iter().flat_map(|src| self.0.get(src)).flatten().copied().collect();
         match node.op {
             Op::Var | Op::Const => {
                 let variables = graph.postorder(graph.dims(id)).into_iter().chain([id]);
@@ -103,7 +104,8 @@ impl Graph {
         let mut known = FxHashMap::<Id, [Id; 2]>::default();
         for id in self.postorder(&[size]) {
             let op = self.op(id);
-            let operands: Vec<[Id; 2]> = self.operands(id).iter().map(|src| *known.get(src).unwrap_or(&[*src; 2])).collect();
+            let operands: Vec<[Id; 2]> =
+                self.operands(id).iter().map(|src| *known.get(src).unwrap_or(&[*src; 2])).collect();
             let extremes = match (op, &operands[..]) {
                 (Op::Var, _) if self.variable(id).role == Role::Counter => {
                     let [start, end] = self.ranges[&self.node(id).arg].map(|bound| self.extremes(bound));

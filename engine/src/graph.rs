@@ -361,7 +361,9 @@ impl Graph {
                 Group::Leaf => return None,
                 Group::Elementwise => ty = Type { dtype, ..self.align(&mut srcs)? },
                 Group::Composite if op == Op::OwnTensor => ty.shape = self.own_ops[arg as usize].shape(self, &srcs)?,
-                Group::Movement | Group::Reduction | Group::Ordered | Group::Composite => ty.shape = self.shape_of(op, &srcs)?,
+                Group::Movement | Group::Reduction | Group::Ordered | Group::Composite => {
+                    ty.shape = self.shape_of(op, &srcs)?
+                }
                 Group::Control | Group::Value | Group::Statement | Group::Loops => {}
             },
         }
@@ -378,7 +380,8 @@ impl Graph {
         }
         // An 8-bit float is only ever made from its bits, or taken apart into them.
         if let (Op::Bitcast, &[operand], Some(to)) = (op, operands, given)
-            && (self.dtype(operand).is_float8() && to == DType::U8 || self.dtype(operand) == DType::U8 && to.is_float8())
+            && (self.dtype(operand).is_float8() && to == DType::U8
+                || self.dtype(operand) == DType::U8 && to.is_float8())
         {
             return given;
         }

@@ -54,7 +54,8 @@ impl Number {
                     .as_int()
                     .map_or_else(|| eval::from_f64(dtype, self.as_f64()), |n| eval::int_to_float(dtype, n));
                 let rounded = eval::to_f64(dtype, bits);
-                (rounded.is_finite() == self.as_f64().is_finite() && rounded.is_nan() == self.as_f64().is_nan()).then_some(bits)
+                (rounded.is_finite() == self.as_f64().is_finite() && rounded.is_nan() == self.as_f64().is_nan())
+                    .then_some(bits)
             }
             Int(value) => (dtype.limits().0..=dtype.limits().1).contains(&value).then_some(value as u64),
             _ => None,

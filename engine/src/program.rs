@@ -156,7 +156,11 @@ impl Requirement {
             Some(format!("{} = {value}", graph.variable(id).name))
         };
         let variables: Vec<String> = graph.find(self.condition, Op::Var).into_iter().filter_map(stated).collect();
-        if variables.is_empty() { bail!("{}", self.failure) } else { bail!("{}, with {}", self.failure, variables.join(" and ")) }
+        if variables.is_empty() {
+            bail!("{}", self.failure)
+        } else {
+            bail!("{}, with {}", self.failure, variables.join(" and "))
+        }
     }
 }
 

@@ -93,8 +93,10 @@ pub fn restore(nodes: &[StoredNode], variables: &[StoredVariable]) -> Result<(Gr
     }
     for (name, dtype, lanes, shape, srcs, arg) in nodes {
         let mut node = || {
-            let (op, dtype): (Op, DType) =
-                (Op::named(name).filter(|op| !op.is_own())?, (DTypes::ANY | DTypes::STORED).iter().find(|known| known.name() == dtype)?);
+            let (op, dtype): (Op, DType) = (
+                Op::named(name).filter(|op| !op.is_own())?,
+                (DTypes::ANY | DTypes::STORED).iter().find(|known| known.name() == dtype)?,
+            );
             let place = |place: &u32| ids.get(*place as usize).copied();
             let (shape, srcs) =
                 (shape.as_ref().map_or(Some(Id::NONE), place)?, srcs.iter().map(place).collect::<Option<Vec<_>>>()?);

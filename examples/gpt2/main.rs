@@ -1,4 +1,4 @@
-//! Continues a text with GPT-2, always by the likeliest token.
+//! Continues a text with GPT-2.
 
 mod model;
 mod weights;
@@ -24,6 +24,8 @@ struct Options {
     /// The most tokens to add
     #[arg(long, default_value_t = 50)]
     tokens: usize,
+    #[command(flatten)]
+    sampling: model::Sampling,
     /// Write each new token's logits to this file, as raw f32
     #[arg(long, value_name = "PATH")]
     logits: Option<PathBuf>,
@@ -44,7 +46,7 @@ fn run(options: &Options) -> Result<()> {
         .open(&options.device)?;
     let (tokenizer, model) = std::thread::scope(|scope| {
         let tokenizer = scope.spawn(|| tokenizers::Tokenizer::from_file(folder.join("tokenizer.json")));
-        let model = model::Model::load(&device, &folder);
+        let model = model::Model::load(&device, &folder, options.sampling);
         (tokenizer.join().expect("it does not panic"), model)
     });
     let (mut model, tokenizer) = (model?, tokenizer?);

@@ -3,7 +3,7 @@
 use crate::Result;
 use crate::weights::Weights;
 use std::path::Path;
-use upat::{Buffer, Compiled, Compiler, Device, Source};
+use upat::{Buffer, Compiled, Compiler, Device, Program, Source};
 
 #[derive(Clone, Copy)]
 struct Sizes {
@@ -14,32 +14,37 @@ struct Sizes {
     places: usize,
 }
 
-/// The programs for one count of new tokens.
-struct Pass {
-    embed: Compiled,
-    project: Compiled,
-    attend: Compiled,
+/// How the next token is drawn from its logits.
+#[derive(clap::Args, Clone, Copy)]
+pub struct Sampling {
+    /// Draw from so many of the likeliest tokens
+    #[arg(long, value_name = "K", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    top_k: u32,
+    /// Of those, keep the first few that together have this share of their probability
+    #[arg(long, value_name = "P", default_value_t = 1.0, value_parser = positive)]
+    top_p: f32,
+    /// Divide the logits by this
+    #[arg(long, default_value_t = 1.0, value_parser = positive)]
+    temperature: f32,
+    /// The same seed gives the same text
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
 }
 
-struct Layer {
-    /// Each list is in the order of its program's last parameters.
-    project: Vec<Buffer>,
-    attend: Vec<Buffer>,
-    keys: Buffer,
-    values: Buffer,
+fn positive(text: &str) -> Result<f32> {
+    Ok(Some(text.parse()?).filter(|number| *number > 0.0).ok_or("it must be above 0")?)
 }
 
 pub struct Model {
-    device: Device,
     sizes: Sizes,
+    sampling: Sampling,
     /// For one token, and for any number.
-    passes: [Pass; 2],
-    choose: Compiled,
-    words: Buffer,
-    places: Buffer,
-    last_norm: [Buffer; 2],
-    layers: Vec<Layer>,
-    /// How many tokens the cache holds.
+    steps: [Compiled; 2],
+    /// In the order of a step's last parameters.
+    weights: Vec<Buffer>,
+    keys: Buffer,
+    values: Buffer,
+    /// How many tokens the caches hold.
     length: usize,
 }
 
@@ -59,94 +64,74 @@ impl Sizes {
         })
     }
 
-    fn compile(self, device: &Device, entry: &str, rows: &str) -> Result<Compiled> {
-        let Sizes { width, heads, words, places, .. } = self;
-        let sizes = [("WIDTH", width), ("INNER", 4 * width), ("HEADS", heads), ("WORDS", words), ("PLACES", places)];
-        let text = sizes.iter().fold(include_str!("model.uop").replace("ROWS", rows), |text, (name, size)| {
-            text.replace(name, &size.to_string())
-        });
-        Ok(Compiler::new(device).compile(&Source::new(&text).file("model.uop").entry(entry).parse()?)?)
+    fn compile(self, device: &Device, rows: &str, top: usize) -> Result<Compiled> {
+        let Sizes { layers, width, heads, words, places } = self;
+        let sizes = [
+            ("LAYERS", layers),
+            ("WIDTH", width),
+            ("INNER", 4 * width),
+            ("HEADS", heads),
+            ("WORDS", words),
+            ("PLACES", places),
+            ("TOP", top.min(words)),
+        ];
+        let mut text = include_str!("model.uop").replace("ROWS", rows);
+        for (name, size) in sizes {
+            text = text.replace(name, &size.to_string());
+        }
+        Ok(Compiler::new(device).compile(&Source::new(&text).file("model.uop").parse()?)?)
     }
 
-    fn pass(self, device: &Device, rows: &str) -> Result<Pass> {
-        let compile = |entry| self.compile(device, entry, rows);
-        Ok(Pass { embed: compile("embed")?, project: compile("project")?, attend: compile("attend")? })
-    }
-}
-
-impl Layer {
-    fn read(
-        device: &Device,
-        weights: &Weights,
-        turn: &Compiled,
-        Sizes { width, places, .. }: Sizes,
-        number: usize,
-    ) -> Result<Layer> {
-        let read = |name: &str, shape: &[usize]| weights.read(device, &format!("h.{number}.{name}"), shape);
+    /// Reads the weights, and stacks those of the layers.
+    fn weights(self, device: &Device, file: &Weights) -> Result<Vec<Buffer>> {
+        let Sizes { layers, width, words, places, .. } = self;
+        let turn = Compiler::new(device).compile(&Program::parse("fn turn(x: f32[m, n]) { permute(x, [1, 0]) }")?)?;
         // The file has a column for each output.
-        let rows = |name: &str, inputs: usize, shape: &[usize]| -> Result<Buffer> {
-            let columns = read(name, &[inputs, shape.iter().product::<usize>() / inputs])?;
-            Ok(turn.run([&columns])?.swap_remove(0).reshape(shape)?)
+        let stack = |name: &str, inputs: usize, outputs: usize| -> Result<Buffer> {
+            let mut all = device.zeros::<f32>([layers * outputs, inputs])?;
+            for layer in 0..layers {
+                let columns = file.read(device, &format!("h.{layer}.{name}"), &[inputs, outputs])?;
+                turn.call().args([&columns]).out(all.rows_mut(layer * outputs..(layer + 1) * outputs)?).run()?;
+            }
+            Ok(all)
         };
-        let project = [
-            read("ln_1.weight", &[width]),
-            read("ln_1.bias", &[width]),
-            rows("attn.c_attn.weight", width, &[3, width, width]),
-            read("attn.c_attn.bias", &[3, width]),
+        let mut all = vec![
+            file.read(device, "wte.weight", &[words, width])?,
+            file.read(device, "wpe.weight", &[places, width])?,
+            file.read(device, "ln_f.weight", &[width])?,
+            file.read(device, "ln_f.bias", &[width])?,
         ];
-        let attend = [
-            rows("attn.c_proj.weight", width, &[width, width]),
-            read("attn.c_proj.bias", &[width]),
-            read("ln_2.weight", &[width]),
-            read("ln_2.bias", &[width]),
-            rows("mlp.c_fc.weight", width, &[4 * width, width]),
-            read("mlp.c_fc.bias", &[4 * width]),
-            rows("mlp.c_proj.weight", 4 * width, &[width, 4 * width]),
-            read("mlp.c_proj.bias", &[width]),
+        // Each part, how many entries a layer has in its stack, and the shape of one.
+        let parts: [(&str, usize, &[usize]); 6] = [
+            ("ln_1", 1, &[width]),
+            ("attn.c_attn", 3, &[width, width]),
+            ("attn.c_proj", 1, &[width, width]),
+            ("ln_2", 1, &[width]),
+            ("mlp.c_fc", 1, &[4 * width, width]),
+            ("mlp.c_proj", 1, &[width, 4 * width]),
         ];
-        let cache = || device.zeros::<f32>([places, width]);
-        Ok(Layer {
-            project: project.into_iter().collect::<Result<_>>()?,
-            attend: attend.into_iter().collect::<Result<_>>()?,
-            keys: cache()?,
-            values: cache()?,
-        })
+        for (name, entries, shape) in parts {
+            let inputs = shape.get(1).copied().unwrap_or(1);
+            let outputs = entries * shape[0];
+            let stacked = [&[layers * entries], shape].concat();
+            all.push(stack(&format!("{name}.weight"), inputs, outputs)?.reshape(&stacked)?);
+            all.push(stack(&format!("{name}.bias"), 1, outputs)?.reshape(&stacked[..2])?);
+        }
+        Ok(all)
     }
 }
 
 impl Model {
-    pub fn load(device: &Device, folder: &Path) -> Result<Model> {
-        let (sizes, weights) =
-            (Sizes::read(&folder.join("config.json"))?, Weights::open(folder.join("model.safetensors"))?);
+    pub fn load(device: &Device, folder: &Path, sampling: Sampling) -> Result<Model> {
+        let sizes = Sizes::read(&folder.join("config.json"))?;
+        let file = Weights::open(folder.join("model.safetensors"))?;
+        let cache = || device.zeros::<f32>([sizes.layers * sizes.places, sizes.width]);
         std::thread::scope(|scope| {
-            let passes = ["1", "rows"].map(|rows| scope.spawn(move || sizes.pass(device, rows)));
-            let turn = Compiler::new(device)
-                .compile(&upat::Program::parse("fn turn(x: f32[m, n]) { permute(x, [1, 0]) }")?)?;
-            let words = scope.spawn(|| weights.read(device, "wte.weight", &[sizes.words, sizes.width]));
-            let layers = (0..sizes.layers)
-                .map(|number| Layer::read(device, &weights, &turn, sizes, number))
-                .collect::<Result<_>>()?;
-            let last_norm = [
-                weights.read(device, "ln_f.weight", &[sizes.width])?,
-                weights.read(device, "ln_f.bias", &[sizes.width])?,
-            ];
-            let (choose, places) = (
-                sizes.compile(device, "choose", "1")?,
-                weights.read(device, "wpe.weight", &[sizes.places, sizes.width])?,
-            );
-            let ([one, many], words) =
-                (passes.map(|pass| pass.join().expect("it does not panic")), words.join().expect("it does not panic")?);
-            Ok(Model {
-                device: device.clone(),
-                sizes,
-                passes: [one?, many?],
-                choose,
-                words,
-                places,
-                last_norm,
-                layers,
-                length: 0,
-            })
+            let top = sampling.top_k as usize;
+            let steps = ["1", "rows"].map(|rows| scope.spawn(move || sizes.compile(device, rows, top)));
+            let weights = sizes.weights(device, &file)?;
+            let [one, many] = steps.map(|step| step.join().expect("it does not panic"));
+            Ok(Model { sizes, sampling, steps: [one?, many?], weights, keys: cache()?, values: cache()?, length: 0 })
         })
     }
 
@@ -159,36 +144,33 @@ impl Model {
         self.length = 0;
     }
 
-    /// Takes more tokens, and gives the logits of the next one, and the likeliest.
+    /// Takes more tokens, and gives the logits of the next one, and a draw from them.
     pub fn read(&mut self, tokens: &[i32]) -> Result<(Buffer, i32)> {
         if tokens.is_empty() || tokens.len() > self.room() {
             return Err(format!("the model takes 1 to {} tokens, not {}", self.room(), tokens.len()).into());
         }
-        let (count, pass) = (tokens.len(), &self.passes[usize::from(tokens.len() > 1)]);
-        let (new, rows) = (self.length..self.length + count, || self.device.zeros::<f32>([count, self.sizes.width]));
-        let [mut x, mut y, mut queries] = [rows()?, rows()?, rows()?];
-        pass.embed
+        let length = self.length + tokens.len();
+        let Sampling { temperature, top_p, seed, .. } = self.sampling;
+        let mut results = self.steps[usize::from(tokens.len() > 1)]
             .call()
-            .args([(tokens, [count]).into(), (&self.words).into(), self.places.rows(new.clone())?])
-            .out(&mut x)
-            .run()?;
-        for Layer { project, attend, keys, values } in &mut self.layers {
-            let call = pass.project.call().args([&x]).args(&*project);
-            call.out(&mut queries).out(keys.rows_mut(new.clone())?).out(values.rows_mut(new.clone())?).run()?;
-            let cached = [keys.rows(0..new.end)?, values.rows(0..new.end)?];
-            pass.attend.call().args([&x, &queries]).args(cached).args(&*attend).out(&mut y).run()?;
-            std::mem::swap(&mut x, &mut y);
-        }
-        self.length = new.end;
-        let mut results =
-            self.choose.call().args([x.rows(count - 1..count)?]).args(&self.last_norm).args([&self.words]).results()?;
+            .update("key_cache", &mut self.keys)
+            .update("value_cache", &mut self.values)
+            .arg("tokens", (tokens, [tokens.len()]))
+            .arg("length", length as i64)
+            .arg("temperature", temperature)
+            .arg("top_p", top_p)
+            .arg("seed", seed)
+            .args(&self.weights)
+            .results()?;
+        self.length = length;
         let next = results[1].to_vec()?[0];
         Ok((results.swap_remove(0), next))
     }
 }
 
-#[test]
-fn the_cache_gives_what_a_whole_prompt_does() -> Result<()> {
+/// A small model with random weights.
+#[cfg(test)]
+fn small(device: &str, sampling: Sampling) -> Result<Model> {
     let (folder, mut rng) = (tempfile::tempdir()?, fastrand::Rng::with_seed(0));
     let config = r#"{"n_layer": 2, "n_embd": 8, "n_head": 2, "vocab_size": 11, "n_positions": 5}"#;
     let parts = [
@@ -213,7 +195,12 @@ fn the_cache_gives_what_a_whole_prompt_does() -> Result<()> {
     safetensors::serialize_to_file(views, None, &folder.path().join("model.safetensors"))?;
     std::fs::write(folder.path().join("config.json"), config)?;
 
-    let mut model = Model::load(&Device::open("interp:lower")?, folder.path())?;
+    Model::load(&Device::open(device)?, folder.path(), sampling)
+}
+
+#[test]
+fn the_cache_gives_what_a_whole_prompt_does() -> Result<()> {
+    let mut model = small("interp:lower", Sampling { top_k: 1, top_p: 1.0, temperature: 1.0, seed: 0 })?;
     let whole = model.read(&[3, 1, 4, 10, 5])?;
     assert!(model.read(&[0]).is_err());
     model.forget();
@@ -223,5 +210,30 @@ fn the_cache_gives_what_a_whole_prompt_does() -> Result<()> {
             && pieces[2].1 == whole.1
             && pieces[1].0.check_against(&whole.0).is_err()
     );
+    Ok(())
+}
+
+#[test]
+fn draws_follow_the_probabilities_of_the_tokens_that_are_kept() -> Result<()> {
+    const DRAWS: usize = 4000;
+    let mut model = small("cpu", Sampling { top_k: 6, top_p: 0.7, temperature: 0.5, seed: 0 })?;
+    let logits: Vec<f32> = model.read(&[3])?.0.to_vec()?;
+    let mut counts = [0; 11];
+    for seed in 0..DRAWS as u64 {
+        model.forget();
+        model.sampling.seed = seed;
+        counts[model.read(&[3])?.1 as usize] += 1;
+    }
+
+    let weight = |word: &usize| (logits[*word] / 0.5).exp();
+    let total = |words: &[usize]| words.iter().map(weight).sum::<f32>();
+    let mut words: Vec<usize> = (0..11).collect();
+    words.sort_by(|a, b| logits[*b].total_cmp(&logits[*a]));
+    let kept = (1..=6).find(|count| total(&words[..*count]) >= 0.7 * total(&words[..6])).unwrap();
+    assert!((2..6).contains(&kept) && words[kept..].iter().all(|word| counts[*word] == 0), "{counts:?}");
+    for word in &words[..kept] {
+        let share = counts[*word] as f32 / DRAWS as f32;
+        assert!((share - weight(word) / total(&words[..kept])).abs() < 0.03, "{counts:?}");
+    }
     Ok(())
 }

@@ -10,7 +10,11 @@ pub fn as_bytes(graph: &mut Graph, root: Id) -> Id {
         let node = graph.node(id).clone();
         match node.op {
             Op::Bitcast if node.ty.dtype.is_float8() || graph.dtype(node.srcs[0]).is_float8() => Some(operands[0]),
-            _ => node.ty.dtype.is_float8().then(|| graph.intern(Node { ty: Type { dtype: DType::U8, ..node.ty }, ..node })),
+            _ => node
+                .ty
+                .dtype
+                .is_float8()
+                .then(|| graph.intern(Node { ty: Type { dtype: DType::U8, ..node.ty }, ..node })),
         }
     })
 }

@@ -41,9 +41,14 @@ pub fn within_limits(graph: &Graph, commands: Id, crate::Target { name, machine,
         }
         let sizes = graph.operands(*launch).get(1).filter(|_| graph.op(*launch) == Op::Launch);
         if let Some(sizes) = sizes.and_then(|sizes| graph.axes(*sizes))
-            && (sizes.iter().product::<usize>() > gpu.group_threads || sizes.iter().zip(gpu.group_size).any(|own| *own.0 > own.1))
+            && (sizes.iter().product::<usize>() > gpu.group_threads
+                || sizes.iter().zip(gpu.group_size).any(|own| *own.0 > own.1))
         {
-            bail!("a kernel has groups of {sizes:?}, and `{name}` allows {} threads, and {:?} along its axes", gpu.group_threads, gpu.group_size);
+            bail!(
+                "a kernel has groups of {sizes:?}, and `{name}` allows {} threads, and {:?} along its axes",
+                gpu.group_threads,
+                gpu.group_size
+            );
         }
         if global > gpu.buffers {
             bail!("a kernel needs {global} buffers, and `{name}` allows {}", gpu.buffers);

@@ -100,7 +100,9 @@ pub fn unnested(graph: &mut Graph, sequence: Id) -> Vec<(Id, Vec<Id>)> {
             [counter, start, end, step, body] if graph.op(statement) == Op::Loop => {
                 let nothing = graph.make(Op::Seq, &[]);
                 let around = graph.make(Op::Loop, &[counter, start, end, step, nothing]);
-                found.extend(unnested(graph, body).into_iter().map(|(own, inner)| (own, [vec![around], inner].concat())));
+                found.extend(
+                    unnested(graph, body).into_iter().map(|(own, inner)| (own, [vec![around], inner].concat())),
+                );
             }
             _ => found.push((statement, Vec::new())),
         }

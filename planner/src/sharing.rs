@@ -61,7 +61,8 @@ impl Liveness<'_> {
                 is_live = self.reads[end].unwrap_or(is_live);
                 continue;
             }
-            let start = (first..end).rfind(|step| self.steps[*step].loops.get(depth) != around).map_or(first, |step| step + 1);
+            let start =
+                (first..end).rfind(|step| self.steps[*step].loops.get(depth) != around).map_or(first, |step| step + 1);
             // A loop may have no iteration, and its end leads to its start.
             if self.flow(start, end, depth + 1, is_live) && !is_live {
                 is_live = self.flow(start, end, depth + 1, true);

@@ -168,7 +168,11 @@ impl<'a> Call<'a> {
     }
 
     /// `places` are those of the open results.
-    fn execute<'s>(&'s mut self, bindings: &Bindings, places: impl Iterator<Item = DataMut<'s>>) -> Result<Option<Traffic>> {
+    fn execute<'s>(
+        &'s mut self,
+        bindings: &Bindings,
+        places: impl Iterator<Item = DataMut<'s>>,
+    ) -> Result<Option<Traffic>> {
         let program = &self.compiled.program.0;
         let mut outputs: SmallVec<[(usize, DataMut); 4]> = self.open_results().into_iter().zip(places).collect();
         let mut inputs = SmallVec::<[Data; 8]>::new();

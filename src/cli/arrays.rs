@@ -112,7 +112,9 @@ impl Arrays {
             Arrays::Tensors(reader, tensors, data) => {
                 let info = tensors.info(name).expect("it has this name");
                 let (code, (start, end)) = (format!("{:?}", info.dtype).to_lowercase(), info.data_offsets);
-                let Some(dtype) = DType::named(&code.replace('_', "")) else { bail!("`{name}` holds {code}, which no program takes") };
+                let Some(dtype) = DType::named(&code.replace('_', "")) else {
+                    bail!("`{name}` holds {code}, which no program takes")
+                };
                 if data.start.saturating_add(end as u64) > data.end {
                     bail!("it is cut short: `{name}` ends past its {} bytes", data.end);
                 }

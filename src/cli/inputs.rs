@@ -110,7 +110,8 @@ impl Inputs {
         for (arrays, file) in given.files.iter_mut().zip(&self.inputs) {
             let in_context = |error| Error::because(format_args!("--inputs {file}: `{}`", param.name), error);
             if let Some(name) = arrays.find(&param.name).map_err(in_context)? {
-                let buffer = arrays.read(&given.host, &name, true, Some(param.dtype)).and_then(|buffer| suiting(buffer, param));
+                let buffer =
+                    arrays.read(&given.host, &name, true, Some(param.dtype)).and_then(|buffer| suiting(buffer, param));
                 return buffer.map(Some).map_err(in_context);
             }
         }

@@ -107,8 +107,8 @@ pub fn read(device: &Device, reader: impl Read, length: Option<u64>, wanted: Opt
     let wanted = if text.contains("f1'") { Some(DType::F8E5M2) } else { wanted };
     let text = text.replace("f1'", "V1'");
     let start = [&b"\x93NUMPY\x03\x00"[..], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
-    let header = npyz::NpyHeader::from_reader(&start[..])
-        .map_err(|error| Error::because("its header is damaged", error))?;
+    let header =
+        npyz::NpyHeader::from_reader(&start[..]).map_err(|error| Error::because("its header is damaged", error))?;
     let code = if let npyz::DType::Plain(code) = header.dtype() { code.to_string() } else { header.dtype().descr() };
     let suiting = CODES.iter().filter(|known| code.get(1..) == Some(known.1));
     let Some(&(dtype, _)) = suiting.min_by_key(|known| Some(known.0) != wanted) else {

@@ -86,7 +86,8 @@ impl Output {
                 }
                 let mut views = Vec::new();
                 for (name, buffer, bytes) in &contents {
-                    let dtype = serde_json::from_value(buffer.dtype().name().to_uppercase().replace("F8", "F8_").into())?;
+                    let dtype =
+                        serde_json::from_value(buffer.dtype().name().to_uppercase().replace("F8", "F8_").into())?;
                     views.push((
                         name,
                         TensorView::new(dtype, buffer.shape().to_vec(), bytes).map_err(io::Error::other)?,

@@ -79,7 +79,13 @@ impl File {
     /// The program with the constants that the flags give, and the arguments that they give.
     pub fn load(&self) -> Result<(Program, Given)> {
         if !self.is_model() {
-            return self.with_constants(self.read(|source| source.parse())?);
+            return self.with_constants(self.read(|source| match source.is_kernel()? {
+                true => bail!(
+                    "the entry of {} is a `kernel` function; `upat run --threads N` launches one",
+                    self.file.display()
+                ),
+                false => source.parse(),
+            })?);
         }
         if self.entry.is_some() {
             bail!("--entry names a function of a .uop file, and a model has only its graph");
@@ -110,7 +116,8 @@ impl File {
     }
 
     pub fn kernel(&self) -> Result<Kernel> {
-        if self.is_model() || self.greedy || self.fuel.is_some() || !self.without.is_empty() || self.schedule.is_some() {
+        if self.is_model() || self.greedy || self.fuel.is_some() || !self.without.is_empty() || self.schedule.is_some()
+        {
             bail!("--threads launches a `kernel` function, with no --greedy, --fuel, --without or --schedule");
         }
         Ok(self.read(|source| source.kernel())?.math(self.math))

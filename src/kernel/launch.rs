@@ -203,7 +203,11 @@ impl Launcher {
     }
 
     /// It also gives the word in which the kernel reports an access outside an array.
-    fn start(&self, mut args: Vec<Argument>, queue: Option<&Arc<gpu::Queue>>) -> Result<(Option<Traffic>, Arc<Form>, Storage)> {
+    fn start(
+        &self,
+        mut args: Vec<Argument>,
+        queue: Option<&Arc<gpu::Queue>>,
+    ) -> Result<(Option<Traffic>, Arc<Form>, Storage)> {
         let backend = &self.device.backend;
         let (form, mut bindings) = self.prepare(&mut args)?;
         let typed::Kernel { program, arguments, grid } = &form.kernel;

@@ -95,7 +95,9 @@ impl CommandList {
                         arguments.extend(own.into_iter().map(|operand| match operand {
                             Operand::Input(number) => Word::Slot(args[number].0),
                             // A null device reports no fault of a hand-written kernel, so that needs no place.
-                            Operand::Output(number) => results.get(number).map_or(Word::Fixed(0), |slot| Word::Slot(slot.0)),
+                            Operand::Output(number) => {
+                                results.get(number).map_or(Word::Fixed(0), |slot| Word::Slot(slot.0))
+                            }
                             Operand::Scratch(offset) => {
                                 Word::Fixed(scratch.as_ref().map_or(0, |own| own.address) + offset)
                             }
@@ -182,7 +184,11 @@ fn check_launch(queue: &Inner, launcher: &Launcher, args: &[Slot], values: &[Val
 type Buffers<'v> = Vec<&'v Arc<Held>>;
 
 /// The buffers that a launch only reads, and those that it writes to.
-pub(super) fn launch_buffers<'v>(launcher: &Launcher, args: &[Slot], values: &'v [Value]) -> Result<(Buffers<'v>, Buffers<'v>)> {
+pub(super) fn launch_buffers<'v>(
+    launcher: &Launcher,
+    args: &[Slot],
+    values: &'v [Value],
+) -> Result<(Buffers<'v>, Buffers<'v>)> {
     let mut read = Vec::new();
     let mut written = Vec::new();
     for (slot, is_written) in args.iter().zip(launcher.written(&mut shapes(values, args)?)?) {
@@ -212,7 +218,8 @@ fn check_exec(
     let inputs =
         args.iter().map(|slot| given(values, *slot).map(|given| (given, bytes(given)))).collect::<Result<Vec<_>>>()?;
     let outputs = results.iter().map(|slot| buffer(values, *slot)).collect::<Result<Vec<_>>>()?;
-    let is_updated = |param| program.overwrites.iter().any(|own| own.param == param && is_in_place(own, args, results, values));
+    let is_updated =
+        |param| program.overwrites.iter().any(|own| own.param == param && is_in_place(own, args, results, values));
     let read = args.iter().enumerate().filter(|arg| !is_updated(arg.0));
     let buffers: Vec<&Arc<Held>> = read.filter_map(|(_, slot)| buffer(values, *slot).ok()).collect();
     if buffers.iter().any(|buffer| buffer.shape.is_empty()) {

@@ -175,7 +175,9 @@ impl Inner {
             let mut places = places.into_iter();
             let argument = |slot: &Slot| match &values[slot.0].0 {
                 Given::Scalar(dtype, bits) => Some(Argument::of_bits(*dtype, *bits)),
-                Given::Buffer(own) if written.iter().any(|other| Arc::ptr_eq(other, &own.0)) => places.next().map(Into::into),
+                Given::Buffer(own) if written.iter().any(|other| Arc::ptr_eq(other, &own.0)) => {
+                    places.next().map(Into::into)
+                }
                 Given::Buffer(_) => sources.next().map(Into::into),
             };
             launcher.run_listed(args.iter().filter_map(argument).collect(), self.own.as_ref())

@@ -17,7 +17,8 @@ fn input(param: &Param, shape: &[usize], rng: &mut fastrand::Rng) -> Buffer {
     let stated = param.range.clone().filter(|range| range.end() - range.start() < 1 << 13);
     let range = stated.unwrap_or(if param.dtype == DType::Bool { 0..=1 } else { -3..=3 });
     let is_wild = param.name.starts_with("wild");
-    let value = |_| if is_wild && rng.u8(..8) == 0 { WILD[rng.usize(..WILD.len())] } else { rng.i128(range.clone()) as f64 };
+    let value =
+        |_| if is_wild && rng.u8(..8) == 0 { WILD[rng.usize(..WILD.len())] } else { rng.i128(range.clone()) as f64 };
     from_values(param.dtype, shape, (0..shape.iter().product()).map(value))
 }
 
@@ -33,7 +34,9 @@ fn check(text: &str, device: &Device) -> Result<()> {
             let shape = program.param_shape(number, |name| Ok(if name == "m" { m } else { n }))?;
             inputs.push(input(param, &shape, &mut rng));
         }
-        for (number, (result, reference)) in compiled.run(&inputs)?.iter().zip(interpret(&program, &inputs)?).enumerate() {
+        for (number, (result, reference)) in
+            compiled.run(&inputs)?.iter().zip(interpret(&program, &inputs)?).enumerate()
+        {
             let in_context = |error| Error::because(format_args!("result {number}, with m = {m} and n = {n}"), error);
             result.check_against(&reference).map_err(in_context)?;
         }

@@ -10,7 +10,8 @@ use upat::{Compiler, Device, Kernel, Program, Result, Stage};
 
 /// It has more launches than the HSA double's queue has places.
 const PROGRAM: &str = "fn f(x: f32[n, 40], w: f32[40, 40], by: i8) {
-    let y = matmul(matmul(matmul(x, w) * 0.25, w) * 0.25, w);
+    let mut y = matmul(x, w);
+    for t in 0..min(n, 2) { y = matmul(y * 0.25, w); }
     let z = matmul(matmul(min(y, 2.0), w) * 0.25, w);
     z - reduce_max(z, [0]) * f32(by)
 }";

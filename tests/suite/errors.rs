@@ -44,6 +44,17 @@ fn main(x: f32[4, 2], y: f32[4, 3]) { concat([x, y], 0) }
 fn main(x: f32[4]) { take(x, x, 0) }
 fn main(x: index[1]) { iota(reshape(x, [])) }
 fn main(a: f32[4, 2], b: f32[4, 2]) { matmul(a, b) }
+fn main(x: f32[4]) { let (values, places) = top_k(x, 5, 0); values }
+fn main(x: f32[4, 2], at: i32[3]) { scatter(x, at, x, 0) }
+fn main(x: f32[4]) { scatter_add(x, x, x, 0) }
+fn main(x: bool[4]) { scan_add(x, 0) }
+fn main(x: f32[4]) { let mut h = x; for t in 0..3 { h = concat([h, x], 0); } h }
+fn main(x: f32[4]) { let mut h = x; for t in 0..3 { h = f64(h); } h }
+fn main(x: f32[4]) { let h = x; for t in 0..3 { h = h + x; } h }
+fn main(x: f32[4]) { let mut h = x; for t in 0..5 { h = h + shrink(x, [[t + 4, t + 5]]); } h }
+fn main(x: f32[4]) { overwrite(x + 1.0, x) }
+fn main(x: f32[4]) { overwrite(x, x * 2.0) + 1.0 }
+kernel fn k(x) { let y = x[0]; } fn main(x: f32[4]) { forall(k, 4, x) }
 fn main(x: f32[4294967296, 4294967296]) { x }
 fn main(i: index) { i << 63 }
 fn main(i: index[4]) { i * i }

@@ -110,6 +110,34 @@ fn for_the_cpu() {
 }
 
 #[test]
+fn with_a_loop_a_launch_and_an_update_in_place() {
+    let text = "kernel fn bump(x) { x[global_id(0)] += 1; }
+    fn steps(log: i32[n], x: i32[3], count: index in 0..=9) {
+        let mut all = log;
+        let mut y = x;
+        for t in 0..count {
+            y = forall(bump, 2, scan_add(sort(y, 0), 0));
+            all = scatter(all, t, take(y, 2, 0), 0);
+        }
+        (y, overwrite(log, all))
+    }";
+    let main = r#"#include "steps.h"
+    #include <stdio.h>
+    int main(void) {
+        int32_t log[] = {0, 0, 7}, x[] = {3, 1, 2}, y[3], copy[3];
+        int apart = steps_run(3, log, x, 1, y, copy, 0, 0);
+        printf("%d: %d %d %d, %d\n", apart, copy[0], copy[1], copy[2], log[0]);
+        int in_place = steps_run(3, log, x, 2, y, log, 0, 0);
+        printf("%d: %d %d %d, %d %d %d\n", in_place, log[0], log[1], log[2], y[0], y[1], y[2]);
+    }"#;
+    let (Some(_), folder) = (tool(&["cmake"]), Folder::with(text)) else { return };
+    build(&folder, "--target cpu", &[]);
+    std::fs::write(folder.path().join("main.c"), main).unwrap();
+    let printed = folder.shell("cc -Iout main.c -Lbuild -lsteps && LD_LIBRARY_PATH=build ./a.out");
+    assert_eq!(printed, "0: 6 0 7, 0\n0: 6 12 7, 3 7 12\n");
+}
+
+#[test]
 fn for_cuda_with_a_step_on_the_cpu() {
     let (Some(_), true, folder) = (tool(&["cmake"]), has_compiler("cuda:sm_90"), Folder::with(MIXED)) else { return };
     build(&folder, "--target cuda:sm_90 --on-cpu precise", &[]);

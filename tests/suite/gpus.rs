@@ -237,11 +237,8 @@ fn oclgrind_finds_only_a_removed_barrier() {
         std::fs::read_to_string(log.path()).unwrap()
     };
     assert!(log("careless").contains("data race"));
-    for part in ["kernels", "schedules", "hazards", "ops", "functions", "random"].into_iter().take(if is_thorough() {
-        6
-    } else {
-        2
-    }) {
+    let parts = ["kernels", "schedules", "ordered", "hazards", "ops", "functions", "random"];
+    for part in parts.into_iter().take(if is_thorough() { parts.len() } else { 3 }) {
         assert_eq!(log(part), "");
     }
 }

@@ -22,6 +22,7 @@ mod loops;
 mod mutants;
 mod notation;
 mod onnx;
+mod ordered;
 mod outside;
 mod page;
 mod proofs;

@@ -41,7 +41,9 @@ pub fn split(program: &Program, functions: &[String]) -> Result<Vec<Part>> {
     let has_control = graph.postorder(&[program.root]).iter().any(|id| graph.op(*id).group() == Group::Control);
     if has_control || !program.overwrites.is_empty() {
         if !inside.is_empty() {
-            bail!("a program with loops, launches or `overwrite` runs on one device, so no function of it can be on the CPU");
+            bail!(
+                "a program with loops, launches or `overwrite` runs on one device, so no function of it can be on the CPU"
+            );
         }
         let (inputs, outputs) = (program.params.clone(), program.results().to_vec());
         return Ok(vec![Part { program: program.clone(), on_cpu: false, inputs, outputs }]);

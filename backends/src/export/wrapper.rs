@@ -106,7 +106,12 @@ impl<'a> Wrapper<'a> {
     fn in_loops(&mut self, source: &Graph, loops: &[Id], body: &mut dyn FnMut(&mut Self) -> Result<()>) -> Result<()> {
         let Some((&outer, inner)) = loops.split_first() else { return body(self) };
         let [counter, start, end, step, _] = source.srcs(outer);
-        let own = self.graph.declare(&source.variable(counter).name, DType::Index.into(), Role::Local, *source.facts(counter));
+        let own = self.graph.declare(
+            &source.variable(counter).name,
+            DType::Index.into(),
+            Role::Local,
+            *source.facts(counter),
+        );
         let range = self.sizes(source, &[start, end, step])?;
         self.scalars.insert(source.node(counter).arg, own);
         let before = std::mem::take(&mut self.statements);
@@ -313,10 +318,16 @@ impl<'a> Wrapper<'a> {
         Ok(())
     }
 
-    fn command(&mut self, built @ Built { part, lowered, rendered, .. }: &Built, homes: &Homes<Id>, number: usize) -> Result<()> {
+    fn command(
+        &mut self,
+        built @ Built { part, lowered, rendered, .. }: &Built,
+        homes: &Homes<Id>,
+        number: usize,
+    ) -> Result<()> {
         let source = &lowered.graph;
         // These still have their sizes as indices.
-        let scheduled = source.operands(lowered.stages[upat_planner::Stage::Schedule as usize].1)[lowered.steps[number].of];
+        let scheduled =
+            source.operands(lowered.stages[upat_planner::Stage::Schedule as usize].1)[lowered.steps[number].of];
         let args: Vec<(Id, Given<&Id>)> = rendered.commands.kernels[number].bind(source, homes).collect();
         let name = &rendered.source.kernels[rendered.kernels[number]].name;
         self.show("before", name, built, &args)?;

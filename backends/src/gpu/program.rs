@@ -129,7 +129,12 @@ impl Executable for Loaded {
         let is_read = |result: usize| self.writes_whole.get(result) != Some(&true);
         let homes = Homes {
             inputs: call.inputs.iter().map(|input| Home::of(*input, true)).collect(),
-            outputs: call.outputs.iter().enumerate().map(|(number, output)| Home::of(output.shared(), is_read(number))).collect(),
+            outputs: call
+                .outputs
+                .iter()
+                .enumerate()
+                .map(|(number, output)| Home::of(output.shared(), is_read(number)))
+                .collect(),
             slots: scratch.iter().map(|slot| Home::of(Data::Device(slot), false)).collect(),
         };
         let mut dispatches = Vec::new();

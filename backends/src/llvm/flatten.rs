@@ -118,6 +118,10 @@ impl Flattener<'_> {
         match op {
             Op::Var if self.graph.variable(id).role == Role::Local => self.define(id),
             Op::Var | Op::Const => id,
+            Op::Vector if srcs.iter().all(|src| self.graph.op(*src) == Op::Const) => {
+                let typed: Vec<Id> = srcs.iter().map(|src| self.graph.make(Op::Parameter, &[*src])).collect();
+                self.graph.make(Op::Vector, &typed)
+            }
             Op::Load if ty.lanes == 1 && !self.graph.is_true(srcs[2]) => {
                 let (local, always) = (self.temporary(id), self.graph.truth(true));
                 let load = self.graph.make(Op::Load, &[srcs[0], srcs[1], always, srcs[3]]);

@@ -112,7 +112,8 @@ fn last_uses(steps: &[Repeat], variables: &[Vec<Id>]) -> HashMap<Id, usize> {
     for (step, id) in variables.iter().enumerate().flat_map(|(step, ids)| ids.iter().map(move |id| (step, *id))) {
         let first = *firsts.entry(id).or_insert(step);
         let inside = |own: &Repeat, depth: usize| own.loops.get(..=depth) == steps[step].loops.get(..=depth);
-        let entered = (0..steps[step].loops.len()).find(|depth| !steps[first..step].iter().all(|own| inside(own, *depth)));
+        let entered =
+            (0..steps[step].loops.len()).find(|depth| !steps[first..step].iter().all(|own| inside(own, *depth)));
         let more = entered.map_or(0, |depth| steps[step + 1..].iter().take_while(|own| inside(own, depth)).count());
         lasts.entry(id).and_modify(|last: &mut usize| *last = (*last).max(step + more)).or_insert(step + more);
     }
@@ -121,7 +122,12 @@ fn last_uses(steps: &[Repeat], variables: &[Vec<Id>]) -> HashMap<Id, usize> {
 
 impl Commands {
     /// Calls `run` with the number of each command that one call runs, in order. Its bindings have the loops' counters.
-    pub fn replay(&self, graph: &Graph, bindings: &Bindings, mut run: impl FnMut(usize, &Bindings) -> Result<()>) -> Result<()> {
+    pub fn replay(
+        &self,
+        graph: &Graph,
+        bindings: &Bindings,
+        mut run: impl FnMut(usize, &Bindings) -> Result<()>,
+    ) -> Result<()> {
         self.replay_within(graph, 0..self.kernels.len(), 0, &mut bindings.clone(), &mut run)
     }
 
@@ -141,7 +147,9 @@ impl Commands {
             let is_inside = |number: &usize| self.kernels[*number].loops.get(depth) == Some(around);
             numbers.start += numbers.clone().take_while(is_inside).count();
             let body = first..numbers.start;
-            bindings.each_iteration(graph, &[*around], &mut |own| self.replay_within(graph, body.clone(), depth + 1, own, run))?;
+            bindings.each_iteration(graph, &[*around], &mut |own| {
+                self.replay_within(graph, body.clone(), depth + 1, own, run)
+            })?;
         }
         Ok(())
     }

@@ -115,7 +115,7 @@ impl Fold {
             requirements: Vec::new(),
             sites: Vec::new(),
             calls: Vec::new(),
-        overwrites: Vec::new(),
+            overwrites: Vec::new(),
         };
         Fold { program: Arc::new(program), constants, inputs }
     }

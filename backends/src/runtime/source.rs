@@ -160,7 +160,9 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
             continue;
         }
         let (written, mut params) = (renderer.graph().written(command.body), Vec::new());
-        for (id, &(_, arg)) in super::commands::variables_of(renderer.graph(), command.id).into_iter().zip(&command.args) {
+        for (id, &(_, arg)) in
+            super::commands::variables_of(renderer.graph(), command.id).into_iter().zip(&command.args)
+        {
             let graph = renderer.graph();
             let (dtype, length) = (graph.dtype(id), graph.dims(id).first().and_then(|size| graph.int(*size)));
             params.push(Param {

@@ -84,6 +84,11 @@ upat! {
         or: a | b => loose "{a:unary} | {b:unary}";
         differ: (a: bool) ^ b => loose "{a} != {b}";
         xor: a ^ b => loose "{a:unary} ^ {b:unary}";
+        // lavapipe narrows the comparison of a widened integer with a constant, and gets it wrong.
+        below_long: (a: i64) < C => loose "{a} < ({C} ^ i64(zero_t))";
+        above_long: C < (b: i64) => loose "({C} ^ i64(zero_t)) < {b}";
+        at_most_long: (a: i64) <= C => loose "{a} <= ({C} ^ i64(zero_t))";
+        at_least_long: C <= (b: i64) => loose "({C} ^ i64(zero_t)) <= {b}";
         less: a < b => loose "{a} < {b}";
         at_most: a <= b => loose "{a} <= {b}";
         equal: a == b => loose "{a} == {b}";

@@ -38,7 +38,9 @@ impl Machine<'_> {
         let mut outputs: Vec<&mut [u8]> = written.iter_mut().map(Vec::as_mut_slice).collect();
         run_kernels(self.program, (graph, launch.code), &self.bindings, &inputs, &mut outputs)?;
         for (&(place, _), bytes) in launch.buffers.iter().zip(written) {
-            if let (Op::Carried, &[variable, ..]) = (graph.op(graph.operands(id)[place]), graph.operands(graph.operands(id)[place])) {
+            if let (Op::Carried, &[variable, ..]) =
+                (graph.op(graph.operands(id)[place]), graph.operands(graph.operands(id)[place]))
+            {
                 self.values.insert(variable, self.tensor(variable, bytes)?);
             }
         }

@@ -83,7 +83,9 @@ impl Runner<'_> {
                 }
             }
             (Op::Launched, _) => {
-                return Err(Error::new("a hand-written kernel has no form of loops; choose `interp:schedule`").refusal());
+                return Err(
+                    Error::new("a hand-written kernel has no form of loops; choose `interp:schedule`").refusal()
+                );
             }
             (Op::Implemented, &[loops, _]) => self.statement(loops)?,
             (Op::Barrier | Op::JoinLanes | Op::JoinThreads, _) => {}

@@ -81,7 +81,8 @@ pub fn sort(op: Op, dtype: DType, lines: Lines, kept: usize, elements: &[u64], s
             if descends { ascending.reverse() } else { ascending }
         });
         for (rank, &place) in places[..kept].iter().enumerate() {
-            sorted[Lines { length: kept, ..lines }.at(line, rank)] = if gives_places { place as u64 } else { element(place) };
+            sorted[Lines { length: kept, ..lines }.at(line, rank)] =
+                if gives_places { place as u64 } else { element(place) };
         }
     }
 }

@@ -30,7 +30,11 @@ impl Printer<'_> {
         for (place, &id) in order.iter().enumerate() {
             if matches!(graph.op(id), Op::ForLoop | Op::Launched) && !self.texts.contains_key(&id) {
                 self.compose_all(&order[done..place], roots, lines);
-                if graph.op(id) == Op::ForLoop { self.for_loop(nesting, id, lines) } else { self.launch(id, lines) }
+                if graph.op(id) == Op::ForLoop {
+                    self.for_loop(nesting, id, lines)
+                } else {
+                    self.launch(id, lines)
+                }
                 self.set_text(id, String::new());
                 done = place + 1;
             }

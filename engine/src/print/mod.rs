@@ -212,9 +212,13 @@ impl<'a> Printer<'a> {
             }
             let mut text = self.compose(id);
             let is_table = self.graph.as_constant(id).is_some_and(|constant| constant.is_literal);
-            let is_plain = matches!(self.graph.op(id), Op::Const | Op::Var | Op::Axis | Op::List | Op::Outcome) && !is_table;
-            let uses = self.all_uses.get(&id).map_or(0, |uses| *uses as usize) + roots.iter().filter(|root| **root == id).count();
-            if !is_plain && (uses > 1 || self.named.contains(&id) || text.text.len() > LONGEST_TEXT && !roots.contains(&id)) {
+            let is_plain =
+                matches!(self.graph.op(id), Op::Const | Op::Var | Op::Axis | Op::List | Op::Outcome) && !is_table;
+            let uses = self.all_uses.get(&id).map_or(0, |uses| *uses as usize)
+                + roots.iter().filter(|root| **root == id).count();
+            if !is_plain
+                && (uses > 1 || self.named.contains(&id) || text.text.len() > LONGEST_TEXT && !roots.contains(&id))
+            {
                 let name = self.fresh("v", true);
                 lines.push(format!("let {name} = {};", std::mem::replace(&mut text.text, name.clone())));
                 text.level = ATOM;

@@ -70,7 +70,9 @@ impl Writer<'_> {
             }
             (Op::EachPoint, &[axes, job]) => {
                 self.printer.forget_values();
-                let range = |axis: &Id| format!("{} in 0..{}", self.printer.name(*axis), excerpt(graph, graph.operands(*axis)[0]));
+                let range = |axis: &Id| {
+                    format!("{} in 0..{}", self.printer.name(*axis), excerpt(graph, graph.operands(*axis)[0]))
+                };
                 let ranges = graph.operands(axes).iter().map(range).collect::<Vec<_>>().join(", ");
                 let mut lines = Vec::new();
                 self.printer.prepare(&[job], &mut lines);
@@ -79,7 +81,11 @@ impl Writer<'_> {
             }
             (Op::Launched, operands) => {
                 let operands: Vec<String> = operands.iter().map(|operand| self.values([*operand]).concat()).collect();
-                self.line(&format!("launch({}, {});", super::name_text(&graph.launch_of(id).name), operands.join(", ")));
+                self.line(&format!(
+                    "launch({}, {});",
+                    super::name_text(&graph.launch_of(id).name),
+                    operands.join(", ")
+                ));
             }
             (Op::Kernel, _) => self.loops(id),
             (Op::Exec, &[task, tasks, body]) => {

@@ -182,7 +182,12 @@ impl Fuser<'_> {
 /// The statements that fill each stored tensor, in an order that they can run in. They still hold `at` on tensors.
 ///
 /// It also gives each buffer that holds an overwritten argument, and the result that it is.
-pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], most_buffers: Option<usize>) -> (Id, Vec<[Id; 2]>) {
+pub fn fuse(
+    graph: &mut Graph,
+    results: Id,
+    overwrites: &[(Id, Overwrite)],
+    most_buffers: Option<usize>,
+) -> (Id, Vec<[Id; 2]>) {
     let mut results = graph.operands(results).to_vec();
     let overwrites_with = |number: usize| overwrites.iter().any(|own| own.1.result == number);
     for (_, result) in results.iter_mut().enumerate().filter(|result| !overwrites_with(result.0)) {
@@ -200,7 +205,8 @@ pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], most
     let (owners, copies): (Vec<usize>, Vec<usize>) = (0..results.len()).partition(|number| owns(*number));
     let stored = owners.iter().map(|number| results[*number]).collect();
     let nesting = Nesting::new(graph, &results);
-    let mut fuser = Fuser { graph, nesting: &nesting, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
+    let mut fuser =
+        Fuser { graph, nesting: &nesting, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
     while most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}

@@ -47,7 +47,8 @@ impl<'a> Writer<'a> {
     fn buffer(&mut self, tensor: Id, name: &str, role: Role) -> Id {
         let one = self.graph.index(1);
         let dims = self.graph.dims(tensor).to_vec();
-        let mut sizes: Vec<Id> = dims.iter().zip(self.room_for(tensor)).filter(|own| *own.0 != one).map(|own| own.1).collect();
+        let mut sizes: Vec<Id> =
+            dims.iter().zip(self.room_for(tensor)).filter(|own| *own.0 != one).map(|own| own.1).collect();
         sizes.extend(sizes.is_empty().then_some(one));
         let ty = Type { shape: self.graph.shape(&sizes), ..self.graph.ty(tensor) };
         self.graph.declare(name, ty, role, *self.graph.facts(tensor))
@@ -114,7 +115,8 @@ impl<'a> Writer<'a> {
         while self.graph.op(tensor) == Op::Reshape {
             tensor = self.graph.operands(tensor)[0];
         }
-        let is_ours = self.graph.op(tensor) == Op::Var && matches!(self.graph.variable(tensor).role, SCRATCH | Role::Result(_));
+        let is_ours =
+            self.graph.op(tensor) == Op::Var && matches!(self.graph.variable(tensor).role, SCRATCH | Role::Result(_));
         (is_ours && self.graph.ty(tensor) == self.graph.ty(like)).then_some(tensor)
     }
 
@@ -180,7 +182,11 @@ impl<'a> Writer<'a> {
             Some(number) => self.result_buffer(value, number),
             None => self.buffer(value, "t", SCRATCH),
         };
-        if is_job(self.graph.op(id)) { self.job(block, buffer, value) } else { self.define(block, buffer, value) }
+        if is_job(self.graph.op(id)) {
+            self.job(block, buffer, value)
+        } else {
+            self.define(block, buffer, value)
+        }
         let view = self.view(buffer, value);
         self.seen.insert(id, view);
     }

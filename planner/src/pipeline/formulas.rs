@@ -35,7 +35,8 @@ pub fn simplify(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
 
     let algebra = pipeline.algebra()?;
     for (formula, loops) in formulas.iter_mut().zip(&loops) {
-        formula.loops = loops.iter().map(|own| pipeline.rewrite(Stage::Simplify, &algebra, *own)).collect::<Result<_>>()?;
+        formula.loops =
+            loops.iter().map(|own| pipeline.rewrite(Stage::Simplify, &algebra, *own)).collect::<Result<_>>()?;
     }
     let costs = options.costs(pipeline.target.costs.clone());
     let simplifier = Simplifier::new(options, &algebra, &*costs)?;

@@ -94,4 +94,3 @@ pub fn finish_statements(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     }
     Rewriter::new(&rules, pipeline.math).check(&mut pipeline.lowered.graph, root).map(|()| root)
 }
-

@@ -98,7 +98,8 @@ fn without_checks(mut rules: RuleSet) -> RuleSet {
 pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage, keeps_logs: bool) -> Result<Lowered> {
     options.check_names(&program.graph, Some(target))?;
     let lowered = Lowered::new(program);
-    let mut pipeline = Pipeline { program, target, options, lowered, math: options.math, keeps_logs, overwritten: Vec::new() };
+    let mut pipeline =
+        Pipeline { program, target, options, lowered, math: options.math, keeps_logs, overwritten: Vec::new() };
     let kind = if program.is_kernel() { Takes::Kernels } else { Takes::Tensors };
     let mut root = program.root;
     for &stage in Stage::ALL.iter().filter(|stage| **stage <= last.min(Stage::Lower)) {

@@ -8,7 +8,10 @@ use upat_engine::{Group, Id, Math, Op, Result, RuleSet, bail};
 use upat_rules::{ordered, tensor};
 
 fn greedy_rules(pipeline: &Pipeline) -> Result<RuleSet> {
-    pipeline.options.rules_for(Some(Stage::Tensor), tensor::reductions() + ordered::wide_scans()).and_then(|own| Ok(own + pipeline.algebra()?))
+    pipeline
+        .options
+        .rules_for(Some(Stage::Tensor), tensor::reductions() + ordered::wide_scans())
+        .and_then(|own| Ok(own + pipeline.algebra()?))
 }
 
 fn full_name(rule: RuleRef) -> String {
@@ -76,7 +79,11 @@ pub fn expand_sorts(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     if graph.postorder(&[root]).iter().all(|id| graph.op(*id).group() != Group::Ordered) {
         return Ok(root);
     }
-    pipeline.rewrite(Stage::Fuse, &(pipeline.options.rules_for(None, ordered::sorts())? + greedy_rules(pipeline)?), root)
+    pipeline.rewrite(
+        Stage::Fuse,
+        &(pipeline.options.rules_for(None, ordered::sorts())? + greedy_rules(pipeline)?),
+        root,
+    )
 }
 
 pub fn bound_counts(pipeline: &mut Pipeline, root: Id) -> Result<Id> {

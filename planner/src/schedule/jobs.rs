@@ -23,8 +23,10 @@ impl Scheduler<'_> {
 
     /// The buffer that a scatter changes, and how many updates it has.
     fn amended(&mut self, statement: Id) -> Option<[Id; 2]> {
-        let [own, job] = Some(statement).filter(|id| self.graph.op(*id) == Op::EachPoint).map(|id| self.graph.srcs(id))?;
-        let [ordered, store] = Some(job).filter(|id| self.graph.op(*id) == Op::InOrder).map(|id| self.graph.srcs(id))?;
+        let [own, job] =
+            Some(statement).filter(|id| self.graph.op(*id) == Op::EachPoint).map(|id| self.graph.srcs(id))?;
+        let [ordered, store] =
+            Some(job).filter(|id| self.graph.op(*id) == Op::InOrder).map(|id| self.graph.srcs(id))?;
         let axes = [self.graph.operands(own), self.graph.operands(ordered)].concat();
         let sizes: Vec<Id> = axes.into_iter().map(|axis| self.size(axis)).collect();
         Some([self.graph.operands(store)[0], self.graph.product(&sizes)])

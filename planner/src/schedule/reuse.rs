@@ -31,7 +31,11 @@ impl Scheduler<'_> {
         if let Some(done) = self.done.get(&key).filter(|done| self.is_given_again(done.steps.clone())) {
             let renaming = Renaming::new(self.graph, &done.buffers, &buffers);
             for step in done.steps.clone() {
-                self.steps.push(Repeat { renaming: renaming.clone(), loops: self.loops.clone(), ..self.steps[step].clone() });
+                self.steps.push(Repeat {
+                    renaming: renaming.clone(),
+                    loops: self.loops.clone(),
+                    ..self.steps[step].clone()
+                });
             }
             self.lines.extend_from_within(done.steps.clone());
             self.fusion.push(done.formulas);

@@ -41,8 +41,14 @@ impl Scheduler<'_> {
         let reduction = formula.reduction(self.graph).expect("a scan is a reduction");
         let axis = self.with(Op::Sub, self.size(reduction.axes[0]), 1);
         let others: Vec<Id> = formula.axes.iter().copied().filter(|own| *own != axis).collect();
-        if others.len() == formula.axes.len() || reduction.axes.len() > 1 || parts(self.graph, reduction.term).contains(&axis) {
-            bail!("the terms of `{}` depend on a coordinate, but it is no scan", upat_engine::print::excerpt(self.graph, reduction.id));
+        if others.len() == formula.axes.len()
+            || reduction.axes.len() > 1
+            || parts(self.graph, reduction.term).contains(&axis)
+        {
+            bail!(
+                "the terms of `{}` depend on a coordinate, but it is no scan",
+                upat_engine::print::excerpt(self.graph, reduction.id)
+            );
         }
         let dtype = self.graph.dtype(reduction.id);
         let first = self.graph.bits(dtype.into(), eval::identity(reduction.op, dtype));
@@ -62,7 +68,11 @@ impl Scheduler<'_> {
         if pays && level < levels {
             kernels = self.total_chunks(&mut scan, length, level)?;
         }
-        kernels.push(if is_gpu { self.scan_in_groups(formula, &scan, length)? } else { self.scan_in_tasks(formula, &scan, length)? });
+        kernels.push(if is_gpu {
+            self.scan_in_groups(formula, &scan, length)?
+        } else {
+            self.scan_in_tasks(formula, &scan, length)?
+        });
         Ok(kernels)
     }
 
@@ -74,7 +84,13 @@ impl Scheduler<'_> {
             self.built_parts(Op::ScanChunks, &[&scan.reduction.id, &&scan.others[..], &count, &length])?;
         let [totals, scanned] = [(total, partial), (running, scanned)].map(|(target, value)| {
             let [buffer, position, ..] = self.graph.srcs::<4>(target);
-            self.simplified(&Formula { buffer, position, value, axes: [&[chunk], &scan.others[..]].concat(), shared: 0 })
+            self.simplified(&Formula {
+                buffer,
+                position,
+                value,
+                axes: [&[chunk], &scan.others[..]].concat(),
+                shared: 0,
+            })
         });
         let mut kernels = match self.machine.gpu {
             Some(_) => self.rows(&Chain::of(totals), true)?,

@@ -18,7 +18,13 @@ impl Run {
     }
 
     /// Launches the kernel, and gives the arrays with these names.
-    fn launched(&self, kernel: &Kernel, device: &Device, mut buffers: Vec<Buffer>, names: &[String]) -> Result<Vec<Buffer>> {
+    fn launched(
+        &self,
+        kernel: &Kernel,
+        device: &Device,
+        mut buffers: Vec<Buffer>,
+        names: &[String],
+    ) -> Result<Vec<Buffer>> {
         let mut launcher = kernel.global(device, &self.threads);
         if !self.group.is_empty() {
             launcher = launcher.local(&self.group);

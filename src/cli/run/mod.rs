@@ -75,7 +75,8 @@ fn compare(results: &[Buffer], references: Result<Vec<Buffer>>) -> Result<String
     let references = references.map_err(|error| Error::because("the interpreter cannot check this", error))?;
     let mut worst = 0.0f64;
     for (number, (result, reference)) in results.iter().zip(&references).enumerate() {
-        let differs = |error| Error::because(format_args!("result {number} does not agree with the interpreter"), error);
+        let differs =
+            |error| Error::because(format_args!("result {number} does not agree with the interpreter"), error);
         worst = worst.max(result.check_against(reference).map_err(differs)?);
     }
     Ok(format!("check: agrees with the interpreter (relative error {worst:.1e})\n"))

@@ -171,6 +171,41 @@ fn with_functions(count: usize, calls: usize) -> proto::Model {
 }
 
 #[test]
+fn a_recurrent_layer_takes_any_length() {
+    let weights = [floats("w", &[1, 1, 1], &[0.5]), floats("r", &[1, 1, 1], &[-2.0])];
+    let nodes = [node("all last = RNN x w r", [int("hidden_size", 1)])];
+    let layer = compiled(&model(graph([input("x", FLOAT, "length 1 1")], "all", weights, nodes)));
+    for length in [1, 300] {
+        let x: Vec<f32> = (0..length).map(|t| (t % 7) as f32).collect();
+        let mut state = 0.0;
+        for (x, own) in x.iter().zip(first(&layer, &x, &[length, 1, 1])) {
+            assert!((own - (0.5 * x - 2.0 * state).tanh()).abs() < 1e-6);
+            state = own;
+        }
+    }
+}
+
+#[test]
+fn random_operators_have_their_distributions() {
+    const COUNT: usize = 100_000;
+    let moments = |op: &str, shape: &[usize], x: &[f32], attributes: &[proto::Attribute]| {
+        let nodes = [node(&format!("drawn = {op} x"), attributes.to_vec()), node("y = Cast drawn", [int("to", 1)])];
+        let y = first(&compiled(&model(graph([input("x", FLOAT, "m n")], "y", [], nodes))), x, shape);
+        [1, 2].map(|power| y.iter().map(|own| f64::from(*own).powi(power)).sum::<f64>() / COUNT as f64)
+    };
+    let like = |op: &str| moments(op, &[2, COUNT / 2], &vec![0.25; COUNT], &[]);
+    let logits = [1f32, 0.0, 3.0].map(f32::ln);
+    for (found, wanted) in [
+        (like("RandomUniformLike"), [0.5, 1.0 / 3.0]),
+        (like("RandomNormalLike"), [0.0, 1.0]),
+        (like("Bernoulli"), [0.25, 0.25]),
+        (moments("Multinomial", &[1, 3], &logits, &[int("sample_size", COUNT as i64)]), [1.5, 3.0]),
+    ] {
+        assert!(found.iter().zip(wanted).all(|(own, wanted)| (own - wanted).abs() < 0.02), "{found:?} for {wanted:?}");
+    }
+}
+
+#[test]
 fn functions_are_inlined_within_limits() {
     assert_eq!(first(&compiled(&with_functions(2, 2)), &[-16.0], &[1]), [-1.0]);
     assert!(error(&with_functions(40, 1)).starts_with("its branches and functions nest more than 32 deep"));

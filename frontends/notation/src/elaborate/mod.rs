@@ -260,7 +260,9 @@ impl<'m, 'a> Run<'m, 'a> {
     fn call(&mut self, function: &Function<'a>, args: Vec<Value>, offset: usize) -> Result<Value> {
         let name = function.name;
         match function.kind {
-            Kind::Kernel => bail!("`{name}` is a kernel, which cannot be called; a tensor program runs it with `launch` or `forall`"),
+            Kind::Kernel => bail!(
+                "`{name}` is a kernel, which cannot be called; a tensor program runs it with `launch` or `forall`"
+            ),
             Kind::External(_) if self.typer.body.is_none() => {
                 bail!("only a `kernel` function can call the `extern` function `{name}`")
             }

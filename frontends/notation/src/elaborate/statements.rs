@@ -76,9 +76,16 @@ impl<'a> Run<'_, 'a> {
     }
 
     /// `range` has the start, the end and the step.
-    fn open_loop(&mut self, name: &'a str, range: &[Value], assigned: &[&'a str], scope: &mut Scope<'a>) -> Result<OpenBlock<'a>> {
+    fn open_loop(
+        &mut self,
+        name: &'a str,
+        range: &[Value],
+        assigned: &[&'a str],
+        scope: &mut Scope<'a>,
+    ) -> Result<OpenBlock<'a>> {
         let typer = &mut self.typer;
-        let variable = |name: &&'a str| Some((*name, scope.get(name).filter(|own| matches!(own, Value::Mutable(_)))?.clone()));
+        let variable =
+            |name: &&'a str| Some((*name, scope.get(name).filter(|own| matches!(own, Value::Mutable(_)))?.clone()));
         let carried: Vec<(&str, Value)> = assigned.iter().filter_map(variable).collect();
         let firsts: Vec<(&str, Value)> = carried.iter().map(|own| (own.0, typer.current(own.1.clone()))).collect();
 
@@ -111,7 +118,8 @@ impl<'a> Run<'_, 'a> {
         let function = &self.module.functions[number];
         let (sizes, args) = rest.split_at(size_count);
         self.check_count(function, args.len())?;
-        let args: Vec<_> = function.params.iter().zip(args).map(|(param, arg)| (param.name, param.dtype, arg.clone())).collect();
+        let args: Vec<_> =
+            function.params.iter().zip(args).map(|(param, arg)| (param.name, param.dtype, arg.clone())).collect();
         let place = self.module.source.place(offset);
         let (open, args) = self.typer.begin_launch(sizes, &args, place.clone())?;
         self.typer.place_requirements(|| place.clone());

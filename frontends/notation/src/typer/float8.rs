@@ -62,7 +62,9 @@ impl Typer {
                 let value = self.typed(value, None)?;
                 let from = self.graph.dtype(value);
                 if self.body.is_some() || [from, *to].iter().any(|own| own.bits() != 8 || *own == DType::Bool) {
-                    bail!("cannot bitcast {from} to {to}: both must be sized numbers of one width, in a tensor program");
+                    bail!(
+                        "cannot bitcast {from} to {to}: both must be sized numbers of one width, in a tensor program"
+                    );
                 }
                 let bits = self.plain_bits(value);
                 let plain = if to.is_float8() { DType::U8 } else { *to };
@@ -86,7 +88,9 @@ impl Typer {
                 Ok(Value::Node(if only_moves { self.plain_bits(id) } else { self.convert(id, DType::F32) }))
             };
             match &*arg {
-                Value::List(parts) if op == Op::Concat => *arg = Value::List(parts.iter().map(prepare).collect::<Result<_>>()?),
+                Value::List(parts) if op == Op::Concat => {
+                    *arg = Value::List(parts.iter().map(prepare).collect::<Result<_>>()?)
+                }
                 _ if op != Op::Concat && op.info().operand(place) == Some(upat_engine::Slot::T) => *arg = prepare(arg)?,
                 _ => {}
             }

@@ -49,7 +49,9 @@ impl Typer {
         let most = self.graph.index(MOST_THREADS as i64);
         for (groups, local) in grid.groups.into_iter().zip(grid.local) {
             let threads = self.graph.size_op(Op::Mul, groups, local);
-            self.require(threads, Op::Le, most, |_| format!("a launch has at most {MOST_THREADS} threads along an axis"))?;
+            self.require(threads, Op::Le, most, |_| {
+                format!("a launch has at most {MOST_THREADS} threads along an axis")
+            })?;
         }
         let [global, groups] = [grid.global, grid.groups].map(|sizes| sizes.map(|size| self.graph.bounded(size)));
         Ok((Grid { global, groups, ..grid }, operands))
@@ -72,7 +74,9 @@ impl Typer {
                 bail!("a kernel has no 8-bit floats; cast `{name}` first");
             }
             if sizes.is_empty() && !self.graph.is_size(id) {
-                bail!("a kernel's scalar cannot depend on a tensor's data; give `{name}` as an array, with `reshape(.., [1])`");
+                bail!(
+                    "a kernel's scalar cannot depend on a tensor's data; give `{name}` as an array, with `reshape(.., [1])`"
+                );
             }
             if !sizes.is_empty() {
                 let length = self.graph.product(&sizes);

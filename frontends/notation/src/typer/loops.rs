@@ -97,7 +97,12 @@ impl Typer {
     }
 
     /// Opens a loop over `start..end`. It gives its counter, and what its body sees of each named tensor.
-    pub fn begin_loop(&mut self, name: &str, [start, end]: [&Value; 2], firsts: &[(&str, Value)]) -> Result<(Id, Vec<Id>)> {
+    pub fn begin_loop(
+        &mut self,
+        name: &str,
+        [start, end]: [&Value; 2],
+        firsts: &[(&str, Value)],
+    ) -> Result<(Id, Vec<Id>)> {
         if self.loops.len() == DEEPEST_LOOP {
             bail!("loops over tensors are nested more than {DEEPEST_LOOP} deep");
         }

@@ -18,7 +18,11 @@ impl Typer {
             [count, _] => {
                 let count = self.at_least(count, 0, "`k`")?;
                 self.require(count, Op::Le, self.graph.dims(x)[place], |this| {
-                    format!("cannot take the top {} along axis {place} of {}", excerpt(&this.graph, count), this.text(x))
+                    format!(
+                        "cannot take the top {} along axis {place} of {}",
+                        excerpt(&this.graph, count),
+                        this.text(x)
+                    )
                 })?;
                 Ok(self.graph.make(op, &[x, count, axis]))
             }

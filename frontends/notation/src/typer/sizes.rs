@@ -26,7 +26,12 @@ impl Typer {
             Facts { hi: 0, .. } => bail!("{}", failure(self)),
             Facts { lo: 1, .. } => {}
             _ if self.requirements.iter().any(|known| known.condition == condition) => {}
-            _ => self.requirements.push(Requirement { condition, failure: failure(self), place: None, loops: Vec::new() }),
+            _ => self.requirements.push(Requirement {
+                condition,
+                failure: failure(self),
+                place: None,
+                loops: Vec::new(),
+            }),
         }
         Ok(())
     }

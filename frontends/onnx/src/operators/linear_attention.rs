@@ -50,7 +50,8 @@ pub fn translate(node: &mut Node) -> Result<Vec<Id>> {
         let k = eval!(node, "reshape(take(k, t, 1), [batch, heads, depth, 1])", k, t, batch, heads, depth)?;
         let mut v = eval!(node, "reshape(take(v, t, 1), [batch, heads, 1, width])", v, t, batch, heads, width)?;
         if let Some(rates) = rates {
-            let text = "reshape(f32(take(rates, t, 1)), [batch, size(rates, 2), 1, 1]) * (v - reduce_add(state * k, [2]))";
+            let text =
+                "reshape(f32(take(rates, t, 1)), [batch, size(rates, 2), 1, 1]) * (v - reduce_add(state * k, [2]))";
             v = eval!(node, text, rates, t, batch, v, state, k)?;
         }
         state = eval!(node, "state + k * v", state, k, v)?;

@@ -87,7 +87,8 @@ fn scan_of(node: &mut Node, inputs: &[Id], directions: &str) -> Result<Vec<Id>> 
         sequences.push((node.flip_if(direction != 0, x, axis)?, axis));
     }
     let mut outputs = node.iterate(length.expect("it scans an input"), states, |node, t, carried| {
-        let items: Result<Vec<Id>> = sequences.iter().map(|(x, axis)| eval!(node, "take(x, t, axis)", x, t, axis)).collect();
+        let items: Result<Vec<Id>> =
+            sequences.iter().map(|(x, axis)| eval!(node, "take(x, t, axis)", x, t, axis)).collect();
         node.body(&[carried, &items?].concat(), carried.len())
     })?;
     let stacks = &mut outputs[states.len()..];

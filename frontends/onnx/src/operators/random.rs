@@ -68,5 +68,14 @@ fn multinomial(node: &mut Node) -> Result<Id> {
                 let totals = reshape(scan_add(weights, 1), [batch, 1, classes]);
                 reshape(T(argmax(i32(totals > u * reduce_max(totals, [2])), 2)), [batch, samples])";
     let dtype = tensor::dtype(node.int("dtype", 6)?)?;
-    eval!(node, text, x = node.cast(logits, DType::F32), u = node.fractions(&dims, 0)?, batch, classes, samples, T = dtype)
+    eval!(
+        node,
+        text,
+        x = node.cast(logits, DType::F32),
+        u = node.fractions(&dims, 0)?,
+        batch,
+        classes,
+        samples,
+        T = dtype
+    )
 }

@@ -28,12 +28,14 @@ const ACTIVATIONS: [(&str, &str, &[f32]); 11] = [
     ("Softplus", "max(x, 0.0) + log1p(exp(-abs(x)))", &[]),
 ];
 
+/// From the input's share of the gates and the states, the next states. The first of those is the output.
+type Step = fn(&mut Node, &Direction, Id, &[Id]) -> Result<Vec<Id>>;
+
 struct Cell {
     gates: usize,
     states: usize,
     activations: &'static [&'static str],
-    /// From the input's share of the gates and the states, the next states. The first of those is the output.
-    step: fn(&mut Node, &Direction, Id, &[Id]) -> Result<Vec<Id>>,
+    step: Step,
 }
 
 #[derive(Clone, Copy)]
@@ -110,14 +112,22 @@ fn lstm_step(node: &mut Node, own: &Direction, x: Id, states: &[Id]) -> Result<V
     let gate = |node: &mut Node, number: usize, cell: Id| {
         let mut sum = own.gates(node, sums, number..number + 1)?;
         if let Some(peepholes) = own.peepholes {
-            sum = eval!(node, "sum + weights * cell", sum, cell, weights = own.gates(node, peepholes, number..number + 1)?)?;
+            sum = eval!(
+                node,
+                "sum + weights * cell",
+                sum,
+                cell,
+                weights = own.gates(node, peepholes, number..number + 1)?
+            )?;
         }
         own.open(node, 0, sum)
     };
     let input = gate(node, 0, states[1])?;
-    let forget = if node.flag("input_forget", false)? { eval!(node, "1.0 - input", input)? } else { gate(node, 2, states[1])? };
+    let forget =
+        if node.flag("input_forget", false)? { eval!(node, "1.0 - input", input)? } else { gate(node, 2, states[1])? };
     let new = own.gates(node, sums, 3..4)?;
-    let cell = eval!(node, "forget * old + input * new", forget, input, old = states[1], new = own.open(node, 1, new)?)?;
+    let cell =
+        eval!(node, "forget * old + input * new", forget, input, old = states[1], new = own.open(node, 1, new)?)?;
     let h = eval!(node, "output * shown", output = gate(node, 1, cell)?, shown = own.activate(node, 2, cell)?)?;
     Ok(vec![h, cell])
 }
@@ -217,7 +227,8 @@ fn direction(
     let shares = eval!(node, "matmul(x, weights) + take(biases, 0, 0)", x, weights, biases)?;
     let zeros = eval!(node, "expand(zero, [batch, hidden])", zero, batch, hidden)?;
     let axis = usize::from(node.flag("layout", false)?);
-    let firsts: Result<Vec<Id>> = (0..cell.states).map(|state| Ok(part(node, 5 + state, number, axis)?.unwrap_or(zeros))).collect();
+    let firsts: Result<Vec<Id>> =
+        (0..cell.states).map(|state| Ok(part(node, 5 + state, number, axis)?.unwrap_or(zeros))).collect();
     let mut outputs = node.iterate(steps, &firsts?, |node, t, states| {
         let t = if is_reversed { eval!(node, "steps - 1 - t", steps, t)? } else { t };
         let share = eval!(node, "take(shares, t, 0)", shares, t)?;

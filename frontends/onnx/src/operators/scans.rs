@@ -35,7 +35,8 @@ fn running_log_sum(node: &mut Node) -> Result<Id> {
     let mut dims = node.dims(x);
     let length = dims.remove(axis);
     let dtype = node.dtype(x);
-    let firsts = [eval!(node, "expand(T(-inf), dims)", dims, T = dtype)?, eval!(node, "expand(T(0), dims)", dims, T = dtype)?];
+    let firsts =
+        [eval!(node, "expand(T(-inf), dims)", dims, T = dtype)?, eval!(node, "expand(T(0), dims)", dims, T = dtype)?];
     let outputs = node.iterate(length, &firsts, |node, t, carried| {
         let term = eval!(node, "take(x, t, axis)", x, t, axis)?;
         let text = "let ratio = select(term == most, 1.0, exp(-abs(term - most)));

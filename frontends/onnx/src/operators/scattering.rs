@@ -67,13 +67,21 @@ fn update_cache(node: &mut Node) -> Result<Id> {
     let like = eval!(node, "expand(false, leading)", leading)?;
     let mut coordinates = (0..=axis).map(|own| node.places(like, own)).collect::<Result<Vec<_>>>()?;
     if let Some(starts) = node.optional(2)? {
-        coordinates[axis] = eval!(node, "t + i64(starts)", t = coordinates[axis], starts = node.along(starts, 0, axis + 1)?)?;
+        coordinates[axis] =
+            eval!(node, "t + i64(starts)", t = coordinates[axis], starts = node.along(starts, 0, axis + 1)?)?;
     }
     if node.choice("mode", &["linear", "circular"])? == "circular" {
         coordinates[axis] = eval!(node, "floormod(t, i64(max(n, 1)))", t = coordinates[axis], n = dims[axis])?;
     }
     let at = node.positions(&coordinates, &dims)?;
-    eval!(node, "reshape(scatter(rows, at, updates, 0), dims)", rows = node.as_rows(cache, axis + 1)?, at, updates, dims)
+    eval!(
+        node,
+        "reshape(scatter(rows, at, updates, 0), dims)",
+        rows = node.as_rows(cache, axis + 1)?,
+        at,
+        updates,
+        dims
+    )
 }
 
 fn unpool(node: &mut Node) -> Result<Id> {

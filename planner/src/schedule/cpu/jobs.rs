@@ -11,6 +11,8 @@ use upat_engine::{DType, Id, Op, Result};
 const COPIES: i64 = 4;
 /// About how many operations one step of a job has.
 const STEP_WORK: i64 = 4;
+/// The fewest points of a scatter that a task takes.
+const SCATTERED_RUN: i64 = 256;
 /// What the shuffles of a running total cost, beside one access.
 const SHUFFLES: f64 = 4.0;
 
@@ -18,13 +20,15 @@ impl Scheduler<'_> {
     /// The axis among these for the lanes, if vectors pay, and how many lanes there are.
     fn lanes_for(&mut self, loops: Id, axes: &[Id], scanned: Option<Id>) -> Option<(Id, i64)> {
         let all = parts(self.graph, loops);
-        let accesses: Vec<Id> = all.iter().copied().filter(|id| matches!(self.graph.op(*id), Op::Load | Op::Store)).collect();
+        let accesses: Vec<Id> =
+            all.iter().copied().filter(|id| matches!(self.graph.op(*id), Op::Load | Op::Store)).collect();
         let positions: Vec<Id> = accesses.iter().map(|access| self.simple(self.graph.operands(*access)[1])).collect();
         let graph = &*self.graph;
-        let data = all.iter().map(|id| graph.dtype(*id)).filter(|dtype| *dtype != DType::Index);
-        let lanes = (self.machine.vector_bytes / data.map(DType::bytes).fold(4, usize::max)) as i64;
         let axes: Vec<Id> = axes.iter().copied().chain(scanned).collect();
-        let dependence = Dependence::new(graph, &axes, &positions);
+        let dependence = Dependence::new(graph, &axes, &[&positions[..], &[loops]].concat());
+        let varies = |id: &&Id| (0..axes.len()).any(|place| dependence.on(**id, place));
+        let data = all.iter().filter(varies).map(|id| graph.dtype(*id)).filter(|dtype| *dtype != DType::Index);
+        let lanes = (self.machine.vector_bytes / data.map(DType::bytes).fold(4, usize::max)) as i64;
         let costs = Costs::of(self.machine, lanes);
         let cost = |place: usize| {
             let memory: f64 = positions.iter().map(|position| costs.access(dependence.stride(*position, place))).sum();
@@ -50,11 +54,15 @@ impl Scheduler<'_> {
         };
 
         let ranges = self.graph.find(plain, Op::Range).into_iter().map(|range| self.graph.operands(range)[0]);
-        let serial: Vec<Id> = ranges.filter(|axis| !axes.contains(axis)).collect();
+        let mut serial: Vec<Id> = ranges.filter(|axis| !axes.contains(axis)).collect();
+        serial.sort_by_key(|axis| self.graph.facts(*axis).depth);
         let steps = serial.iter().map(|axis| length(self.graph, *axis)).max().unwrap_or(1);
         let work = volume(self.graph, axes).saturating_mul(steps).saturating_mul(STEP_WORK);
         let steps = scan.map_or(steps, |scan| steps.min(scan.0.length));
-        let mut room = (TASK_WORK / steps.saturating_mul(STEP_WORK)).max(1);
+        // Stores to places that the data gives wait for memory, so each takes a long run.
+        let is_scatter = !has_fold && !serial.is_empty();
+        let least = if is_scatter && lanes > 1 { SCATTERED_RUN } else { 1 };
+        let mut room = (TASK_WORK / steps.saturating_mul(STEP_WORK)).max(least);
         let mut spans = spans.to_vec();
         let mut blocks = Vec::new();
         for &axis in axes.iter().rev() {
@@ -69,6 +77,9 @@ impl Scheduler<'_> {
         if let Some(axis) = tiled.filter(|_| lanes * copies > 1) {
             for other in axes.iter().filter(|other| **other != axis) {
                 self.act(&mut loops, Step::Iterate(*other, Tail::InTurn))?;
+            }
+            for ordered in serial.iter().filter(|_| is_scatter) {
+                self.act(&mut loops, Step::Iterate(*ordered, Tail::InTurn))?;
             }
             let block = self.tile_block(axis, lanes * copies);
             self.act(&mut loops, Step::Split(block, Tail::Remainder(if lanes > 1 { lanes } else { 1 })))?;

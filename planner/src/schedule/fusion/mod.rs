@@ -20,7 +20,8 @@ impl Scheduler<'_> {
                 (*last, *count) = (place, *count + 1);
             }
         }
-        let last = |(buffer, (last, count))| (buffer, if count < self.mentions[&buffer] { defines.len() } else { last });
+        let last =
+            |(buffer, (last, count))| (buffer, if count < self.mentions[&buffer] { defines.len() } else { last });
         found.into_iter().map(last).collect()
     }
 }

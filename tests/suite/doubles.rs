@@ -236,7 +236,7 @@ fn files_link_and_are_carried_by_a_saved_library() {
         let bytes = std::fs::read(&saved).unwrap();
         for (bytes, cause) in [
             (&bytes[..bytes.len() - 1], "cut short"),
-            (b"upat cuda library 2\n", "version 2"),
+            (b"upat cuda library 3\n", "version 3"),
             (b"", "not a saved library"),
         ] {
             std::fs::write(&saved, bytes).unwrap();

@@ -114,8 +114,25 @@ impl Graph {
                 }
                 _ if self.operands(id).iter().all(|src| !known.contains_key(src)) => continue,
                 (Op::Within, &[value, ..]) => value,
+                _ if self.dtype(id) == DType::Bool => [self.truth(false), self.truth(true)],
                 (Op::Add | Op::Sub | Op::Mul | Op::Min | Op::Max, &[a, b]) => self.corners(id, a, b),
                 (Op::Div | Op::FloorDiv, &[a, b]) if self.facts(b[0]).lo > 0 => self.corners(id, a, b),
+                (Op::Select, &[_, a, b]) if self.dtype(id) == DType::Index => {
+                    [self.size_op(Op::Min, a[0], b[0]), self.size_op(Op::Max, a[1], b[1])]
+                }
+                // None of these is further from 0 than an operand.
+                (Op::Div | Op::FloorDiv | Op::Rem | Op::FloorMod | Op::Shr | Op::Neg | Op::Abs, all)
+                    if self.dtype(id) == DType::Index =>
+                {
+                    let zero = self.index(0);
+                    let mut most = zero;
+                    for &[least, greatest] in all {
+                        let depth = self.size_op(Op::Sub, zero, least);
+                        let reach = self.size_op(Op::Max, depth, greatest);
+                        most = self.size_op(Op::Max, most, reach);
+                    }
+                    [self.size_op(Op::Sub, zero, most), most]
+                }
                 _ => {
                     let Facts { lo, hi, .. } = *self.facts(id);
                     [lo, hi].map(|bound| self.index(bound.clamp((-MOST_ELEMENTS).into(), MOST_ELEMENTS.into()) as i64))

@@ -95,6 +95,8 @@ pub struct Variable {
     pub facts: Facts,
     /// Whether it is a buffer that an `atomic` changes.
     pub is_atomic: bool,
+    /// Whether it is a parameter that is computed from constants, when compiling.
+    pub is_prepared: bool,
 }
 
 /// A set of terms that share their equal parts.
@@ -250,6 +252,7 @@ impl Graph {
             role: Role::Local,
             facts: Facts::NONE,
             is_atomic: false,
+            is_prepared: false,
         });
         self.variables.get(self.node(id).arg as usize).unwrap_or(&UNNAMED)
     }
@@ -261,7 +264,7 @@ impl Graph {
 
     /// A new variable, unequal to any other.
     pub fn declare(&mut self, name: &str, ty: Type, role: Role, facts: Facts) -> Id {
-        self.variables.push(Variable { name: name.into(), role, facts, is_atomic: false });
+        self.variables.push(Variable { name: name.into(), role, facts, is_atomic: false, is_prepared: false });
         self.intern(Node { op: Op::Var, ty, srcs: SmallVec::new(), arg: self.variables.len() as u64 - 1 })
     }
 

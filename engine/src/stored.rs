@@ -89,6 +89,7 @@ pub fn restore(nodes: &[StoredNode], variables: &[StoredVariable]) -> Result<(Gr
             role: role.1(*number as usize),
             facts: Facts::between(*lo, *hi),
             is_atomic: false,
+            is_prepared: false,
         });
     }
     for (name, dtype, lanes, shape, srcs, arg) in nodes {

@@ -7,7 +7,7 @@
 //! becomes `fn main(x, w) { matmul(x, w) }`, and `w * scale` is what the second parameter must be given.
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use upat_engine::{Graph, Group, Id, Op, Role, Type};
+use upat_engine::{Facts, Graph, Group, Id, Op, Role, Type};
 
 /// A value that takes no more is kept, however small its constants are.
 const SMALL_BYTES: i128 = 64 << 10;
@@ -27,7 +27,7 @@ struct Sources {
     is_dear: bool,
 }
 
-fn bytes(graph: &Graph, id: Id) -> i128 {
+pub fn bytes(graph: &Graph, id: Id) -> i128 {
     let sizes = graph.dims(id).iter().filter_map(|dim| graph.int(*dim));
     sizes.fold(graph.dtype(id).bytes() as i128, i128::saturating_mul)
 }
@@ -88,29 +88,52 @@ pub fn are_kept(graph: &Graph, values: &[Id]) -> Vec<bool> {
     values.iter().map(|id| kept(graph, *id, known[id]).is_some()).collect()
 }
 
-/// The results with a new parameter in place of each value that is computed once, and those values.
-pub fn split(graph: &mut Graph, results: Id, first_param: usize) -> (Id, Vec<Id>) {
+/// A parameter that follows the program's own, and the tensor that it is given.
+#[derive(Clone, Copy)]
+pub struct Prepared {
+    pub param: Id,
+    pub value: Id,
+}
+
+impl Prepared {
+    pub fn new(graph: &mut Graph, name: &str, ty: Type, value: Id) -> Prepared {
+        let param = graph.declare(name, ty, Role::Param(0), Facts { depth: 0, ..*graph.facts(value) });
+        graph.variable_mut(param).is_prepared = true;
+        Prepared { param, value }
+    }
+}
+
+/// Numbers these parameters from `first` on, and gives their values.
+pub fn numbered(graph: &mut Graph, prepared: &[Prepared], first: usize) -> Vec<Id> {
+    for (number, own) in (first..).zip(prepared) {
+        graph.variable_mut(own.param).role = Role::Param(number);
+    }
+    prepared.iter().map(|own| own.value).collect()
+}
+
+/// The results with a new parameter in place of each value that is computed once, and those parameters.
+pub fn split(graph: &mut Graph, results: Id) -> (Id, Vec<Prepared>) {
     if graph.constants().is_empty() {
         return (results, Vec::new());
     }
     let known = all_sources(graph, &[results]);
     let reached = graph.postorder_within(&[results], |id| kept(graph, id, known[&id]).is_none());
     let reached: FxHashSet<Id> = reached.into_iter().collect();
-    let mut values = Vec::new();
+    let mut prepared = Vec::new();
     let root = graph.transform(results, |graph, id, _| {
         let constant = kept(graph, id, known[&id]).filter(|_| reached.contains(&id))?;
         let name = graph.variable(constant).name.clone();
-        let role = Role::Param(first_param + values.len());
-        values.push(id);
-        if !graph.dims(id).is_empty() {
-            return Some(graph.declare(&name, graph.ty(id), role, *graph.facts(id)));
-        }
+        let mut ty = graph.ty(id);
         // With no axis it would be a scalar, which is not passed in memory.
-        let one = graph.index(1);
-        let ty = Type { shape: graph.shape(&[one]), ..graph.ty(id) };
-        let param = graph.declare(&name, ty, role, *graph.facts(id));
+        let is_scalar = graph.dims(id).is_empty();
+        if is_scalar {
+            let one = graph.index(1);
+            ty.shape = graph.shape(&[one]);
+        }
+        let own = Prepared::new(graph, &name, ty, id);
+        prepared.push(own);
         let no_sizes = graph.list(&[]);
-        Some(graph.make(Op::Reshape, &[param, no_sizes]))
+        Some(if is_scalar { graph.make(Op::Reshape, &[own.param, no_sizes]) } else { own.param })
     });
-    (root, values)
+    (root, prepared)
 }

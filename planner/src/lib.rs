@@ -7,6 +7,7 @@ mod constants;
 mod float8;
 mod fuse;
 mod instruction;
+mod layouts;
 mod limits;
 mod lowered;
 mod marks;

@@ -84,6 +84,12 @@ impl Options {
         self.choices().is_some_and(|choices| choices.is_version_1)
     }
 
+    /// Whether the user's schedule, if there is one, lets contractions use this dot product.
+    pub(crate) fn allows_instruction(&self, name: &str) -> bool {
+        let listed = self.choices().and_then(|choices| choices.instructions.as_ref());
+        !self.follows_version_1() && listed.is_none_or(|names| names.iter().any(|own| own == name))
+    }
+
     pub(crate) fn is_on(&self, step: &str) -> bool {
         self.off.iter().all(|name| name != step)
     }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
-use upat_engine::{Facts, Graph, Id, Node, Op, Role, Type};
+use upat_engine::{Facts, Graph, Id, Node, Op, Role, Type, Variable};
 
 /// Some formulas, without the identity of their buffers.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -10,7 +10,7 @@ pub struct Outline(Vec<Part>);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Part {
-    /// The role of any parameter is that of the first.
+    /// The role of any parameter is that of the first, or if it is prepared that of the first constant.
     Buffer(Type, Role, Facts),
     /// An op, its type and its word, and the places of its operands in the outline.
     Node(Op, Type, u64, SmallVec<[usize; 4]>),
@@ -25,12 +25,12 @@ pub fn outline(graph: &Graph, formulas: &[Id]) -> (Outline, Vec<Id>) {
         let node = graph.node(id);
         places.insert(id, parts.len());
         if node.op == Op::Var && !graph.dims(id).is_empty() {
-            let role = graph.variable(id).role;
-            parts.push(Part::Buffer(
-                node.ty,
-                if let Role::Param(_) = role { Role::Param(0) } else { role },
-                *graph.facts(id),
-            ));
+            let role = match graph.variable(id) {
+                variable if variable.is_prepared => Role::Constant(0),
+                Variable { role: Role::Param(_), .. } => Role::Param(0),
+                variable => variable.role,
+            };
+            parts.push(Part::Buffer(node.ty, role, *graph.facts(id)));
             buffers.push(id);
         } else {
             parts.push(Part::Node(node.op, node.ty, node.arg, node.srcs.iter().map(|src| places[src]).collect()));

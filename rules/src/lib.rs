@@ -18,8 +18,18 @@ pub fn shipped() -> RuleSet {
     let checks = tensor::indexed() + loops::scheduled() + lower::lowered();
     let on_loops = loops::statements() + loops::softmax_forms() + loops::shares() + loops::rescaling();
     let scheduling = structural() + loops::fused_steps() + loops::well_formed();
+    let for_targets = tensor::offsets() + tensor::turned_buffers();
     let in_order = ordered::wide_scans() + ordered::sorts() + ordered::statements();
-    on_scalars + on_tensors + in_order + tensor::elements() + on_vectors + on_loops + scheduling + lower::all() + checks
+    on_scalars
+        + on_tensors
+        + in_order
+        + tensor::elements()
+        + for_targets
+        + on_vectors
+        + on_loops
+        + scheduling
+        + lower::all()
+        + checks
 }
 
 /// Those without which no kernel can be made. They cannot be switched off.

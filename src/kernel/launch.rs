@@ -134,7 +134,7 @@ impl Launcher {
                 let local = given.unwrap_or(usual);
                 if (0..3).any(|axis| global[axis] % local[axis] != 0) {
                     bail!(
-                        "the local size {local:?} does not divide the global size {global:?}; `forall` takes any count"
+                        "the local size {local:?} does not divide the global size {global:?}; in Rust, `forall` takes any count"
                     );
                 }
                 (global, local)

@@ -52,6 +52,7 @@ fn main(x: f32[4]) { let mut h = x; for t in 0..3 { h = concat([h, x], 0); } h }
 fn main(x: f32[4]) { let mut h = x; for t in 0..3 { h = f64(h); } h }
 fn main(x: f32[4]) { let h = x; for t in 0..3 { h = h + x; } h }
 fn main(x: f32[4]) { let mut h = x; for t in 0..5 { h = h + shrink(x, [[t + 4, t + 5]]); } h }
+fn main(x: f32[4]) { let mut a = 0; for t in 0..4 { a += 1; } a }
 fn main(x: f32[4]) { overwrite(x + 1.0, x) }
 fn main(x: f32[4]) { overwrite(x, x * 2.0) + 1.0 }
 kernel fn k(x) { let y = x[0]; } fn main(x: f32[4]) { forall(k, 4, x) }

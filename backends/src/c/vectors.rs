@@ -66,6 +66,11 @@ upat! {
                 for (int i = 0; i < {N}; i++) c[i] = _Generic(c[i], float: __builtin_fmaf(a[i], b[i], c[i]), default: __builtin_fma(a[i], b[i], c[i]));
                 return c;
             }}" if N > 1;
+        // gcc converts lane by lane where the width more than doubles or halves.
+        widen_to_float: f32(x: i8 or u8 or i16 or u16<N>) => "{f32(i32(x))}" if N > 1;
+        narrow_float: raw_cast(x: f32<N>): T @ i8 or u8 or i16 or u16 => "{T(raw_cast(x, i32))}" if N > 1;
+        widen_bytes: cast(x: i8 or u8<N>): T @ i32 or u32 => "{T(i16(x))}" if N > 1;
+        narrow_to_bytes: cast(x: i32 or u32<N>): T @ i8 or u8 => "{T(i16(x))}" if N > 1;
         convert_lanes: (cast or raw_cast)(x): T<N> => "__builtin_convertvector({x}, {T})" if N > 1;
         reinterpret_lanes: bitcast(x, T<N>) => unary "({T}){x}" if N > 1;
 

@@ -7,6 +7,8 @@ use upat_rules::lower;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
+    /// With dot products of bytes.
+    Avx512Vnni,
     Avx512,
     Avx2,
     Sse2,
@@ -16,7 +18,8 @@ pub enum Level {
 }
 
 /// The best first.
-const LEVELS: [(&str, Level); 5] = [
+const LEVELS: [(&str, Level); 6] = [
+    ("avx512vnni", Level::Avx512Vnni),
     ("avx512", Level::Avx512),
     ("avx2", Level::Avx2),
     ("sse2", Level::Sse2),
@@ -50,24 +53,35 @@ impl Level {
             use std::arch::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("fma") && has!("f16c");
             let avx512 = avx2 && has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
-            [avx512, avx2, true, false, true][self as usize]
+            [avx512 && has!("avx512vnni"), avx512, avx2, true, false, true][self as usize]
         }
         #[cfg(not(target_arch = "x86_64"))]
         (self == Level::Portable || self == Level::Neon && cfg!(target_arch = "aarch64"))
     }
 
     pub fn flags(self) -> &'static [&'static str] {
+        const X86: &[&str] = &[
+            "-mfma",
+            "-mf16c",
+            "-mavx2",
+            "-mavx512f",
+            "-mavx512vl",
+            "-mavx512bw",
+            "-mavx512dq",
+            "-mprefer-vector-width=512",
+            "-mavx512vnni",
+        ];
         match self {
-            Level::Avx512 => {
-                &["-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mfma", "-mf16c", "-mprefer-vector-width=512"]
-            }
-            Level::Avx2 => &["-mavx2", "-mfma", "-mf16c"],
+            Level::Avx512Vnni => X86,
+            Level::Avx512 => &X86[..8],
+            Level::Avx2 => &X86[..3],
             _ => &[],
         }
     }
 
     pub fn target(self, threads: usize, cache_bytes: usize) -> Target {
         let (vector_bytes, vector_registers, has_fma, spell) = match self {
+            Level::Avx512Vnni => (64, 32, true, rules::vnni()),
             Level::Avx512 => (64, 32, true, rules::avx512()),
             Level::Avx2 => (32, 16, true, rules::avx2()),
             Level::Sse2 => (16, 16, false, rules::sse2()),
@@ -83,8 +97,12 @@ impl Level {
             + lower::lanes()
             + crate::c::lower()
             + lower::unlinked();
-        if self != Level::Avx512 {
+        if vector_bytes < 64 {
             rules = rules + lower::scaling();
+        }
+        if vector_bytes >= 32 {
+            // These levels have F16C.
+            rules = rules.except(&lower::f16_conversions());
         }
         if !has_fma {
             rules = rules + lower::unfused();
@@ -93,7 +111,15 @@ impl Level {
             Machine { vector_bytes, vector_registers, cache_bytes, threads, has_fma, prefers_i32: false, gpu: None };
         let mut target =
             Target { has_library: true, ..Target::new(format!("cpu:{}", self.name()), machine, rules, spell) };
-        if matches!(self, Level::Avx512 | Level::Avx2 | Level::Sse2) {
+        if self == Level::Avx512Vnni {
+            let bytes = Instruction::DotProduct {
+                op: &rules::dot_of_bytes,
+                operands: [DType::U8, DType::I8],
+                total: DType::I32,
+            };
+            target.instructions.push(bytes);
+        }
+        if !matches!(self, Level::Neon | Level::Portable) {
             let pairs =
                 Instruction::DotProduct { op: &rules::dot_of_pairs, operands: [DType::I16; 2], total: DType::I32 };
             target.instructions.push(pairs);

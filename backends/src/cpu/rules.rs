@@ -12,6 +12,13 @@ upat! {
     /// The dot product of two pairs of `i16`, which each x86 processor has.
     pub op dot_of_pairs(total: i32, a: u32, b: u32) -> i32 { total + low_half(a) * low_half(b) + high_half(a) * high_half(b) }
 
+    fn byte_product(a, b, byte) { i32(a >> 8 * byte & 255) * (i32(b << 24 - 8 * byte) >> 24) }
+
+    /// The dot product of four `u8` and four `i8`.
+    pub op dot_of_bytes(total: i32, a: u32, b: u32) -> i32 {
+        total + byte_product(a, b, 0) + byte_product(a, b, 1) + byte_product(a, b, 2) + byte_product(a, b, 3)
+    }
+
     pub spell sse2 extends vectors {
         sse_pairs: dot_of_pairs(total: T<4>, a, b) => "dot_of_pairs_{T}({total}, {a}, {b})" needs "#include <emmintrin.h>" needs "
             static inline {T} dot_of_pairs_{T}({T} total, {unsigned(T)} a, {unsigned(T)} b) {{
@@ -37,6 +44,31 @@ upat! {
         avx_double: f @ sqrt(x: f64<N>) or f @ floor(x: f64<N>) => "_mm{N * 64}_{f:name}_pd({x})" needs "#include <immintrin.h>" if N >= 4;
         avx_trunc: trunc(x: f32<8>) => "_mm256_round_ps({x}, _MM_FROUND_TO_ZERO)" needs "#include <immintrin.h>";
 
+        widen_half: f32(x: f16<1>) => "_cvtsh_ss({x})" needs "#include <immintrin.h>";
+        round_half: f16(x: f32<1>) => "_cvtss_sh({x}, 0)" needs "#include <immintrin.h>";
+        widen_halves: f32(x: f16<N>) => "widen_f16x{N}({x})" needs "#include <immintrin.h>" needs "
+            static inline {f32} widen_f16x{N}({f16} x) {{
+                __m128i bits = _mm_setzero_si128();
+                __builtin_memcpy(&bits, &x, sizeof x);
+                union {{ __m256 all; {f32} own; }} wide = {{_mm256_cvtph_ps(bits)}};
+                return wide.own;
+            }}";
+        round_halves: f16(x: f32<N>) => "round_f32x{N}({x})" needs "#include <immintrin.h>" needs "
+            static inline {f16} round_f32x{N}({f32} x) {{
+                __m256 wide = _mm256_setzero_ps();
+                __builtin_memcpy(&wide, &x, sizeof x);
+                union {{ __m128i all; {f16} own; }} bits = {{_mm256_cvtps_ph(wide, 0)}};
+                return bits.own;
+            }}";
+        avx_widen_signed: cast(x: i8<8>): T @ i32 or u32 => unary "({T})_mm256_cvtepi8_epi32(_mm_cvtsi64_si128((long long){x:unary}))"
+            needs "#include <immintrin.h>";
+        avx_widen_unsigned: cast(x: u8<8>): T @ i32 or u32 => unary "({T})_mm256_cvtepu8_epi32(_mm_cvtsi64_si128((long long){x:unary}))"
+            needs "#include <immintrin.h>";
+        signed_shorts: cast(x: i16<N>): T @ i32 or u32 => unary "({T})_mm{N * 32}_cvtepi16_epi32((__m{N * 16}i){x:unary})"
+            needs "#include <immintrin.h>" if N >= 8;
+        unsigned_shorts: cast(x: u16<N>): T @ i32 or u32 => unary "({T})_mm{N * 32}_cvtepu16_epi32((__m{N * 16}i){x:unary})"
+            needs "#include <immintrin.h>" if N >= 8;
+
         // A line that is written whole, and that no cache will still hold when it is read, need not be fetched first.
         stream: store(p: T, ramp(i, 1): i64<N>, v, true) => statement "stream_{T}(&{p}[{i}], {v});" needs "#include <immintrin.h>" needs "
             static inline void stream_{T}({lane(T)} *p, {T} v) {{
@@ -55,6 +87,14 @@ upat! {
     }
 
     pub spell avx512 extends avx2 {
+        avx512_widen_halves: f32(x: f16<16>) => unary "({f32})_mm512_cvtph_ps((__m256i){x:unary})" needs "#include <immintrin.h>";
+        avx512_round_halves: f16(x: f32<16>) => unary "({f16})_mm512_cvtps_ph({x}, 0)" needs "#include <immintrin.h>";
+        avx512_widen_signed: cast(x: i8<16>): T @ i32 or u32 => unary "({T})_mm512_cvtepi8_epi32((__m128i){x:unary})" needs "#include <immintrin.h>";
+        avx512_widen_unsigned: cast(x: u8<16>): T @ i32 or u32 => unary "({T})_mm512_cvtepu8_epi32((__m128i){x:unary})" needs "#include <immintrin.h>";
+        avx512_narrow: cast(x: i32 or u32<16>): T @ i8 or u8 or i16 or u16 => unary "({T})_mm512_cvtepi32_epi{bits(T)}((__m512i){x:unary})"
+            needs "#include <immintrin.h>";
+        avx512_every_fourth: load(p: T @ i8 or u8, ramp(i, 4): i64<16>, true, _)
+            => unary "({T})_mm512_cvtepi32_epi8(_mm512_maskz_loadu_epi8(0x1111111111111111, &{p}[{i}]))" needs "#include <immintrin.h>";
         avx512_trunc: trunc(x: f32<16>) => "_mm512_roundscale_ps({x}, _MM_FROUND_TO_ZERO)" needs "#include <immintrin.h>";
         avx512_scale: scale(x: f32<N>, n) => "_mm{N * 32}_scalef_ps({x}, {n})" needs "#include <immintrin.h>" if N >= 8;
         avx512_scale_one: scale(x: f32<1>, n) => "_mm_scalef_ss(_mm_set_ss({x}), _mm_set_ss({n}))[0]" needs "#include <immintrin.h>";
@@ -71,6 +111,13 @@ upat! {
                 void *at = (void *)((uintptr_t)p + i * sizeof *p);
                 _mm{N * bits(T)}_mask_storeu_epi{bits(T)}(at, _mm{N * 32}_movepi32_mask((__m{N * 32}i)m), (__m{N * bits(T)}i)v);
             }}" if is_register(N * bits(T)) && rust { is_partial(graph, m) };
+    }
+
+    pub spell vnni extends avx512 {
+        vnni_bytes: dot_of_bytes(total: T<16>, a, b)
+            => unary "({T})_mm512_dpbusd_epi32((__m512i){total:unary}, (__m512i){a:unary}, (__m512i){b:unary})" needs "#include <immintrin.h>";
+        vnni_pairs: dot_of_pairs(total: T<16>, a, b)
+            => unary "({T})_mm512_dpwssd_epi32((__m512i){total:unary}, (__m512i){a:unary}, (__m512i){b:unary})" needs "#include <immintrin.h>";
     }
 
     fn is_register(bits) { bits == 256 || bits == 512 }

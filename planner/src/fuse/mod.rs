@@ -2,14 +2,20 @@
 //!
 //! A stored tensor's formula holds at most one reduction, with elementwise work before and after it.
 
+mod borders;
 mod statements;
 
+use crate::schedule::estimate;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
 use upat_engine::{Graph, Group, Id, Nesting, Op, Overwrite, Slot};
 
 /// A value that costs no more is computed again, rather than stored.
 const CHEAP: u32 = 5;
+/// The most that the ops on one path through a formula may cost. A reshape costs divisions of the coordinates.
+const DEEPEST: u32 = 400;
+const RESHAPE: u32 = 40;
+const FEW_ELEMENTS: i64 = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
 struct Inline {
@@ -74,6 +80,12 @@ impl Fuser<'_> {
     fn visit(&mut self, id: Id) {
         let (graph, op) = (self.graph, self.graph.op(id));
         if op.group() == Group::Control {
+            // Each is then computed once, in its own shape, and in the loop that it belongs in.
+            for operand in tensor_operands(graph, id).filter(|operand| !graph.dims(*operand).is_empty()) {
+                if self.inline(operand).cost > CHEAP {
+                    self.stored.insert(self.base(operand));
+                }
+            }
             self.inline.insert(id, LOADED);
             return;
         }
@@ -151,6 +163,32 @@ impl Fuser<'_> {
         }
     }
 
+    /// Cuts the chains that would take a compiler long, and says whether there was one.
+    fn store_deep(&mut self, order: &[Id]) -> bool {
+        let graph = self.graph;
+        let before = self.stored.len();
+        // The cost of the dearest path to each value, and the most elements of a buffer that it reads.
+        let mut paths = FxHashMap::<Id, (u32, i64)>::default();
+        for &id in order {
+            let op = graph.op(id);
+            let elements = graph.dims(id).iter().map(|size| estimate(graph, *size)).fold(1, i64::saturating_mul);
+            let operands = || tensor_operands(graph, id).map(|operand| paths[&operand]);
+            let own = match op {
+                Op::Reshape if squeezed(graph, id) != squeezed(graph, graph.operands(id)[0]) => RESHAPE,
+                _ => crate::usual_costs(graph, graph.node(id)),
+            };
+            let depth = operands().map(|path| path.0).max().unwrap_or(0).saturating_add(own);
+            let largest = operands().map(|path| path.1).max().unwrap_or(0);
+            // The terms of a product are too many to store.
+            if depth > DEEPEST && own > 0 && !graph.dims(id).is_empty() && elements <= largest.max(FEW_ELEMENTS) {
+                self.stored.insert(id);
+            }
+            let is_buffer = self.stored.contains(&id) || matches!(op.group(), Group::Leaf | Group::Control);
+            paths.insert(id, if is_buffer && op != Op::Const { (0, elements) } else { (depth, largest) });
+        }
+        self.stored.len() > before
+    }
+
     /// Stores operands until no formula has more than `most` buffers, and says whether it stored any.
     fn store_wide(&mut self, order: &[Id], most: usize) -> bool {
         let (graph, mut reads, before) = (self.graph, FxHashMap::<Id, Vec<Id>>::default(), self.stored.len());
@@ -179,15 +217,24 @@ impl Fuser<'_> {
     }
 }
 
-/// The statements that fill each stored tensor, in an order that they can run in. They still hold `at` on tensors.
-///
-/// It also gives each buffer that holds an overwritten argument, and the result that it is.
-pub fn fuse(
-    graph: &mut Graph,
-    results: Id,
-    overwrites: &[(Id, Overwrite)],
-    most_buffers: Option<usize>,
-) -> (Id, Vec<[Id; 2]>) {
+/// What else decides which tensors are stored.
+#[derive(Clone, Copy)]
+pub struct Habits {
+    /// Of one kernel, on a GPU.
+    pub most_buffers: Option<usize>,
+    /// Whether to store what version 1 of schedules has stored.
+    pub is_version_1: bool,
+}
+
+pub struct Fused {
+    /// Those that fill each stored tensor, in an order that they can run in. They still hold `at` on tensors.
+    pub statements: Id,
+    /// Each buffer that holds an overwritten argument, and the result that it is.
+    pub overwritten: Vec<[Id; 2]>,
+    pub is_version_1: bool,
+}
+
+pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], habits: Habits) -> Fused {
     let mut results = graph.operands(results).to_vec();
     let overwrites_with = |number: usize| overwrites.iter().any(|own| own.1.result == number);
     for (_, result) in results.iter_mut().enumerate().filter(|result| !overwrites_with(result.0)) {
@@ -203,13 +250,17 @@ pub fn fuse(
         is_made && !results[..number].contains(&results[number]) && !overwrites_with(number)
     };
     let (owners, copies): (Vec<usize>, Vec<usize>) = (0..results.len()).partition(|number| owns(*number));
-    let stored = owners.iter().map(|number| results[*number]).collect();
+    let mut stored: FxHashSet<Id> = owners.iter().map(|number| results[*number]).collect();
+    if habits.most_buffers.is_none() {
+        stored.extend(borders::padded_inputs(graph, &order));
+    }
     let nesting = Nesting::new(graph, &results);
     let mut fuser =
         Fuser { graph, nesting: &nesting, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
-    while most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
+    let is_version_1 = habits.is_version_1 || !fuser.store_deep(&order);
+    while habits.most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
     let Fuser { stored, inline, .. } = fuser;
     let mut writer = statements::Writer::new(graph, &nesting, overwrites);
@@ -225,5 +276,6 @@ pub fn fuse(
     for number in copies.into_iter().filter(|number| !overwrites_with(*number)) {
         writer.copy_result(results[number], number);
     }
-    writer.finish(&results)
+    let (statements, overwritten) = writer.finish(&results);
+    Fused { statements, overwritten, is_version_1 }
 }

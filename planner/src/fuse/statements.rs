@@ -22,14 +22,21 @@ pub struct Writer<'a> {
     overwrites: &'a [(Id, Overwrite)],
     blocks: FxHashMap<Block, Vec<Id>>,
     /// The counter of the passes of each sort.
-    pass: Option<Id>,
+    sort_counter: Option<Id>,
 }
 
 impl<'a> Writer<'a> {
-    /// `overwrites` has each with its parameter.
+    /// `overwrites` pairs each overwritten parameter with the result that takes its place.
     pub fn new(graph: &'a mut Graph, nesting: &'a Nesting, overwrites: &'a [(Id, Overwrite)]) -> Self {
-        let (seen, buffers, blocks) = Default::default();
-        let mut writer = Writer { graph, nesting, seen, buffers, overwrites, blocks, pass: None };
+        let mut writer = Writer {
+            graph,
+            nesting,
+            seen: FxHashMap::default(),
+            buffers: FxHashMap::default(),
+            overwrites,
+            blocks: FxHashMap::default(),
+            sort_counter: None,
+        };
         overwrites.iter().for_each(|own| _ = writer.variable(own.0));
         writer
     }
@@ -145,7 +152,15 @@ impl<'a> Writer<'a> {
                 spare
             }));
         }
-        pairs.iter().zip(sources).for_each(|(pair, from)| self.hand_over(block, pair.0, from));
+        for (&(buffer, tensor), from) in pairs.iter().zip(sources) {
+            // A buffer with room to spare has elements that nothing has written.
+            if self.room_for(tensor) == self.graph.dims(tensor) {
+                self.hand_over(block, buffer, from);
+            } else if from != buffer {
+                let part = self.view(from, tensor);
+                self.define(block, buffer, part);
+            }
+        }
     }
 
     /// The op of `id`, on what stands for its operands.
@@ -197,7 +212,7 @@ impl<'a> Writer<'a> {
         let mut operands = vec![buffer, self.graph.list(&room), value];
         if self.graph.op(value) == Op::SortedBy {
             let counter = || self.graph.declare("pass", DType::Index.into(), Role::Counter, Facts::between(0, 63));
-            operands.push(*self.pass.get_or_insert_with(counter));
+            operands.push(*self.sort_counter.get_or_insert_with(counter));
         } else {
             self.fill(block, buffer, self.graph.operands(value)[0]);
         }

@@ -2,7 +2,7 @@
 
 use super::Pipeline;
 use crate::simplify::Simplifier;
-use crate::{Stage, float8, fuse, limits, repeats};
+use crate::{Stage, float8, fuse, layouts, limits, repeats};
 use upat_engine::rewrite::Log;
 use upat_engine::{Id, Op, Overwrite, Result};
 use upat_rules::{ordered, tensor};
@@ -12,9 +12,11 @@ pub fn choose_stored(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let graph = &mut pipeline.lowered.graph;
     let with_param = |own: &Overwrite| (float8::as_bytes(graph, pipeline.program.params[own.param]), *own);
     let overwrites: Vec<(Id, Overwrite)> = pipeline.program.overwrites.iter().map(with_param).collect();
-    let (statements, overwritten) = fuse::fuse(graph, root, &overwrites, most_buffers);
-    pipeline.overwritten = overwritten;
-    Ok(statements)
+    let habits = fuse::Habits { most_buffers, is_version_1: pipeline.options.follows_version_1() };
+    let fused = fuse::fuse(graph, root, &overwrites, habits);
+    pipeline.overwritten = fused.overwritten;
+    pipeline.lowered.choices.is_version_1 &= fused.is_version_1;
+    Ok(fused.statements)
 }
 
 /// Movement ops become arithmetic on coordinates.
@@ -52,4 +54,13 @@ pub fn simplify(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let root = repeats::written_out(graph, &defines, &formulas);
     pipeline.note(Stage::Simplify, log);
     Ok(root)
+}
+
+/// On a CPU, stored tensors get the layouts that their kernels want.
+pub fn choose_layouts(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    if pipeline.target.machine.gpu.is_some() || pipeline.prepared.is_empty() {
+        return Ok(root);
+    }
+    let turned = layouts::turn_buffers(&mut pipeline.lowered.graph, root);
+    if turned == root { Ok(root) } else { pipeline.rewrite(Stage::Simplify, &tensor::turned_buffers(), turned) }
 }

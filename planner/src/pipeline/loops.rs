@@ -1,8 +1,10 @@
 //! The passes that make and simplify the loops of kernels.
 
 use super::Pipeline;
+use crate::constants::Prepared;
 use crate::schedule::{self, Rewriters};
 use crate::{Lowered, Stage, registers, sharing};
+use rustc_hash::FxHashSet;
 use upat_engine::rewrite::{Log, Rewriter};
 use upat_engine::{Id, Op, Result, RuleSet};
 use upat_rules::{loops, lower};
@@ -26,11 +28,21 @@ pub fn schedule(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let [simplifier, actions] = rewriters;
     let scheduled =
         schedule::schedule(&mut pipeline.lowered.graph, root, target, options, Rewriters { simplifier, actions })?;
+    let graph = &mut pipeline.lowered.graph;
+    let sources: Vec<(Id, Id)> = pipeline.prepared.iter().map(|own| (own.param, own.value)).collect();
+    for table in scheduled.tables {
+        let value = graph.replace(table.value, &sources).expect("a table reads its constants as flat lists");
+        pipeline.prepared.push(Prepared { value, ..table });
+    }
+    pipeline.number_prepared();
     pipeline.lowered.steps = scheduled.steps;
     pipeline.lowered.schedules = scheduled.lines;
     let choices = &mut pipeline.lowered.choices;
     choices.is_version_1 &= scheduled.fuses_as_version_1 && scheduled.dot_products.is_empty();
-    choices.instructions = Some(scheduled.dot_products.into_iter().map(String::from).collect());
+    let instructions = choices.instructions.get_or_insert_default();
+    instructions.extend(scheduled.dot_products.into_iter().map(String::from));
+    instructions.sort();
+    instructions.dedup();
     choices.fusion = Some(scheduled.fusion);
     logs.into_iter().for_each(|log| pipeline.note(Stage::Loops, log));
     Ok(scheduled.kernels)
@@ -46,6 +58,15 @@ pub fn share_buffers(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let is_needed = sharing::share_buffers(graph, graph.operands(root), steps, &pipeline.overwritten);
     let all = std::mem::take(steps).into_iter().zip(std::mem::take(schedules));
     (*steps, *schedules) = all.zip(is_needed).filter_map(|(step, is_needed)| is_needed.then_some(step)).unzip();
+    Ok(root)
+}
+
+/// Kernels may read a constant only through tables that are made of it.
+pub fn drop_unread_constants(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    let Lowered { graph, steps, .. } = &pipeline.lowered;
+    let read: FxHashSet<u64> = steps.iter().flat_map(|step| &step.buffers).copied().collect();
+    pipeline.prepared.retain(|own| read.contains(&graph.node(own.param).arg));
+    pipeline.number_prepared();
     Ok(root)
 }
 

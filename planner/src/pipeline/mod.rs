@@ -6,6 +6,7 @@ mod loops;
 mod machine;
 mod tensors;
 
+use crate::constants::{self, Prepared};
 use crate::{Lowered, Options, Stage, Target};
 use std::time::Instant;
 use upat_engine::rewrite::{Kind, Log, Rewriter};
@@ -27,6 +28,7 @@ type Pass = fn(&mut Pipeline, Id) -> Result<Id>;
 const PASSES: &[(Stage, Takes, Pass)] = &[
     (Stage::Tensor, Takes::Tensors, tensors::take_floats_as_bytes),
     (Stage::Tensor, Takes::Tensors, tensors::choose_forms),
+    (Stage::Fuse, Takes::Tensors, tensors::take_out_offsets),
     (Stage::Fuse, Takes::Tensors, tensors::expand_composites),
     (Stage::Fuse, Takes::Tensors, tensors::bound_counts),
     (Stage::Fuse, Takes::Tensors, tensors::expand_sorts),
@@ -35,9 +37,11 @@ const PASSES: &[(Stage, Takes, Pass)] = &[
     (Stage::Fuse, Takes::Tensors, formulas::choose_stored),
     (Stage::Fuse, Takes::Tensors, formulas::index_elements),
     (Stage::Simplify, Takes::Tensors, formulas::simplify),
+    (Stage::Simplify, Takes::Tensors, formulas::choose_layouts),
     (Stage::Simplify, Takes::Kernels, launches::simplify_statements),
     (Stage::Loops, Takes::Tensors, loops::schedule),
     (Stage::Loops, Takes::Tensors, loops::share_buffers),
+    (Stage::Loops, Takes::Tensors, loops::drop_unread_constants),
     (Stage::Loops, Takes::Tensors, loops::apply_own_rules),
     (Stage::Schedule, Takes::Tensors, loops::lower_kinds),
     (Stage::Schedule, Takes::Tensors, loops::finish_statements),
@@ -60,6 +64,7 @@ struct Pipeline<'a> {
     keeps_logs: bool,
     /// The buffer of each overwritten argument, and the result that it is.
     overwritten: Vec<[Id; 2]>,
+    prepared: Vec<Prepared>,
 }
 
 impl Pipeline<'_> {
@@ -71,6 +76,11 @@ impl Pipeline<'_> {
     /// Those that rewrite. They run at the stages around theirs too.
     fn algebra(&self) -> Result<RuleSet> {
         self.algebra_and_checks().map(without_checks)
+    }
+
+    fn number_prepared(&mut self) {
+        self.lowered.constants =
+            constants::numbered(&mut self.lowered.graph, &self.prepared, self.program.params.len());
     }
 
     fn note(&mut self, stage: Stage, log: Log) {
@@ -98,8 +108,16 @@ fn without_checks(mut rules: RuleSet) -> RuleSet {
 pub fn lower(program: &Program, target: &Target, options: &Options, last: Stage, keeps_logs: bool) -> Result<Lowered> {
     options.check_names(&program.graph, Some(target))?;
     let lowered = Lowered::new(program);
-    let mut pipeline =
-        Pipeline { program, target, options, lowered, math: options.math, keeps_logs, overwritten: Vec::new() };
+    let mut pipeline = Pipeline {
+        program,
+        target,
+        options,
+        lowered,
+        math: options.math,
+        keeps_logs,
+        overwritten: Vec::new(),
+        prepared: Vec::new(),
+    };
     let kind = if program.is_kernel() { Takes::Kernels } else { Takes::Tensors };
     let mut root = program.root;
     for &stage in Stage::ALL.iter().filter(|stage| **stage <= last.min(Stage::Lower)) {

@@ -1,10 +1,10 @@
 //! The passes on whole tensors.
 
 use super::{Pipeline, without_checks};
-use crate::{Stage, constants, float8, marks};
+use crate::{Instruction, Stage, constants, float8, marks};
 use std::collections::BTreeSet;
 use upat_engine::rewrite::{Log, Rewriter, RuleRef};
-use upat_engine::{Group, Id, Math, Op, Result, RuleSet, bail};
+use upat_engine::{DType, Group, Id, Math, Op, Result, RuleSet, bail};
 use upat_rules::{ordered, tensor};
 
 fn greedy_rules(pipeline: &Pipeline) -> Result<RuleSet> {
@@ -61,6 +61,23 @@ pub fn choose_forms(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     Rewriter::new(&own, pipeline.math).rewrite_through_composites(&mut pipeline.lowered.graph, chosen)
 }
 
+/// Prepares products of bytes for a dot product of `u8` and `i8`, if the target has one that may be used.
+pub fn take_out_offsets(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    let options = pipeline.options;
+    let of_bytes = |instruction: &Instruction| match instruction {
+        Instruction::DotProduct { op, operands: [DType::U8, DType::I8], .. } => Some(op.name()),
+        _ => None,
+    };
+    let names = options.instructions.iter().chain(&pipeline.target.instructions).filter_map(of_bytes);
+    let Some(name) = names.into_iter().find(|name| options.allows_instruction(name)) else { return Ok(root) };
+    let plain = pipeline.rewrite(Stage::Fuse, &options.rules_for(None, tensor::offsets())?, root)?;
+    if plain != root {
+        pipeline.lowered.choices.instructions = Some(vec![name.into()]);
+        pipeline.lowered.choices.is_version_1 = false;
+    }
+    Ok(plain)
+}
+
 /// The greedy rules have rewritten all else, and now see what the expansions bring.
 pub fn expand_composites(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let mut log = Log::default();
@@ -92,8 +109,9 @@ pub fn bound_counts(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
 
 /// What depends only on constants becomes a parameter.
 pub fn take_out_constants(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    let (root, values) = constants::split(&mut pipeline.lowered.graph, root, pipeline.program.params.len());
-    pipeline.lowered.constants = values;
+    let (root, prepared) = constants::split(&mut pipeline.lowered.graph, root);
+    pipeline.prepared = prepared;
+    pipeline.number_prepared();
     Ok(root)
 }
 

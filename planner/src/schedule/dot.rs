@@ -39,7 +39,7 @@ impl Scheduler<'_> {
         let Some(reduction) = formula.reduction(self.graph) else { return Ok(()) };
         let is_sum_of_products = reduction.op == Op::Add && self.graph.op(reduction.term) == Op::Mul;
         let may_regroup = self.math > Math::Strict || !reduction.rounds(self.graph);
-        if !is_sum_of_products || !may_regroup || self.options.follows_version_1() {
+        if !is_sum_of_products || !may_regroup {
             return Ok(());
         }
         let Some(&axis) = reduction.axes.iter().rev().max_by_key(|axis| length(self.graph, **axis)) else {
@@ -49,9 +49,10 @@ impl Scheduler<'_> {
         for instruction in self.instructions.clone() {
             let &Instruction::DotProduct { op, operands: [left, right], total } = instruction else { continue };
             let words = length(self.graph, axis) * i64::from(left.bits()) / 32;
-            let listed = self.options.choices().and_then(|choices| choices.instructions.as_ref());
-            let is_allowed = listed.is_none_or(|names| names.iter().any(|name| name == op.name()));
-            if !is_allowed || self.graph.dtype(reduction.id) != total || words < FEWEST_WORDS {
+            if !self.options.allows_instruction(op.name())
+                || self.graph.dtype(reduction.id) != total
+                || words < FEWEST_WORDS
+            {
                 continue;
             }
             let mut narrow = |(a, b): (Id, Id)| narrowed(self.graph, a, left).zip(narrowed(self.graph, b, right));

@@ -18,7 +18,9 @@ mod scans;
 mod search;
 mod text;
 
+use crate::constants::Prepared;
 use crate::{Instruction, Machine, Options, Repeat, Target};
+pub use formula::estimate;
 use rustc_hash::FxHashMap;
 pub use search::neighbours;
 use std::collections::BTreeSet;
@@ -46,6 +48,7 @@ struct Scheduler<'a> {
     fusion: Vec<usize>,
     fuses_as_version_1: bool,
     dot_products: BTreeSet<&'static str>,
+    tables: Vec<Prepared>,
 }
 
 pub struct Rewriters<'a> {
@@ -66,6 +69,8 @@ pub struct Scheduled {
     pub fusion: Vec<usize>,
     pub fuses_as_version_1: bool,
     pub dot_products: BTreeSet<&'static str>,
+    /// The constants that kernels want in layouts of their own. The values are terms of the earlier ones' parameters.
+    pub tables: Vec<Prepared>,
 }
 
 pub fn schedule<'a>(
@@ -95,10 +100,12 @@ pub fn schedule<'a>(
         fusion: Vec::new(),
         fuses_as_version_1: true,
         dot_products: BTreeSet::new(),
+        tables: Vec::new(),
     };
     scheduler.check_listed_instructions()?;
     let outcome = scheduler.plan_statements(&statements);
-    let Scheduler { graph, error, lines, kernels, steps, fusion, fuses_as_version_1, dot_products, .. } = scheduler;
+    let Scheduler { graph, error, lines, kernels, steps, fusion, fuses_as_version_1, dot_products, tables, .. } =
+        scheduler;
     error.map_or(outcome, Err)?;
     if let Some(extra) = options.schedule.as_ref().and_then(|given| given.kernels.get(lines.concat().len())) {
         bail!("the schedule's line `{extra}` is left over; the schedule is of another program");
@@ -106,7 +113,15 @@ pub fn schedule<'a>(
     if options.choices().and_then(|choices| choices.fusion.as_ref()).is_some_and(|given| *given != fusion) {
         bail!("the schedule's line `fusion` does not fit the program, whose kernels then take {fusion:?} formulas");
     }
-    Ok(Scheduled { kernels: graph.make(Op::Seq, &kernels), steps, lines, fusion, fuses_as_version_1, dot_products })
+    Ok(Scheduled {
+        kernels: graph.make(Op::Seq, &kernels),
+        steps,
+        lines,
+        fusion,
+        fuses_as_version_1,
+        dot_products,
+        tables,
+    })
 }
 
 impl Scheduler<'_> {

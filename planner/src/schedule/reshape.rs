@@ -89,6 +89,26 @@ impl Scheduler<'_> {
         Ok(())
     }
 
+    /// Runs the register tiles of a contraction with tables on across the end of its rows, so that they are full.
+    pub fn fill_rows(&mut self, formula: &mut Formula) -> Result<()> {
+        loop {
+            let schedule = Schedule::choose(self.graph, self.machine, formula);
+            let has_tables = schedule.has_tables(self.graph, self.machine, formula);
+            let Some(rows) = schedule.rows.filter(|rows| has_tables && *rows > formula.shared) else { return Ok(()) };
+            let place = rows - 1;
+            let [Some(outer), Some(inner)] = [place, rows].map(|own| self.graph.int(self.size(formula.axes[own])))
+            else {
+                return Ok(());
+            };
+            let size = self.graph.index((outer * inner) as i64);
+            let merged = self.reshaped(formula, Reshape::Merge { place, size })?;
+            if Schedule::choose(self.graph, self.machine, &merged).rows != Some(place) {
+                return Ok(());
+            }
+            *formula = merged;
+        }
+    }
+
     /// A long outer loop of a reduction gets no iterations where an inner one has none.
     pub fn skip_empty(&mut self, formula: &mut Formula) -> Result<()> {
         let Some(reduction) = formula.reduction(self.graph) else { return Ok(()) };

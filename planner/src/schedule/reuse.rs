@@ -2,6 +2,7 @@
 
 use super::Scheduler;
 use crate::Given;
+use crate::constants::Prepared;
 use crate::repeats::{Outline, Renaming, Repeat, outline};
 use std::ops::Range;
 use upat_engine::{Id, Result};
@@ -16,6 +17,7 @@ pub struct Done {
     formulas: usize,
     /// Its places in the program's steps.
     steps: Range<usize>,
+    tables: Range<usize>,
 }
 
 impl Scheduler<'_> {
@@ -29,7 +31,15 @@ impl Scheduler<'_> {
         let (outline, buffers) = outline(self.graph, formulas);
         let key = (outline, context);
         if let Some(done) = self.done.get(&key).filter(|done| self.is_given_again(done.steps.clone())) {
-            let renaming = Renaming::new(self.graph, &done.buffers, &buffers);
+            let mut renaming = Renaming::new(self.graph, &done.buffers, &buffers);
+            for table in done.tables.clone() {
+                let Prepared { param, value } = self.tables[table];
+                let name = self.graph.variable(param).name.clone();
+                let value = renaming.apply(self.graph, value);
+                let own = Prepared::new(self.graph, &name, self.graph.ty(param), value);
+                renaming = renaming.then(&Renaming::new(self.graph, &[param], &[own.param]));
+                self.tables.push(own);
+            }
             for step in done.steps.clone() {
                 self.steps.push(Repeat {
                     renaming: renaming.clone(),
@@ -42,12 +52,16 @@ impl Scheduler<'_> {
             return Ok(done.formulas);
         }
         let start = self.steps.len();
+        let first_table = self.tables.len();
         let (kernels, formulas) = schedule(self)?;
         for kernel in kernels {
             self.steps.push(Repeat { of: self.kernels.len(), loops: self.loops.clone(), ..Repeat::default() });
             self.kernels.push(kernel);
         }
-        self.done.insert(key, Done { buffers, formulas, steps: start..self.steps.len() });
+        self.done.insert(
+            key,
+            Done { buffers, formulas, steps: start..self.steps.len(), tables: first_table..self.tables.len() },
+        );
         self.fusion.push(formulas);
         Ok(formulas)
     }

@@ -54,6 +54,19 @@ upat! {
         };
     }
 
+    pub lower small_powers {
+        #[math(default)]
+        first_power: pow(x: f32 or f64, 1.0) => x;
+        #[math(default)]
+        cube: pow(x: f32 or f64, 3.0) => x * x * x;
+        #[math(default)]
+        fourth_power: pow(x: f32 or f64, 4.0) => x * x * (x * x);
+        #[math(default)]
+        inverse_power: pow(x: f32 or f64, -1.0) => 1.0 / x;
+        #[math(default)]
+        half_power: pow(x: f32 or f64, 0.5) => select(x == -inf, inf, abs(sqrt(x)));
+    }
+
     /// For a target whose library has some functions only on scalars.
     pub lower lane_by_lane {
         each_lane: f @ (exp or exp2 or log or log2 or sin or cos or tanh or erf or log1p or expm1 or tan or asin or acos or atan)(x: float<N>)
@@ -98,10 +111,10 @@ upat! {
     }
 }
 
-/// The exact expansions, after which only ops that a machine has are left.
+/// The expansions after which only ops that a machine has are left.
 pub fn machine_ops() -> RuleSet {
     let floats = bytes::bytes() + f16_conversions() + halves::halves();
-    floats + threefry::random_bits() + bits::bit_counts() + integers::integers() + values()
+    floats + threefry::random_bits() + bits::bit_counts() + integers::integers() + values() + small_powers()
 }
 
 /// The functions that are expanded to `exp`, `log`, `sin`, `cos`, `scale` and arithmetic, whatever becomes of those.

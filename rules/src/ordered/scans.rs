@@ -13,7 +13,7 @@
 use upat_engine::shipped::upat;
 
 upat! {
-    /// Gives each scan and scatter the type that it accumulates in.
+    /// Gives each scan, and each scatter of indices, the type that it accumulates in.
     pub rules wide_scans {
         widen_scan: s @ (scan_add or scan_mul or scan_max or scan_min)(x: T @ f16 or bf16, axis) => T(s(f32(x), axis));
         index_scan: s @ (scan_add or scan_mul or scan_max or scan_min)(x: index, axis)
@@ -54,7 +54,7 @@ upat! {
 
     pub rules scan_loops {
         // `scanning(target, value, total, [range, term, earlier..], total + FIRST, inside)`: `value` reads the running
-        // total as `total`. The last but one shows how terms are joined, and `earlier` is the total of other chunks.
+        // total as `total`. The op of `total + FIRST` joins the terms, and `earlier` is the total of other chunks.
         running_fold: job_loops(
             scanning(target, value, total, [along, x, earlier..], f @ (+ or * or max or min)(total, FIRST), inside), [own..]
         ) => {

@@ -113,6 +113,21 @@ upat! {
         };
     }
 
+    fn size_of(i) {
+        let axis(size) = i;
+        size
+    }
+
+    /// For formulas in which a `permute` of another buffer has taken the place of one.
+    pub rules turned_buffers {
+        read_turned: at(permute(p @ var(), [axes..]), [i..], m) => at(p, [i[position(axes, A)] for A in 0..rank(p)], m);
+        store_turned: define(permute(p @ var(), [axes..]), [i..], x) => {
+            let old = [i[position(axes, A)] for A in 0..rank(p)];
+            let new = [axis(size_of(old[A]), A + 1) for A in 0..rank(p)];
+            define(p, new, replace(x, [[a, b] for (a, b) in zip(old, new)]))
+        };
+    }
+
     pub check indexed {
         views: (reshape or permute or expand or flip or pad or shrink or unfold or concat or take or iota)(..)
             => deny "a movement op survived";

@@ -2,12 +2,14 @@
 
 mod indexing;
 mod movement;
+mod offsets;
 mod parts;
 mod products;
 mod sums;
 mod weights;
 
-pub use indexing::{elements, indexed};
+pub use indexing::{elements, indexed, turned_buffers};
+pub use offsets::offsets;
 use upat_engine::RuleSet;
 use upat_engine::shipped::upat;
 

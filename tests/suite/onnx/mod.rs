@@ -186,6 +186,25 @@ fn a_recurrent_layer_takes_any_length() {
 }
 
 #[test]
+fn the_smallest_have_nan_last_and_an_empty_sequence_gives_zeros() {
+    let nodes = [node("y places = TopK x k", [int("largest", 0)])];
+    let smallest = compiled(&model(graph([input("x", FLOAT, "5")], "y", [integers("k", &[1], &[3])], nodes)));
+    assert_eq!(first(&smallest, &[3.0, f32::NAN, f32::INFINITY, f32::NAN, 0.0], &[5]), [0.0, 3.0, f32::INFINITY]);
+
+    let weights = [floats("w", &[1, 1, 1], &[0.5]), raw("lengths", 6, &[1], vec![0; 4])];
+    let nodes = [node("all last = RNN x w w _ lengths w", [int("hidden_size", 1)])];
+    let layer = compiled(&model(graph([input("x", FLOAT, "2 1 1")], "last", weights, nodes)));
+    assert_eq!(first(&layer, &[1.0, 1.0], &[2, 1, 1]), [0.0]);
+}
+
+#[test]
+fn a_loop_that_only_its_condition_ends_is_refused() {
+    let nodes = [node("y = Loop trips _ x", [])];
+    let endless = model(graph([input("x", FLOAT, "2")], "y", [integers("trips", &[], &[i64::MAX])], nodes));
+    assert!(error(&endless).contains("a `while` is not supported"), "{}", error(&endless));
+}
+
+#[test]
 fn random_operators_have_their_distributions() {
     const COUNT: usize = 100_000;
     let moments = |op: &str, shape: &[usize], x: &[f32], attributes: &[proto::Attribute]| {

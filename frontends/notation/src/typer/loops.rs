@@ -3,7 +3,7 @@
 use super::{Typer, Value};
 use crate::syntax::parser::DEEPEST_BLOCK;
 use rustc_hash::FxHashMap;
-use upat_engine::{Facts, Graph, Id, Op, Result, Role, Type, bail};
+use upat_engine::{DType, Facts, Graph, Id, Op, Result, Role, Type, bail};
 
 /// Each loop doubles the work of finding which buffers can be shared.
 const DEEPEST_LOOP: usize = DEEPEST_BLOCK / 4;
@@ -120,6 +120,9 @@ impl Typer {
         let innermost = self.loops.len() - 1;
         let role = Role::Carried(self.graph.node(self.loops[innermost].counter).arg as usize);
         let like = self.typed(first, None)?;
+        if matches!(first, Value::Untyped(_)) && self.graph.dtype(like) == DType::Index {
+            bail!("`{name}` changes in a loop, so its first value needs a type, as `i32(0)` and `0.0` have");
+        }
         let first = self.in_memory(like);
         let ty: Type = self.graph.ty(first);
         let variable = self.graph.declare(name, ty, role, Facts::stored(ty.dtype));
@@ -161,9 +164,10 @@ impl Typer {
         let length = graph.size_op(Op::Sub, open.range[1], open.range[0]);
         let gap = graph.size_op(Op::Sub, length, one);
         let to_last = graph.size_op(Op::Max, gap, one);
+        let may_be_empty = graph.facts(length).lo < 1;
         for requirement in &mut self.requirements[open.first_requirement..] {
             let bounds_a_loop = requirement.loops.iter().any(|inner| graph.reaches(*inner, open.counter));
-            if bounds_a_loop || graph.reaches(requirement.condition, open.counter) {
+            if may_be_empty || bounds_a_loop || graph.reaches(requirement.condition, open.counter) {
                 let needs_all = bounds_a_loop || !is_linear(graph, requirement.condition, open.counter);
                 requirement.loops.insert(0, graph.iterations(open.counter, if needs_all { one } else { to_last }));
             }

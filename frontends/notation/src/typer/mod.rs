@@ -218,7 +218,7 @@ impl Typer {
         role: Role,
     ) -> Result<Id> {
         if dtype.is_float8() && (self.body.is_some() || sizes.is_empty()) {
-            bail!("only a tensor program's tensor can be {dtype}, so `{name}` cannot");
+            bail!("`{name}` cannot be {dtype}: 8-bit floats are only for tensors, outside kernels");
         }
         if range.is_some() && !dtype.is_int() {
             bail!("only an integer can have a range, and `{name}` is {dtype}");

@@ -5,6 +5,9 @@ use crate::node::{Node, axis, eval, only};
 use upat_engine::{DType, Id, Result, bail};
 use upat_notation::Value;
 
+/// Exporters write a loop that only its condition ends with a far greater count.
+const MOST_TRIPS: i64 = 1 << 20;
+
 pub const OPERATORS: &[Operator] = &[many("Scan", scan), many("Loop", counted_loop)];
 
 impl Node<'_, '_> {
@@ -105,6 +108,11 @@ fn scan_of(node: &mut Node, inputs: &[Id], directions: &str) -> Result<Vec<Id>> 
 fn counted_loop(node: &mut Node) -> Result<Vec<Id>> {
     let Some(trips) = node.optional(0)? else { bail!("a loop with no trip count is not supported") };
     let count = eval!(node, "max(trips, 0)", trips = only(node.sizes(trips)?)?)?;
+    if node.known(count).is_some_and(|count| count > MOST_TRIPS) {
+        bail!(
+            "a loop always takes its whole trip count, which may be at most {MOST_TRIPS}; a `while` is not supported"
+        );
+    }
     let states = node.inputs_from(2)?;
     let always = eval!(node, "true")?;
     let condition = node.optional(1)?;

@@ -242,6 +242,18 @@ fn direction(
         }
         Ok(nexts)
     })?;
+    if let Some(lengths) = node.optional(4)? {
+        for last in &mut outputs[..cell.states] {
+            *last = eval!(
+                node,
+                "select(reshape(lengths, [batch, 1]) > 0, last, zeros)",
+                lengths,
+                batch,
+                last = *last,
+                zeros
+            )?;
+        }
+    }
     outputs.rotate_right(1);
     outputs[0] = node.flip_if(is_reversed, outputs[0], 0)?;
     Ok(outputs)

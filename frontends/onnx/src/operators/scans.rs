@@ -58,11 +58,16 @@ fn top(node: &mut Node) -> Result<Vec<Id>> {
     };
     // They are sorted in any case.
     node.attribute("sorted");
-    let in_order = match node.flag("largest", true)? {
-        true => "x",
-        false if node.dtype(x).is_float() => "-x",
-        false => "!x",
-    };
+    let is_largest = node.flag("largest", true)?;
+    if !is_largest && node.dtype(x).is_float() {
+        // Negating would put NaN first.
+        let order = eval!(node, "argsort(x, axis)", x, axis)?;
+        let values = eval!(node, "sort(x, axis)", x, axis)?;
+        let first = node.size(0);
+        let places = node.narrow(order, axis, first, k)?;
+        return Ok(vec![node.narrow(values, axis, first, k)?, node.cast(places, DType::I64)]);
+    }
+    let in_order = if is_largest { "x" } else { "!x" };
     let x = eval!(node, in_order, x)?;
     let values = eval!(node, "top_values(x, k, axis)", x, k, axis)?;
     let places = eval!(node, "top_places(x, k, axis)", x, k, axis)?;

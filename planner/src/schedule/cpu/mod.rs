@@ -3,6 +3,7 @@
 mod jobs;
 mod pack;
 pub mod plan;
+mod tables;
 mod tiles;
 
 use super::Scheduler;
@@ -40,6 +41,7 @@ impl Scheduler<'_> {
         self.merge_axes(&mut formula)?;
         self.use_dot_product(&mut formula)?;
         self.fill_lanes(&mut formula)?;
+        self.fill_rows(&mut formula)?;
         self.skip_empty(&mut formula)?;
         Ok(formula)
     }

@@ -1,10 +1,14 @@
 //! What a task keeps in private memory: the packed operands of a contraction, and totals between blocks of terms.
 
 use super::plan::Schedule;
+use super::tables::fits_table;
 use crate::schedule::Scheduler;
-use crate::schedule::formula::{Dependence, Formula, Reduction, read};
+use crate::schedule::formula::{Dependence, Formula, Reduction, loads, read};
 use crate::schedule::nest::{Block, Kept, Step, WHOLE};
 use upat_engine::{Id, Op, Result};
+
+/// With fewer rows, or with any number, narrow constants are widened in registers, and not into a stage.
+const ROWS_FOR_WIDENING: i128 = 64;
 
 /// An operand of a contraction, and the places of the axes along which it varies.
 type Packed = (Id, Vec<usize>);
@@ -40,7 +44,8 @@ impl Scheduler<'_> {
         let mut packed = Vec::new();
         for operand in dependence.operands(term, &[vector], &[rows]) {
             let is_dense = stride(operand, last).is_some_and(|stride| stride.abs() <= schedule.tile(vector));
-            if !(is_plain_run(operand, vector) && last == own && is_dense) {
+            let has_table = loads(graph, operand).iter().any(|load| graph.op(graph.operands(*load)[0]) == Op::Padded);
+            if !(has_table || is_plain_run(operand, vector) && last == own && is_dense) {
                 packed.push((operand, axes_of(operand)));
             }
         }
@@ -65,6 +70,9 @@ impl Scheduler<'_> {
         panel: Block,
     ) -> Result<Id> {
         let term = formula.reduction(self.graph).expect("a contraction has a reduction").term;
+        let tables = self.constant_panels(term, formula, schedule, panel)?;
+        *loops = self.replace(*loops, &tables);
+        let term = self.replace(term, &tables);
         let mut kept = Vec::new();
         for (value, axes) in self.operands_to_pack(term, schedule, blocks, formula.axes.len()) {
             let own: Vec<Block> = axes.iter().map(|axis| blocks[*axis]).collect();
@@ -77,6 +85,36 @@ impl Scheduler<'_> {
             self.act(loops, Step::Keep(panel.start, &kept))?;
         }
         Ok(self.replace(term, &kept.iter().map(|own| (own.value, own.read)).collect::<Vec<_>>()))
+    }
+
+    /// The parts of a contraction's term that tables take the place of, each with its load.
+    fn constant_panels(
+        &mut self,
+        term: Id,
+        formula: &Formula,
+        schedule: &Schedule,
+        panel: Block,
+    ) -> Result<Vec<(Id, Id)>> {
+        let Some((vector, rows)) = schedule.vector.zip(schedule.rows) else { return Ok(Vec::new()) };
+        let graph = &*self.graph;
+        let has_whole_panels = schedule.block[vector] == WHOLE || schedule.block[vector] % panel.length == 0;
+        if !has_whole_panels || vector < formula.shared {
+            return Ok(Vec::new());
+        }
+        let axes = formula.all_axes(graph);
+        let dependence = Dependence::new(graph, &axes, &[term]);
+        let is_few = graph.int(self.size(axes[rows])).is_none_or(|count| count < ROWS_FOR_WIDENING);
+        let mut values = Vec::new();
+        for operand in dependence.operands(term, &[vector], &[rows]) {
+            let mut narrow = loads(graph, operand);
+            narrow.retain(|load| dependence.on(*load, vector));
+            if fits_table(graph, operand) {
+                values.push(operand);
+            } else if is_few && narrow.iter().all(|load| fits_table(graph, *load)) {
+                values.extend(narrow);
+            }
+        }
+        values.into_iter().map(|value| Ok((value, self.table_of_panels(value, formula, panel)?))).collect()
     }
 
     fn pack_rows(&mut self, value: Id, blocks: &[Block]) -> Result<Kept> {

@@ -1,5 +1,6 @@
 //! The heuristic that picks a schedule for one formula, from the strides of its accesses.
 
+use super::tables::fits_table;
 use crate::Machine;
 use crate::schedule::costs::{Costs, effort};
 use crate::schedule::formula::{Dependence, Formula, Reduction, length, parts, volume};
@@ -49,6 +50,8 @@ struct Planner<'a> {
     /// The loads of the reduction's term, and those outside it.
     inner: Vec<Id>,
     outer: Vec<Id>,
+    /// Those of both that read constants, whose layout is free.
+    constants: Vec<Id>,
 }
 
 impl Schedule {
@@ -74,6 +77,14 @@ impl Schedule {
     /// For a formula without a reduction, whose vectors must be these.
     pub fn along(graph: &Graph, machine: &Machine, formula: &Formula, vector: usize, lanes: u16) -> Schedule {
         Planner::new(graph, machine, formula, &formula.axes, Some(lanes)).complete(Some(vector))
+    }
+
+    /// Whether it is a contraction whose panels are constants.
+    pub fn has_tables(&self, graph: &Graph, machine: &Machine, formula: &Formula) -> bool {
+        let axes = formula.all_axes(graph);
+        self.rows
+            .and(self.vector)
+            .is_some_and(|vector| Planner::new(graph, machine, formula, &axes, None).has_tables(vector))
     }
 
     /// Scalar loops, as one task.
@@ -142,12 +153,13 @@ impl<'a> Planner<'a> {
         let inner: Vec<Id> =
             reduction.iter().flat_map(|reduction| parts(graph, reduction.term)).filter(is_load).collect();
         let outer = all.iter().copied().filter(|id| is_load(id) && !inner.contains(id)).collect();
+        let constants = all.iter().copied().filter(|id| is_load(id) && fits_table(graph, *id)).collect();
         let data = all.iter().map(|id| graph.dtype(*id)).filter(|dtype| *dtype != DType::Index);
         let widest = data.map(DType::bytes).fold(4, usize::max);
         let lanes = lanes.map_or((machine.vector_bytes / widest).max(1) as i64, i64::from);
         let dependence = Dependence::new(graph, axes, &[formula.value, formula.position]);
         let lengths = axes.iter().map(|axis| length(graph, *axis)).collect();
-        Planner { graph, machine, formula, reduction, axes, lengths, dependence, lanes, inner, outer }
+        Planner { graph, machine, formula, reduction, axes, lengths, dependence, lanes, inner, outer, constants }
     }
 
     fn own(&self) -> usize {
@@ -179,7 +191,8 @@ impl<'a> Planner<'a> {
     /// The axis along which a load that is strided across the lanes runs on.
     fn turns(&self, load: Id, vector: usize, among: std::ops::Range<usize>) -> Option<usize> {
         let is_strided = self.stride(load, vector).is_none_or(|stride| stride.abs() > 2)
-            && self.graph.is_true(self.graph.operands(load)[2]);
+            && self.graph.is_true(self.graph.operands(load)[2])
+            && !self.constants.contains(&load);
         let runs_on = |axis: &usize| {
             *axis != vector
                 && self.is_free(*axis)
@@ -206,6 +219,17 @@ impl<'a> Planner<'a> {
         if turns { Costs::TRANSPOSED } else { Costs::of(self.machine, self.lanes).access(stride) }
     }
 
+    /// As [`Planner::access`], for a load. A constant that needs a table costs a little more than one that does not.
+    fn read(&self, load: Id, vector: usize, turns: bool) -> f64 {
+        let cost = self.access(self.stride(load, vector), turns);
+        if self.constants.contains(&load) { cost.min(1.05) } else { cost }
+    }
+
+    /// Whether all of a contraction that varies across the lanes is constant.
+    fn has_tables(&self, vector: usize) -> bool {
+        self.inner.iter().all(|load| self.constants.contains(load) || !self.dependence.on(*load, vector))
+    }
+
     /// The estimated cost of one point, with vectors along this axis.
     fn cost(&self, vector: Option<usize>) -> f64 {
         let arithmetic = |root: Id| effort(self.graph, root) as f64 / 4.0;
@@ -216,19 +240,20 @@ impl<'a> Planner<'a> {
         let used = self.lengths[vector] as f64 / ceil_div(self.lengths[vector], self.lanes) as f64;
         let rows = self.contraction(vector);
         let load = |load: &Id| match rows {
+            Some(_) if self.constants.contains(load) && self.dependence.on(*load, vector) => 0.1,
             Some(rows) => {
                 0.1 + PACKING
                     * self.access(self.stride(*load, vector), self.turns(*load, vector, 0..self.axes.len()).is_some())
                     / self.lengths[rows].min(256) as f64
             }
-            None => self.access(self.stride(*load, vector), false),
+            None => self.read(*load, vector, false),
         };
         let inner = (self.inner.iter().map(load).sum::<f64>() + inner_ops) / used;
         if vector >= self.own() {
             return inner + scalar_finish + 8.0 / terms;
         }
         let turns = |load: Id| self.reduction.is_none() && self.turns(load, vector, 0..self.own()).is_some();
-        let loads: f64 = self.outer.iter().map(|load| self.access(self.stride(*load, vector), turns(*load))).sum();
+        let loads: f64 = self.outer.iter().map(|load| self.read(*load, vector, turns(*load))).sum();
         let store = if self.dependence.stride(self.formula.position, vector) == Some(1) {
             1.0
         } else {
@@ -359,9 +384,18 @@ impl<'a> Planner<'a> {
             .inner
             .iter()
             .any(|load| self.dependence.on(*load, rows) && self.stride(*load, self.axes.len() - 1) != Some(1));
-        let deepest = (if packs_rows { PACKED_TERMS / 4 } else { PACKED_TERMS }
-            / volume(self.graph, &self.axes[first + 1..]))
-        .max(1);
+        let has_tables = self.has_tables(vector);
+        let panel_bytes = wide * self.machine.vector_bytes as i64;
+        let most_terms = match (packs_rows, has_tables) {
+            (true, false) => PACKED_TERMS / 4,
+            (_, true) => self.machine.cache_bytes as i64 / 2 / panel_bytes,
+            (false, false) => PACKED_TERMS,
+        };
+        let deepest = (most_terms / volume(self.graph, &self.axes[first + 1..])).max(1);
+        let last = self.axes.len() - 1;
+        if has_tables && last > first && self.is_fixed(last) && self.lengths[last] <= 4 {
+            schedule.unroll[last] = self.lengths[last];
+        }
         if self.graph.facts(self.graph.operands(self.axes[first])[0]).hi > deepest.into() {
             schedule.block[first] = if self.is_fixed(first) {
                 even_block(self.lengths[first], deepest, self.lanes.min(deepest))
@@ -374,6 +408,11 @@ impl<'a> Planner<'a> {
         let depth = self.terms() / self.lengths[first] * self.lengths[first].min(schedule.block[first]);
         let budget = self.machine.cache_bytes as i64 / 4 / (self.machine.vector_bytes as i64 / self.lanes);
         let mut room = if schedule.in_memory { 512 } else { 1024 };
+        // Tables need no packing, so few rows suffice for a task. They and their results then stay in the cache.
+        let is_tall = has_tables && self.lengths[rows] > self.lengths[vector];
+        if has_tables {
+            room = room.min((2 * budget / (depth + self.lengths[vector].min(256))).max(192));
+        }
         for axis in (0..first).rev().filter(|axis| *axis != vector) {
             let is_reused = self.is_free(axis) && self.dependence.are_apart(&self.inner, vector, axis);
             let most = if axis == rows {
@@ -386,12 +425,19 @@ impl<'a> Planner<'a> {
             schedule.block[axis] = even_block(self.lengths[axis], most, schedule.unroll[axis]);
             room /= if is_reused { schedule.block[axis] } else { 1 };
         }
-        let widest = (budget / depth).min(if schedule.in_memory { budget / schedule.block[rows] } else { 1024 });
+        let mut widest = if schedule.in_memory { budget / schedule.block[rows] } else { 1024 };
+        if !has_tables {
+            widest = widest.min(budget / depth);
+        }
         schedule.block[vector] = even_block(self.lengths[vector], widest, schedule.tile(vector));
         if self.formula.shared == 0 {
             self.feed_threads(
                 &mut schedule,
-                if packs_rows { [(rows, 12), (vector, 4), (rows, 6)] } else { [(vector, 1), (rows, 8), (rows, 8)] },
+                if packs_rows || is_tall {
+                    [(rows, 12), (vector, 4), (rows, 6)]
+                } else {
+                    [(vector, 1), (rows, 8), (rows, 8)]
+                },
             );
         }
         schedule

@@ -102,6 +102,7 @@ fn chain(graph: &Graph, levels: &[Level]) -> i64 {
 impl Scheduler<'_> {
     /// The loops of a formula on one block of its own axes.
     pub(super) fn nest(&mut self, formula: &Formula, schedule: &Schedule, own: &[Block]) -> Result<Id> {
+        let formula = &self.turn_constants(formula, schedule)?;
         let Some(reduction) = formula.reduction(self.graph) else { return self.map(formula, schedule, own, None) };
         let blocks: Vec<Block> =
             own.iter().copied().chain(reduction.axes.iter().map(|axis| self.whole(*axis))).collect();

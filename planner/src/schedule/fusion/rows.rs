@@ -42,6 +42,7 @@ impl Scheduler<'_> {
         let (graph, own) = (&*self.graph, formula.axes.len());
         let (schedule, reduction) = (Schedule::choose(graph, self.machine, &formula), formula.reduction(graph));
         let most = match (schedule.vector, schedule.rows, reduction) {
+            _ if schedule.has_tables(graph, self.machine, &formula) => 0,
             (Some(vector), Some(rows), Some(reduction)) => {
                 let is_thin = length(graph, formula.axes[vector]).min(volume(graph, &reduction.axes)) <= THIN;
                 if is_thin { vector.min(rows + 1) } else { 0 }

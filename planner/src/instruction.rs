@@ -1,15 +1,16 @@
 //! Descriptions of the instructions that stand for several iterations of a sum of products.
 
 use upat_engine::matrix::MatrixUnit;
-use upat_engine::{DType, Graph, Id, Number, Op, OwnOp, Result, RuleSet, bail};
+use upat_engine::{DType, Graph, Id, Math, Number, Op, OwnOp, Result, RuleSet, bail};
 
 /// How many sets of operands a dot product is tried on.
 const SAMPLES: u32 = 256;
 
 #[derive(Clone)]
 pub enum Instruction {
-    /// `op(total, a, b)` adds the products of the elements that the words `a` and `b` hold, of these dtypes.
-    DotProduct { op: &'static OwnOp, operands: [DType; 2], total: DType },
+    /// `op(total, a, b)` adds the products of the elements that the words `a` and `b` hold, of these dtypes. `math`
+    /// is the strictest mode that it serves.
+    DotProduct { op: &'static OwnOp, operands: [DType; 2], total: DType, math: Math },
     /// A subgroup's product of matrices, and `check` rules that allow each term of a sum which it can take.
     Matrices { unit: &'static MatrixUnit, terms: RuleSet },
 }
@@ -44,7 +45,8 @@ impl Instruction {
                 bail!("`{call}` is {found}, but the dot product of {left} and {right} is {wanted}");
             }
         }
-        Ok(Instruction::DotProduct { op, operands, total })
+        let math = if total.is_float() { Math::Default } else { Math::Strict };
+        Ok(Instruction::DotProduct { op, operands, total, math })
     }
 
     pub fn rules(&self) -> RuleSet {

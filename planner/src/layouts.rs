@@ -10,7 +10,7 @@ use upat_engine::{Graph, Group, Id, Op, Role, Space, Type};
 /// Fewer would leave the lanes of a vector empty.
 const FEWEST_FEATURES: i128 = 8;
 
-/// For each buffer that is turned, the place of the axis that goes last.
+/// For each buffer that has features, the place of their axis, which goes last.
 type Turned = FxHashMap<Id, usize>;
 
 fn elements(graph: &Graph, root: Id) -> Vec<Id> {
@@ -71,16 +71,17 @@ pub fn turn_buffers(graph: &mut Graph, root: Id) -> Id {
                 let reordered = with_last(graph.operands(reduced), inner);
                 let reordered = graph.list(&reordered);
                 let formula = graph.replace(define, &[(reduced, reordered)]).expect("both are lists");
-                changes.insert(define, formula);
+                changes.extend((formula != define).then_some((define, formula)));
             }
         }
         let is_free = graph.variable(buffer).role == Role::Scratch(Space::Global) && !pinned.contains(&buffer);
         let place = place.or_else(|| runs_along(graph, &turned, &axes, value));
-        if let Some(place) = place.filter(|place| is_free && !is_scan && place + 1 < axes.len()) {
+        if let Some(place) = place.filter(|place| is_free && !is_scan || place + 1 == axes.len()) {
             turned.insert(buffer, place);
         }
     }
-    if turned.is_empty() {
+    turned.retain(|buffer, place| *place + 1 < graph.dims(*buffer).len());
+    if turned.is_empty() && changes.is_empty() {
         return root;
     }
     let root = graph.transform(root, |_, id, _| changes.get(&id).copied());

@@ -85,6 +85,8 @@ pub struct Repeat {
     pub buffers: Vec<u64>,
     /// The `repeat`s that the host runs around it, the outermost first. They have no bodies.
     pub loops: Vec<Id>,
+    /// If it is part of a variant for small sizes: how many steps after the usual one that variant starts.
+    pub after_usual: usize,
     /// To which buffer and from which, before the renaming, if it is a `hand_over`.
     pub copies: Option<[Id; 2]>,
     /// If it changes a part of a buffer: that buffer, before the renaming, and the most elements that it touches.

@@ -1,28 +1,33 @@
 //! The families of processors, and what this machine is.
 
 use super::rules;
-use upat_engine::{DType, Result, bail};
+use upat_engine::{DType, Math, Result, bail};
 use upat_planner::{Instruction, Machine, Target};
 use upat_rules::lower;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
+    /// With dot products of `bf16` too.
+    Avx512Bf16,
     /// With dot products of bytes.
     Avx512Vnni,
     Avx512,
     Avx2,
     Sse2,
+    NeonDot,
     Neon,
     /// Vectors of 16 bytes, left to the C compiler.
     Portable,
 }
 
 /// The best first.
-const LEVELS: [(&str, Level); 6] = [
+const LEVELS: [(&str, Level); 8] = [
+    ("avx512bf16", Level::Avx512Bf16),
     ("avx512vnni", Level::Avx512Vnni),
     ("avx512", Level::Avx512),
     ("avx2", Level::Avx2),
     ("sse2", Level::Sse2),
+    ("neondot", Level::NeonDot),
     ("neon", Level::Neon),
     ("portable", Level::Portable),
 ];
@@ -53,10 +58,43 @@ impl Level {
             use std::arch::is_x86_feature_detected as has;
             let avx2 = has!("avx2") && has!("fma") && has!("f16c");
             let avx512 = avx2 && has!("avx512f") && has!("avx512vl") && has!("avx512bw") && has!("avx512dq");
-            [avx512 && has!("avx512vnni"), avx512, avx2, true, false, true][self as usize]
+            let vnni = avx512 && has!("avx512vnni");
+            [vnni && has!("avx512bf16"), vnni, avx512, avx2, true, false, false, true][self as usize]
         }
-        #[cfg(not(target_arch = "x86_64"))]
-        (self == Level::Portable || self == Level::Neon && cfg!(target_arch = "aarch64"))
+        #[cfg(target_arch = "aarch64")]
+        {
+            let has_dot = std::arch::is_aarch64_feature_detected!("dotprod");
+            matches!(self, Level::Portable | Level::Neon) || self == Level::NeonDot && has_dot
+        }
+        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        (self == Level::Portable)
+    }
+
+    pub fn is_arm(self) -> bool {
+        matches!(self, Level::NeonDot | Level::Neon)
+    }
+
+    /// The best first.
+    fn dot_products(self) -> Vec<Instruction> {
+        let exact = |op, operands| Instruction::DotProduct { op, operands, total: DType::I32, math: Math::Strict };
+        let x86 = [
+            // It takes subnormal numbers for 0.
+            Instruction::DotProduct {
+                op: &rules::dot_of_bf16,
+                operands: [DType::BF16; 2],
+                total: DType::F32,
+                math: Math::Fast,
+            },
+            exact(&rules::dot_of_bytes, [DType::U8, DType::I8]),
+            exact(&rules::dot_of_pairs, [DType::I16; 2]),
+        ];
+        match self {
+            Level::Avx512Bf16 => x86.into(),
+            Level::Avx512Vnni => x86[1..].into(),
+            Level::Avx512 | Level::Avx2 | Level::Sse2 => x86[2..].into(),
+            Level::NeonDot => vec![exact(&rules::dot_of_signed_bytes, [DType::I8; 2])],
+            Level::Neon | Level::Portable => Vec::new(),
+        }
     }
 
     pub fn flags(self) -> &'static [&'static str] {
@@ -70,21 +108,26 @@ impl Level {
             "-mavx512dq",
             "-mprefer-vector-width=512",
             "-mavx512vnni",
+            "-mavx512bf16",
         ];
         match self {
-            Level::Avx512Vnni => X86,
+            Level::Avx512Bf16 => X86,
+            Level::Avx512Vnni => &X86[..9],
             Level::Avx512 => &X86[..8],
             Level::Avx2 => &X86[..3],
+            Level::NeonDot => &["-march=armv8.2-a+dotprod"],
             _ => &[],
         }
     }
 
     pub fn target(self, threads: usize, cache_bytes: usize) -> Target {
         let (vector_bytes, vector_registers, has_fma, spell) = match self {
-            Level::Avx512Vnni => (64, 32, true, rules::vnni()),
+            Level::Avx512Bf16 => (64, 32, true, rules::avx512bf16()),
+            Level::Avx512Vnni => (64, 32, true, rules::avx512vnni()),
             Level::Avx512 => (64, 32, true, rules::avx512()),
             Level::Avx2 => (32, 16, true, rules::avx2()),
             Level::Sse2 => (16, 16, false, rules::sse2()),
+            Level::NeonDot => (16, 32, true, rules::neondot()),
             Level::Neon => (16, 32, true, rules::neon()),
             Level::Portable => (16, 16, false, crate::c::vectors()),
         };
@@ -104,26 +147,12 @@ impl Level {
             // These levels have F16C.
             rules = rules.except(&lower::f16_conversions());
         }
-        if !has_fma {
-            rules = rules + lower::unfused();
-        }
+        rules = if has_fma { rules::remainders() + rules } else { rules + lower::unfused() };
         let machine =
             Machine { vector_bytes, vector_registers, cache_bytes, threads, has_fma, prefers_i32: false, gpu: None };
         let mut target =
             Target { has_library: true, ..Target::new(format!("cpu:{}", self.name()), machine, rules, spell) };
-        if self == Level::Avx512Vnni {
-            let bytes = Instruction::DotProduct {
-                op: &rules::dot_of_bytes,
-                operands: [DType::U8, DType::I8],
-                total: DType::I32,
-            };
-            target.instructions.push(bytes);
-        }
-        if !matches!(self, Level::Neon | Level::Portable) {
-            let pairs =
-                Instruction::DotProduct { op: &rules::dot_of_pairs, operands: [DType::I16; 2], total: DType::I32 };
-            target.instructions.push(pairs);
-        }
+        target.instructions = self.dot_products();
         target
     }
 }

@@ -79,7 +79,7 @@ impl Backend for Cpu {
     }
 
     fn artifact(&self, source: &str, artifact: Artifact) -> Result<Vec<u8>> {
-        let is_foreign = self.level != Level::Portable && (self.level == Level::Neon) != cfg!(target_arch = "aarch64");
+        let is_foreign = self.level != Level::Portable && self.level.is_arm() != cfg!(target_arch = "aarch64");
         let advice = |error: upat_engine::Error| {
             if is_foreign { error.note("this level is another processor's, so name its compiler in CC") } else { error }
         };

@@ -12,14 +12,49 @@ upat! {
     /// The dot product of two pairs of `i16`, which each x86 processor has.
     pub op dot_of_pairs(total: i32, a: u32, b: u32) -> i32 { total + low_half(a) * low_half(b) + high_half(a) * high_half(b) }
 
-    fn byte_product(a, b, byte) { i32(a >> 8 * byte & 255) * (i32(b << 24 - 8 * byte) >> 24) }
+    fn byte_product(a, b, byte) { i32(a >> 8 * byte & 255) * signed_byte(b, byte) }
 
     /// The dot product of four `u8` and four `i8`.
     pub op dot_of_bytes(total: i32, a: u32, b: u32) -> i32 {
         total + byte_product(a, b, 0) + byte_product(a, b, 1) + byte_product(a, b, 2) + byte_product(a, b, 3)
     }
 
-    pub spell sse2 extends vectors {
+    fn signed_byte(word, byte) { i32(word << 24 - 8 * byte) >> 24 }
+
+    pub op dot_of_signed_bytes(total: i32, a: u32, b: u32) -> i32 {
+        total + signed_byte(a, 0) * signed_byte(b, 0) + signed_byte(a, 1) * signed_byte(b, 1)
+            + signed_byte(a, 2) * signed_byte(b, 2) + signed_byte(a, 3) * signed_byte(b, 3)
+    }
+
+    pub op dot_of_bf16(total: f32, a: u32, b: u32) -> f32 {
+        total + bitcast(a & 0xffff_0000, f32) * bitcast(b & 0xffff_0000, f32) + bitcast(a << 16, f32) * bitcast(b << 16, f32)
+    }
+
+    /// `near`, but for the rare lanes that the library has to compute.
+    pub op far_rem(near: f32, is_far: bool, x: f32, y: f32) -> f32 { select(is_far, x % y, near) }
+
+    pub lower remainders {
+        // A quotient that fits the digits of a float is at most 1 too large, and what it leaves is exact.
+        vector_remainder: (x: f32<N>) % y => {
+            let quotient = abs(x) / abs(y);
+            let left = fma(-trunc(quotient), abs(y), abs(x));
+            let size = select(left < 0.0, left + abs(y), left);
+            let near = bitcast(bitcast(size, u32) | bitcast(x, u32) & 0x8000_0000, f32);
+            far_rem(near, !((quotient < 8388608.0) & (abs(y) < inf)), x, y)
+        } if N > 1;
+    }
+
+    spell rare_lanes extends vectors {
+        far_remainders: far_rem(near: T<N>, is_far, x, y) => "far_rem_{T}({near}, {is_far}, {x}, {y})" needs "
+            static inline {T} far_rem_{T}({T} near, {bool} is_far, {T} x, {T} y) {{
+                int any = 0;
+                for (int i = 0; i < {N}; i++) any |= is_far[i];
+                if (__builtin_expect(any, 0)) for (int i = 0; i < {N}; i++) if (is_far[i]) near[i] = __builtin_fmodf(x[i], y[i]);
+                return near;
+            }}" if N > 1;
+    }
+
+    pub spell sse2 extends rare_lanes {
         sse_pairs: dot_of_pairs(total: T<4>, a, b) => "dot_of_pairs_{T}({total}, {a}, {b})" needs "#include <emmintrin.h>" needs "
             static inline {T} dot_of_pairs_{T}({T} total, {unsigned(T)} a, {unsigned(T)} b) {{
                 return ({T})_mm_add_epi32((__m128i)total, _mm_madd_epi16((__m128i)a, (__m128i)b));
@@ -113,20 +148,30 @@ upat! {
             }}" if is_register(N * bits(T)) && rust { is_partial(graph, m) };
     }
 
-    pub spell vnni extends avx512 {
+    pub spell avx512vnni extends avx512 {
         vnni_bytes: dot_of_bytes(total: T<16>, a, b)
             => unary "({T})_mm512_dpbusd_epi32((__m512i){total:unary}, (__m512i){a:unary}, (__m512i){b:unary})" needs "#include <immintrin.h>";
         vnni_pairs: dot_of_pairs(total: T<16>, a, b)
             => unary "({T})_mm512_dpwssd_epi32((__m512i){total:unary}, (__m512i){a:unary}, (__m512i){b:unary})" needs "#include <immintrin.h>";
     }
 
+    pub spell avx512bf16 extends avx512vnni {
+        bf16_pairs: dot_of_bf16(total: T<16>, a, b)
+            => unary "({T})_mm512_dpbf16_ps({total}, (__m512bh){a:unary}, (__m512bh){b:unary})" needs "#include <immintrin.h>";
+    }
+
     fn is_register(bits) { bits == 256 || bits == 512 }
 
-    pub spell neon extends vectors {
+    pub spell neon extends rare_lanes {
         neon_fma: fma(a: T @ f32 or f64<N>, b, c) => "vfmaq_{T:name}({c}, {a}, {b})" needs "#include <arm_neon.h>" if N * bits(T) == 128;
         neon_sqrt: sqrt(x: T @ f32 or f64<N>) => "vsqrtq_{T:name}({x})" needs "#include <arm_neon.h>" if N * bits(T) == 128;
         neon_floor: floor(x: T @ f32 or f64<N>) => "vrndmq_{T:name}({x})" needs "#include <arm_neon.h>" if N * bits(T) == 128;
         neon_trunc: trunc(x: T @ f32 or f64<N>) => "vrndq_{T:name}({x})" needs "#include <arm_neon.h>" if N * bits(T) == 128;
+    }
+
+    pub spell neondot extends neon {
+        neon_bytes: dot_of_signed_bytes(total: T<4>, a, b)
+            => unary "({T})vdotq_s32((int32x4_t){total:unary}, (int8x16_t){a:unary}, (int8x16_t){b:unary})" needs "#include <arm_neon.h>";
     }
 }
 

@@ -74,6 +74,14 @@ impl Commands {
                 }
                 origins.clear();
                 next = next.max(writer + 1);
+                next += lowered.steps[next..].iter().take_while(|step| step.after_usual > 0).count();
+            }
+        }
+        for (number, pair) in (1..self.kernels.len()).zip(lowered.steps.windows(2)) {
+            if pair[1].after_usual > pair[0].after_usual {
+                let Command { work, origin, .. } = self.kernels[number - pair[1].after_usual].clone();
+                self.kernels[number].work = work;
+                self.kernels[number].origin = origin;
             }
         }
     }

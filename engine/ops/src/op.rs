@@ -461,6 +461,7 @@ ops! {
         #[doc(hidden)] HandedOver "handed_over" ANY (Any, Void, Void, Index) -> Void;
         #[doc(hidden)] Halves "halves" ANY (Void) -> Void;
         #[doc(hidden)] Pipelined "pipelined" ANY (Void, Void, Void, Void, Void) -> Void;
+        #[doc(hidden)] InPhase "in_phase" NUMBER (T, Index, Index, Index) -> T;
         #[doc(hidden)] InWords "in_words" NUMBER (T, Index, Any, Any, T) -> T;
         #[doc(hidden)] Word "word" VALUE (Any, Index, Index) -> U;
         #[doc(hidden)] Summand "summand" NUMBER (T, T) -> T;

@@ -38,7 +38,10 @@ pub fn padded_inputs(graph: &Graph, order: &[Id]) -> Vec<Id> {
         for (windows, weights) in [(a, b), (b, a)] {
             let input = shown(graph, windows);
             let has_weights = !varying.contains(&weights) && graph.op(shown(graph, weights)) != Op::Const;
-            let is_padded = graph.op(input) == Op::Pad && varying.contains(&input);
+            // Zeros between the elements are better skipped.
+            let is_padded = graph.op(input) == Op::Pad
+                && varying.contains(&input)
+                && graph.op(shown(graph, graph.operands(input)[0])) != Op::Pad;
             if has_weights && is_padded && repeats(graph, windows) >= FEWEST_READS {
                 found.push(input);
             }

@@ -3,9 +3,11 @@
 //! A stored tensor's formula holds at most one reduction, with elementwise work before and after it.
 
 mod borders;
+mod joins;
 mod statements;
 
 use crate::schedule::estimate;
+use joins::Joins;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
 use upat_engine::{Graph, Group, Id, Nesting, Op, Overwrite, Slot};
@@ -32,6 +34,7 @@ const LOADED: Inline = Inline { cost: 1, reduction: None, reads_memory: true };
 struct Fuser<'a> {
     graph: &'a Graph,
     nesting: &'a Nesting,
+    joins: Joins,
     stored: FxHashSet<Id>,
     inline: FxHashMap<Id, Inline>,
     /// For a view, the tensor that it shows.
@@ -76,6 +79,24 @@ impl Fuser<'_> {
         }
     }
 
+    /// Stores what a value shows. Of an integer that is widened, the narrow one is stored.
+    fn store(&mut self, id: Id) {
+        let graph = self.graph;
+        let base = self.base(id);
+        match *graph.operands(base) {
+            [narrow]
+                if graph.op(base) == Op::Cast
+                    && graph.op(narrow).is_elementwise()
+                    && [base, narrow].iter().all(|id| graph.dtype(*id).is_int())
+                    && graph.dtype(narrow).bits() < graph.dtype(base).bits() =>
+            {
+                self.stored.insert(narrow);
+                self.inline.insert(base, Inline { cost: 2, ..LOADED });
+            }
+            _ => _ = self.stored.insert(base),
+        }
+    }
+
     /// Stores the operands that `id` would compute too often, and notes what is left of its cost.
     fn visit(&mut self, id: Id) {
         let (graph, op) = (self.graph, self.graph.op(id));
@@ -109,14 +130,14 @@ impl Fuser<'_> {
             let clashes = inline.reduction.is_some()
                 && (!is_one_to_one || total.reduction.is_some_and(|first| Some(first) != inline.reduction));
             if clashes || repeats && inline.cost > CHEAP {
-                self.stored.insert(self.base(operand));
+                self.store(operand);
             }
             let inline = self.inline(operand);
             total.cost = total.cost.saturating_add(inline.cost);
             total.reduction = total.reduction.or(inline.reduction);
             total.reads_memory |= inline.reads_memory;
         }
-        if is_job(op) {
+        if is_job(op) || self.joins.roots.contains(&id) {
             self.stored.insert(id);
             self.inline.insert(id, LOADED);
             return;
@@ -194,6 +215,9 @@ impl Fuser<'_> {
         let (graph, mut reads, before) = (self.graph, FxHashMap::<Id, Vec<Id>>::default(), self.stored.len());
         for &id in order.iter().filter(|id| graph.op(**id).group() != Group::Control) {
             let read = loop {
+                if self.joins.members.contains(&id) {
+                    break Vec::new();
+                }
                 let of = |operand: Id| match self.base(operand) {
                     base if self.stored.contains(&base)
                         || graph.op(base) == Op::Var && !graph.dims(base).is_empty() =>
@@ -255,14 +279,15 @@ pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], habi
         stored.extend(borders::padded_inputs(graph, &order));
     }
     let nesting = Nesting::new(graph, &results);
+    let joins = if habits.is_version_1 { Joins::default() } else { Joins::find(graph, &order, &results) };
     let mut fuser =
-        Fuser { graph, nesting: &nesting, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
+        Fuser { graph, nesting: &nesting, joins, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
-    let is_version_1 = habits.is_version_1 || !fuser.store_deep(&order);
+    let is_version_1 = habits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty();
     while habits.most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
-    let Fuser { stored, inline, .. } = fuser;
+    let Fuser { stored, inline, joins, .. } = fuser;
     let mut writer = statements::Writer::new(graph, &nesting, overwrites);
     for id in order {
         if !stored.contains(&id) {
@@ -271,7 +296,8 @@ pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], habi
         }
         // A formula is known by its reduction, which does most of its work.
         let origin = inline[&id].reduction.filter(|own| *own == id || !stored.contains(own)).unwrap_or(id);
-        writer.store(id, origin, owners.iter().copied().find(|number| results[*number] == id));
+        let result = owners.iter().copied().find(|number| results[*number] == id);
+        writer.store(id, origin, result, joins.roots.contains(&id));
     }
     for number in copies.into_iter().filter(|number| !overwrites_with(*number)) {
         writer.copy_result(results[number], number);

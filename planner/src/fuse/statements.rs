@@ -3,9 +3,9 @@
 //! No statement here overwrites what another needs: a scatter, a loop and a kernel each get a copy of what they change.
 //! `sharing.rs` later drops the copies that nothing needs.
 
-use super::{is_job, tensor_operands};
+use super::{is_job, joins, tensor_operands};
 use rustc_hash::FxHashMap;
-use upat_engine::{DType, Facts, Graph, Id, Nesting, Op, Overwrite, Role, Space, Type};
+use upat_engine::{DType, Facts, Graph, Id, MOST_ELEMENTS, Nesting, Op, Overwrite, Role, Space, Type};
 
 const SCRATCH: Role = Role::Scratch(Space::Global);
 
@@ -23,6 +23,8 @@ pub struct Writer<'a> {
     blocks: FxHashMap<Block, Vec<Id>>,
     /// The counter of the passes of each sort.
     sort_counter: Option<Id>,
+    /// Where a part of a `concat` starts.
+    part_start: Option<Id>,
 }
 
 impl<'a> Writer<'a> {
@@ -36,6 +38,7 @@ impl<'a> Writer<'a> {
             overwrites,
             blocks: FxHashMap::default(),
             sort_counter: None,
+            part_start: None,
         };
         overwrites.iter().for_each(|own| _ = writer.variable(own.0));
         writer
@@ -189,7 +192,7 @@ impl<'a> Writer<'a> {
     }
 
     /// Takes a value that is stored, perhaps as one of the results.
-    pub fn store(&mut self, id: Id, origin: Id, result: Option<usize>) {
+    pub fn store(&mut self, id: Id, origin: Id, result: Option<usize>, is_by_parts: bool) {
         let block = self.nesting.home(id);
         let value = self.again(id);
         self.graph.follow_origin(origin);
@@ -199,6 +202,8 @@ impl<'a> Writer<'a> {
         };
         if is_job(self.graph.op(id)) {
             self.job(block, buffer, value)
+        } else if is_by_parts {
+            self.each_part(block, buffer, value)
         } else {
             self.define(block, buffer, value)
         }
@@ -219,6 +224,31 @@ impl<'a> Writer<'a> {
         if !tensor_operands(self.graph, value).any(|operand| self.is_empty(operand)) {
             let statement = self.graph.make(Op::StoredIn, &operands);
             self.push(block, statement);
+        }
+    }
+
+    /// Each part's start is the counter of a loop with one iteration, so that like parts share their kernel.
+    fn each_part(&mut self, block: Block, buffer: Id, whole: Id) {
+        let axis = self.graph.operands(whole)[2];
+        let place = self.graph.int(axis).expect("an axis is a constant") as usize;
+        let room = self.room_for(whole);
+        let room = self.graph.list(&room);
+        let facts = Facts::between(0, MOST_ELEMENTS.into());
+        let counter = *self
+            .part_start
+            .get_or_insert_with(|| self.graph.declare("start", DType::Index.into(), Role::Counter, facts));
+        let mut start = self.graph.index(0);
+        let one = self.graph.index(1);
+        for part in joins::parts(self.graph, whole, |_| true) {
+            if !self.is_empty(part) {
+                let statement = self.graph.make(Op::StoredIn, &[buffer, room, part, axis, counter]);
+                let body = self.graph.make(Op::Seq, &[statement]);
+                let first = self.graph.bounded(start);
+                let end = self.graph.make(Op::Add, &[first, one]);
+                let once = self.graph.make(Op::Loop, &[counter, first, end, one, body]);
+                self.push(block, once);
+            }
+            start = self.graph.size_op(Op::Add, start, self.graph.dims(part)[place]);
         }
     }
 

@@ -78,6 +78,14 @@ pub fn take_out_offsets(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     Ok(plain)
 }
 
+/// On a CPU, convolutions with constant weights take fewer products.
+pub fn use_winograd(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    if pipeline.math < Math::Fast || pipeline.target.machine.gpu.is_some() {
+        return Ok(root);
+    }
+    pipeline.rewrite(Stage::Fuse, &pipeline.options.rules_for(None, tensor::winograd())?, root)
+}
+
 /// The greedy rules have rewritten all else, and now see what the expansions bring.
 pub fn expand_composites(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let mut log = Log::default();

@@ -4,7 +4,7 @@ use super::Scheduler;
 use super::cpu::plan::Schedule;
 use super::formula::{Formula, length};
 use crate::Instruction;
-use upat_engine::{DType, Graph, Id, Math, Op, Result, bail};
+use upat_engine::{DType, Graph, Id, Op, Result, bail};
 
 /// With fewer words in a sum, packing them does not pay.
 const FEWEST_WORDS: i64 = 4;
@@ -38,8 +38,7 @@ impl Scheduler<'_> {
     pub(super) fn use_dot_product(&mut self, formula: &mut Formula) -> Result<()> {
         let Some(reduction) = formula.reduction(self.graph) else { return Ok(()) };
         let is_sum_of_products = reduction.op == Op::Add && self.graph.op(reduction.term) == Op::Mul;
-        let may_regroup = self.math > Math::Strict || !reduction.rounds(self.graph);
-        if !is_sum_of_products || !may_regroup {
+        if !is_sum_of_products {
             return Ok(());
         }
         let Some(&axis) = reduction.axes.iter().rev().max_by_key(|axis| length(self.graph, **axis)) else {
@@ -47,12 +46,10 @@ impl Scheduler<'_> {
         };
         let [a, b] = self.graph.srcs(reduction.term);
         for instruction in self.instructions.clone() {
-            let &Instruction::DotProduct { op, operands: [left, right], total } = instruction else { continue };
+            let &Instruction::DotProduct { op, operands: [left, right], total, math } = instruction else { continue };
             let words = length(self.graph, axis) * i64::from(left.bits()) / 32;
-            if !self.options.allows_instruction(op.name())
-                || self.graph.dtype(reduction.id) != total
-                || words < FEWEST_WORDS
-            {
+            let is_allowed = self.math >= math && self.options.allows_instruction(op.name());
+            if !is_allowed || self.graph.dtype(reduction.id) != total || words < FEWEST_WORDS {
                 continue;
             }
             let mut narrow = |(a, b): (Id, Id)| narrowed(self.graph, a, left).zip(narrowed(self.graph, b, right));

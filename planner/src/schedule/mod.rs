@@ -9,6 +9,7 @@ mod cpu;
 mod dot;
 mod formula;
 mod fusion;
+mod gaps;
 mod gpu;
 mod jobs;
 mod nest;
@@ -42,6 +43,8 @@ struct Scheduler<'a> {
     steps: Vec<Repeat>,
     /// The host's loops around the statements at hand.
     loops: Vec<Id>,
+    /// For each kernel at hand, if they are variants: the loop that decides whether it runs, and its variant's first kernel.
+    guards: Vec<(Id, usize)>,
     /// How many of the program's statements have each buffer.
     mentions: FxHashMap<Id, usize>,
     done: FxHashMap<reuse::Key, reuse::Done>,
@@ -95,6 +98,7 @@ pub fn schedule<'a>(
         kernels: Vec::new(),
         steps: Vec::new(),
         loops: Vec::new(),
+        guards: Vec::new(),
         mentions,
         done: FxHashMap::default(),
         fusion: Vec::new(),

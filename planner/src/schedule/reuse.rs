@@ -18,6 +18,8 @@ pub struct Done {
     /// Its places in the program's steps.
     steps: Range<usize>,
     tables: Range<usize>,
+    /// How many loops of the program lie around it.
+    depth: usize,
 }
 
 impl Scheduler<'_> {
@@ -41,11 +43,9 @@ impl Scheduler<'_> {
                 self.tables.push(own);
             }
             for step in done.steps.clone() {
-                self.steps.push(Repeat {
-                    renaming: renaming.clone(),
-                    loops: self.loops.clone(),
-                    ..self.steps[step].clone()
-                });
+                let first = &self.steps[step];
+                let loops = [&self.loops[..], &first.loops[done.depth..]].concat();
+                self.steps.push(Repeat { renaming: renaming.clone(), loops, ..first.clone() });
             }
             self.lines.extend_from_within(done.steps.clone());
             self.fusion.push(done.formulas);
@@ -54,13 +54,23 @@ impl Scheduler<'_> {
         let start = self.steps.len();
         let first_table = self.tables.len();
         let (kernels, formulas) = schedule(self)?;
+        let mut guards = std::mem::take(&mut self.guards).into_iter();
         for kernel in kernels {
-            self.steps.push(Repeat { of: self.kernels.len(), loops: self.loops.clone(), ..Repeat::default() });
+            let guard = guards.next();
+            let loops = self.loops.iter().copied().chain(guard.map(|guard| guard.0)).collect();
+            let after_usual = guard.map_or(0, |guard| guard.1);
+            self.steps.push(Repeat { of: self.kernels.len(), loops, after_usual, ..Repeat::default() });
             self.kernels.push(kernel);
         }
         self.done.insert(
             key,
-            Done { buffers, formulas, steps: start..self.steps.len(), tables: first_table..self.tables.len() },
+            Done {
+                buffers,
+                formulas,
+                depth: self.loops.len(),
+                steps: start..self.steps.len(),
+                tables: first_table..self.tables.len(),
+            },
         );
         self.fusion.push(formulas);
         Ok(formulas)

@@ -50,10 +50,20 @@ upat! {
             let both = new_axis(size, depth(inner));
             reindexed(formula, PLACE, 2, [both], [[axis_at(formula, PLACE), floordiv(both, size_of(inner))], [inner, floormod(both, size_of(inner))]])
         };
+        drop_one_axis: act(resize_axis(PLACE, 1), formula) => reindexed(formula, PLACE, 1, [], [[axis_at(formula, PLACE), 0]]);
         resize_one_axis: act(resize_axis(PLACE, size), formula) => {
             let old = axis_at(formula, PLACE);
             let new = new_axis(size, depth(old));
             reindexed(formula, PLACE, 1, [new], [[old, new]])
+        };
+
+        // For a sum whose terms along `k` are zeros, but for each `STRIDE`th from `first` on.
+        terms_in_phase: in_phase(reduce_add(a * b, [terms..]), k @ axis(size), STRIDE, first) => {
+            let j = new_axis(floordiv(size + (STRIDE - 1), STRIDE), depth(k));
+            let tap = j * STRIDE + first;
+            let is_tap = if known(multiple_of(size, STRIDE)) { true } else { tap < size };
+            let [left, right] = [select(is_tap, masked(replace(x, [[k, tap]]), is_tap, true), zero_like(x)) for x in [a, b]];
+            reduce_add(left * right, [if depends(term, k) { j } else { term } for term in terms])
         };
 
         // Pairs each axis with its value at a row-major position.

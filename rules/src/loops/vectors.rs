@@ -25,9 +25,30 @@ upat! {
         never_store: store(_, _, _, false) => seq();
     }
 
+    fn is_far(a) { known(lo(a) < -(1 << 30) || hi(a) > 1 << 30) }
+
+    fn is_modest(a) { max(-lo(a), hi(a)) < 1 << 61 }
+
+    /// The element of a row at `floormod(i + y, n)`.
+    fn rotated(p, start, i, n, y, m, fill) {
+        let place = i + floormod(y, n);
+        let is_first = place < n;
+        select(is_first, load(p, start + place, m & is_first, fill), load(p, start + place - n, m & !is_first, fill))
+    }
+
     /// For a machine that shuffles the lanes of a vector cheaply.
     #[part_of(vectors)]
     pub rules shuffled_loads {
+        // Only the distance to a border matters, so the lanes of a mask need no more than 32 bits.
+        near_border: (ramp(a, STEP): index<N>) < C => ramp(max(min(a - C, N * abs(STEP)), -N * abs(STEP)), STEP) < 0
+            if abs(STEP) < 1 << 20 && is_far(a) && is_modest(a) && is_modest(C);
+
+        // A rotation is two runs.
+        rotated_load: load(p, start + (within(floormod(i @ axis(n) + y, n), _, _) or floormod(i @ axis(n) + y, n)), m, fill)
+            => rotated(p, start, i, n, y, m, fill) if depth(y) == 0 && !depends(start, i);
+        rotated_list: load(p, within(floormod(i @ axis(n) + y, n), _, _) or floormod(i @ axis(n) + y, n), m, fill)
+            => rotated(p, 0, i, n, y, m, fill) if depth(y) == 0;
+
         reversed_load: load(p, ramp(i, -1): index<N>, m, fill) => {
             let forward = load(p, ramp(i - (N - 1), 1), shuffle(m, m, N - 1 - I for I in 0..N), shuffle(fill, fill, N - 1 - I for I in 0..N));
             shuffle(forward, forward, N - 1 - I for I in 0..N)

@@ -21,9 +21,11 @@ upat! {
 
     fn long_axes(axes) { [i for i in axes if !known(hi(i) == 0 && depth(i) == 0)] }
 
+    fn coordinates(x) { [if known(size(x, A) == 1) { 0 } else { axis(bounded(size(x, A)), A + 1) } for A in 0..rank(x)] }
+
     /// The axes that are taken at once and those of the places, where an update goes, whether that is inside, and its value.
     fn one_update(sizes, x, places, updates, first) {
-        let i = [if known(size(updates, A) == 1) { 0 } else { axis(bounded(size(updates, A)), A + 1) } for A in 0..rank(updates)];
+        let i = coordinates(updates);
         let last = first + rank(places);
         let n = bounded(size(x, first));
         let wanted = index(at(places, i[first..last], true));
@@ -36,6 +38,12 @@ upat! {
 
     /// `stored_in(buffer, [sizes], tensor)` gives the statements that leave the tensor in a buffer with these sizes.
     pub rules scatters {
+        // With two more operands, the tensor is a part of a `concat` that starts there.
+        part_stores: stored_in(p, [sizes..], x, AXIS, start) => {
+            let i = coordinates(x);
+            let place = within(start + i[AXIS], 0, max(hi(bounded(sizes[AXIS])) - 1, 0));
+            each_point(long_axes(i), in_order([], store(p, flat([i[..AXIS].., place, i[AXIS + 1..]..], sizes), at(x, i, true), true)))
+        };
         scatter_stores: stored_in(p, [sizes..], scatter(x, places, updates, AXIS)) => {
             let [own, ordered, position, inside, new] = one_update(sizes, x, places, updates, AXIS);
             each_point(own, in_order(ordered, store(p, position, new, inside)))

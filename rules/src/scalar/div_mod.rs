@@ -79,6 +79,7 @@ upat! {
         mod_twice: floormod(r @ floormod(_: int, n), n) => r;
         div_coordinate: floordiv(x * n + axis(n), n) => x;
         mod_coordinate: floormod(i @ axis(n), n) => i;
+        mod_below_size: floormod(axis(n) + _, n) + n * -1 < 0 => true;
     }
 
     /// Whether a product stays well inside 64 bits.

@@ -7,11 +7,13 @@ mod parts;
 mod products;
 mod sums;
 mod weights;
+mod winograd;
 
 pub use indexing::{elements, indexed, turned_buffers};
 pub use offsets::offsets;
 use upat_engine::RuleSet;
 use upat_engine::shipped::upat;
+pub use winograd::winograd;
 
 /// The equal forms among which the e-graph chooses.
 pub fn forms() -> RuleSet {

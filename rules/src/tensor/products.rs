@@ -9,6 +9,14 @@ upat! {
 
     fn is_transpose(axes) { axes == [A for A in 0..len(axes) - 2, len(axes) - 1, len(axes) - 2] }
 
+    /// The product of `x`, of `n` by `k`, with its transpose.
+    fn in_corners(x, n, k) {
+        let top = shrink(x, [[0, n / 128 * 64], [0, k]]);
+        let bottom = shrink(x, [[n / 128 * 64, n], [0, k]]);
+        let corner = matmul(top, transposed(bottom));
+        concat([concat([matmul(top, transposed(top)), corner], 1), concat([transposed(corner), matmul(bottom, transposed(bottom))], 1)], 0)
+    }
+
     pub explore products {
         #[math(fast)]
         associate: matmul(matmul(a: float, b), c) <=> matmul(a, matmul(b, c));
@@ -22,6 +30,10 @@ upat! {
         // Each alternative saves at least one transpose.
         transposed_product: permute(matmul(a @ permute(..), b) or matmul(a, b @ permute(..)), [axes..])
             => matmul(transposed(b), transposed(a)) if is_transpose(axes);
+
+        // A product with its own transpose is symmetric, so one corner gives the other.
+        symmetric_rows: matmul(x: [N, K], permute(x, [1, 0])) => in_corners(x, N, K) if N >= 256 && K >= 256;
+        symmetric_columns: matmul(t @ permute(x: [K, N], [1, 0]), x) => in_corners(t, N, K) if N >= 256 && K >= 256;
 
         // Two products become one kernel.
         siblings: (matmul(x, a: [k, m]), matmul(x, b: [k, n])) => {

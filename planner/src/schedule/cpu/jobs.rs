@@ -2,14 +2,14 @@
 
 use super::plan::TASK_WORK;
 use crate::schedule::Scheduler;
-use crate::schedule::costs::Costs;
+use crate::schedule::costs::{Costs, effort};
 use crate::schedule::formula::{Dependence, length, parts, volume};
 use crate::schedule::nest::{Block, Digit, Step, Tail};
 use upat_engine::{DType, Id, Op, Result};
 
 /// How many vectors or points are taken at once, so that none waits for the one before it.
 const COPIES: i64 = 4;
-/// About how many operations one step of a job has.
+/// About how many operations one step of a job has, at least.
 const STEP_WORK: i64 = 4;
 /// The fewest points of a scatter that a task takes.
 const SCATTERED_RUN: i64 = 256;
@@ -57,12 +57,14 @@ impl Scheduler<'_> {
         let mut serial: Vec<Id> = ranges.filter(|axis| !axes.contains(axis)).collect();
         serial.sort_by_key(|axis| self.graph.facts(*axis).depth);
         let steps = serial.iter().map(|axis| length(self.graph, *axis)).max().unwrap_or(1);
-        let work = volume(self.graph, axes).saturating_mul(steps).saturating_mul(STEP_WORK);
+        let stored = self.graph.find(plain, Op::Store).into_iter().map(|store| self.graph.operands(store)[2]);
+        let step_work = stored.map(|value| effort(self.graph, value)).fold(STEP_WORK, i64::max);
+        let work = volume(self.graph, axes).saturating_mul(steps).saturating_mul(step_work);
         let steps = scan.map_or(steps, |scan| steps.min(scan.0.length));
         // Stores to places that the data gives wait for memory, so each takes a long run.
         let is_scatter = !has_fold && !serial.is_empty();
         let least = if is_scatter && lanes > 1 { SCATTERED_RUN } else { 1 };
-        let mut room = (TASK_WORK / steps.saturating_mul(STEP_WORK)).max(least);
+        let mut room = (TASK_WORK / steps.saturating_mul(step_work)).max(least);
         let mut spans = spans.to_vec();
         let mut blocks = Vec::new();
         for &axis in axes.iter().rev() {

@@ -5,6 +5,7 @@ mod pack;
 pub mod plan;
 mod tables;
 mod tiles;
+mod variants;
 
 use super::Scheduler;
 use super::formula::Formula;
@@ -12,6 +13,7 @@ use super::fusion::rows::Group;
 use super::nest::{Block, term};
 use plan::Schedule;
 use upat_engine::{Facts, Id, Op, Result, Role, Space, Type};
+use variants::Variant;
 
 /// A kernel that does less runs as one task, since waking a thread would cost more.
 const PARALLEL_WORK: i64 = 1 << 17;
@@ -30,13 +32,21 @@ impl Scheduler<'_> {
         if group.shared > 0 {
             return Ok(vec![self.shared_kernel(group)?]);
         }
-        let formula = self.formula(group.defines[0], 0)?;
-        self.split_reduction(formula)?.iter().map(|formula| self.lone_kernel(formula)).collect()
+        let plain = self.flatten(group.defines[0], 0)?;
+        let mut kernels = Vec::new();
+        for Variant { formula, guard } in self.variants(&plain)? {
+            let start = kernels.len();
+            for part in self.split_reduction(formula)? {
+                kernels.push(self.lone_kernel(&part)?);
+                self.guards.extend(guard.map(|guard| (guard, start)));
+            }
+        }
+        Ok(kernels)
     }
 
-    /// [`Scheduler::flatten`], with the axes that suit its accesses best.
-    fn formula(&mut self, define: Id, shared: usize) -> Result<Formula> {
-        let mut formula = self.flatten(define, shared)?;
+    /// The formula with the axes that suit its accesses best.
+    fn with_best_axes(&mut self, mut formula: Formula) -> Result<Formula> {
+        self.skip_gaps(&mut formula)?;
         self.split_axes(&mut formula)?;
         self.merge_axes(&mut formula)?;
         self.use_dot_product(&mut formula)?;
@@ -102,7 +112,8 @@ impl Scheduler<'_> {
                 homes.push((tensor, home));
             }
             let define = self.replace(define, &homes);
-            let formula = self.formula(define, group.shared)?;
+            let formula = self.flatten(define, group.shared)?;
+            let formula = self.with_best_axes(formula)?;
             let schedule = self.plan(&formula);
             let mut blocks: Vec<Block> =
                 shared.iter().zip(&formula.axes).map(|(block, &axis)| Block { axis, ..*block }).collect();

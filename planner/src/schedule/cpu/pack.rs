@@ -1,14 +1,10 @@
 //! What a task keeps in private memory: the packed operands of a contraction, and totals between blocks of terms.
 
 use super::plan::Schedule;
-use super::tables::fits_table;
 use crate::schedule::Scheduler;
 use crate::schedule::formula::{Dependence, Formula, Reduction, loads, read};
 use crate::schedule::nest::{Block, Kept, Step, WHOLE};
 use upat_engine::{Id, Op, Result};
-
-/// With fewer rows, or with any number, narrow constants are widened in registers, and not into a stage.
-const ROWS_FOR_WIDENING: i128 = 64;
 
 /// An operand of a contraction, and the places of the axes along which it varies.
 type Packed = (Id, Vec<usize>);
@@ -85,36 +81,6 @@ impl Scheduler<'_> {
             self.act(loops, Step::Keep(panel.start, &kept))?;
         }
         Ok(self.replace(term, &kept.iter().map(|own| (own.value, own.read)).collect::<Vec<_>>()))
-    }
-
-    /// The parts of a contraction's term that tables take the place of, each with its load.
-    fn constant_panels(
-        &mut self,
-        term: Id,
-        formula: &Formula,
-        schedule: &Schedule,
-        panel: Block,
-    ) -> Result<Vec<(Id, Id)>> {
-        let Some((vector, rows)) = schedule.vector.zip(schedule.rows) else { return Ok(Vec::new()) };
-        let graph = &*self.graph;
-        let has_whole_panels = schedule.block[vector] == WHOLE || schedule.block[vector] % panel.length == 0;
-        if !has_whole_panels || vector < formula.shared {
-            return Ok(Vec::new());
-        }
-        let axes = formula.all_axes(graph);
-        let dependence = Dependence::new(graph, &axes, &[term]);
-        let is_few = graph.int(self.size(axes[rows])).is_none_or(|count| count < ROWS_FOR_WIDENING);
-        let mut values = Vec::new();
-        for operand in dependence.operands(term, &[vector], &[rows]) {
-            let mut narrow = loads(graph, operand);
-            narrow.retain(|load| dependence.on(*load, vector));
-            if fits_table(graph, operand) {
-                values.push(operand);
-            } else if is_few && narrow.iter().all(|load| fits_table(graph, *load)) {
-                values.extend(narrow);
-            }
-        }
-        values.into_iter().map(|value| Ok((value, self.table_of_panels(value, formula, panel)?))).collect()
     }
 
     fn pack_rows(&mut self, value: Id, blocks: &[Block]) -> Result<Kept> {

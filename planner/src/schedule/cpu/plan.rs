@@ -210,7 +210,7 @@ impl<'a> Planner<'a> {
     }
 
     fn contraction(&self, vector: usize) -> Option<usize> {
-        let may_pack = vector < self.own() && self.terms() >= 4 && !self.is_search();
+        let may_pack = vector < self.own() && self.terms() >= 8 && !self.is_search();
         self.reuse(vector).filter(|rows| may_pack && self.lengths[*rows] >= FEWEST_ROWS)
     }
 
@@ -321,6 +321,7 @@ impl<'a> Planner<'a> {
         let first = self.own();
         let is_far = |load: &Id| {
             self.stride(*load, vector) == Some(1)
+                && !self.constants.contains(load)
                 && self.stride(*load, first).is_none_or(|stride| stride.abs() > 2 * schedule.tile(vector))
         };
         // A tile that ran down the whole column would touch a few lines of each page. Sweep a few rows at a time.

@@ -7,8 +7,11 @@ use super::plan::Schedule;
 use crate::constants::{Prepared, bytes};
 use crate::schedule::Scheduler;
 use crate::schedule::formula::{Dependence, Formula, loads, parts, volume};
-use crate::schedule::nest::Block;
+use crate::schedule::nest::{Block, WHOLE};
 use upat_engine::{DType, Graph, Id, Op, Result};
+
+/// With fewer rows, or with any number, narrow constants are widened in registers, and not into a stage.
+const ROWS_FOR_WIDENING: i128 = 64;
 
 /// Whether a table can take the place of a value, and be no larger than the constants that go into it.
 pub fn fits_table(graph: &Graph, value: Id) -> bool {
@@ -21,6 +24,12 @@ pub fn fits_table(graph: &Graph, value: Id) -> bool {
     variables.iter().all(|variable| graph.variable(*variable).is_prepared)
         && axes.iter().all(is_fixed)
         && i128::from(volume(graph, &axes)) * graph.dtype(value).bytes() as i128 <= room + room / 4
+}
+
+/// Whether the vectors run along an axis of a reduction's results, on which each task starts a new panel.
+fn has_whole_panels(formula: &Formula, schedule: &Schedule, vector: usize) -> bool {
+    let block = schedule.block[vector];
+    (formula.shared..formula.axes.len()).contains(&vector) && (block == WHOLE || block % schedule.tile(vector) == 0)
 }
 
 /// A tensor with the value at each point of these axes.
@@ -64,8 +73,39 @@ impl Scheduler<'_> {
         self.simple(read)
     }
 
-    /// A load of `value` from a table in which each panel of a contraction is one run.
-    pub(super) fn table_of_panels(&mut self, value: Id, formula: &Formula, panel: Block) -> Result<Id> {
+    /// The parts of a term that tables of panels take the place of, each with its load.
+    pub(super) fn constant_panels(
+        &mut self,
+        term: Id,
+        formula: &Formula,
+        schedule: &Schedule,
+        panel: Block,
+    ) -> Result<Vec<(Id, Id)>> {
+        let Some(vector) = schedule.vector.filter(|vector| has_whole_panels(formula, schedule, *vector)) else {
+            return Ok(Vec::new());
+        };
+        let graph = &*self.graph;
+        let axes = formula.all_axes(graph);
+        let dependence = Dependence::new(graph, &axes, &[term]);
+        let across_lanes = |root: Id| loads(graph, root).into_iter().filter(|load| dependence.on(*load, vector));
+        let mut values = Vec::new();
+        if let Some(rows) = schedule.rows {
+            let is_few = graph.int(self.size(axes[rows])).is_none_or(|count| count < ROWS_FOR_WIDENING);
+            for operand in dependence.operands(term, &[vector], &[rows]) {
+                if fits_table(graph, operand) {
+                    values.push(operand);
+                } else if is_few && across_lanes(operand).all(|load| fits_table(graph, load)) {
+                    values.extend(across_lanes(operand));
+                }
+            }
+        } else {
+            values.extend(across_lanes(term).filter(|load| fits_table(graph, *load)));
+        }
+        values.into_iter().map(|value| Ok((value, self.table_of_panels(value, formula, panel)?))).collect()
+    }
+
+    /// A load of `value` from a table in which each panel is one run.
+    fn table_of_panels(&mut self, value: Id, formula: &Formula, panel: Block) -> Result<Id> {
         let used = parts(self.graph, value);
         let mut outer = formula.all_axes(self.graph);
         outer.retain(|axis| used.contains(axis) && *axis != panel.axis);
@@ -98,6 +138,9 @@ impl Scheduler<'_> {
             !matches!(dependence.stride(self.graph.operands(*load)[1], vector), Some(0 | 1))
                 && fits_table(self.graph, *load)
         });
+        if let Some(reduction) = formula.reduction(self.graph).filter(|_| has_whole_panels(formula, schedule, vector)) {
+            strided.retain(|load| !self.graph.reaches(reduction.term, *load));
+        }
         let mut reads = Vec::new();
         for load in strided {
             let used = parts(self.graph, load);

@@ -29,11 +29,11 @@ impl Level {
     }
 
     /// Where the size is known, the borders and the tail get loops of their own.
-    fn tail(&self, graph: &Graph) -> Tail {
+    fn tail(&self, graph: &Graph, is_panel: bool) -> Tail {
         let tile = self.tile();
         let is_aligned = self.block.length == WHOLE || self.block.length % tile == 0;
         let Some(size) = graph.int(graph.operands(self.block.axis)[0]).filter(|_| is_aligned) else {
-            return Tail::Remainder(if self.lanes > 1 { tile } else { 1 });
+            return Tail::Remainder(if is_panel { tile } else { self.lanes });
         };
         let full = size as i64 / tile * tile;
         let mut stops = vec![0, full];
@@ -80,7 +80,13 @@ fn levels(graph: &Graph, schedule: &Schedule, first: usize, blocks: &[Block], ro
     }
     levels.sort_by_key(|level| level.lanes > 1);
     // Each axis that is split at its borders multiplies the code.
-    let mut budget = if schedule.rows.is_none() { 2 } else { 0 };
+    let is_last_in_lanes =
+        levels.last().is_some_and(|level| level.lanes > 1 && borders(graph, root, level.block.axis).is_empty());
+    let mut budget = match schedule.rows {
+        Some(_) => 0,
+        None if is_last_in_lanes => 1,
+        None => 2,
+    };
     for level in levels.iter_mut().rev() {
         if budget > 0 {
             level.borders = borders(graph, root, level.block.axis);
@@ -116,8 +122,9 @@ impl Scheduler<'_> {
     fn split_levels(&mut self, loops: &mut Id, levels: &[Level], panel: Option<Block>) -> Result<()> {
         for level in levels {
             let axis = level.block.axis;
-            let tail = level.tail(self.graph);
-            let step = match panel.filter(|_| level.lanes > 1) {
+            let panel = panel.filter(|_| level.lanes > 1);
+            let tail = level.tail(self.graph, panel.is_some());
+            let step = match panel {
                 Some(panel) => Step::Split(panel, tail),
                 None if level.tile() == 1 => Step::Iterate(axis, tail),
                 None => Step::Split(self.tile_block(axis, level.tile()), tail),
@@ -192,8 +199,14 @@ impl Scheduler<'_> {
         let (own, reduced) = blocks.split_at(formula.axes.len());
         let mut outer = levels(self.graph, schedule, 0, own, formula.value);
         let mut inner = levels(self.graph, schedule, own.len(), reduced, reduction.term);
-        match schedule.rows.and(schedule.vector) {
+        match schedule.vector.filter(|vector| *vector < own.len()) {
             None => self.split_levels(&mut loops, &outer, None)?,
+            Some(vector) if schedule.rows.is_none() => {
+                let panel = self.tile_block(blocks[vector].axis, schedule.tile(vector));
+                let tables = self.constant_panels(reduction.term, formula, schedule, panel)?;
+                self.split_levels(&mut loops, &outer, (!tables.is_empty()).then_some(panel))?;
+                loops = self.replace(loops, &tables);
+            }
             Some(vector) => {
                 // One packed panel serves all the rows before the next is touched.
                 outer.rotate_right(1);

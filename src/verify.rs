@@ -1,6 +1,6 @@
 //! Proves rules, or tests them.
 
-use crate::selftest::{inputs, samples};
+use crate::selftest::{inputs, programs, samples};
 use crate::{Compiler, Device, Kernel, Math, Program, Result, RuleSet, Stage, Verdict};
 use std::fmt;
 use std::path::PathBuf;
@@ -10,7 +10,7 @@ use upat_engine::verify as engine;
 
 /// The interpreter runs lowered kernels for these targets, which between them use each shipped rule.
 const DEVICES: [(&str, Math); 3] =
-    [("interp:lower:avx512", Math::Fast), ("interp:lower:sse2", Math::Strict), ("interp:lower:opencl", Math::Fast)];
+    [("interp:lower:avx512bf16", Math::Fast), ("interp:lower:sse2", Math::Strict), ("interp:lower:opencl", Math::Fast)];
 /// It runs the families for this one too, which has subgroups and a matrix instruction.
 const WITH_MATRICES: (&str, Math) = ("interp:schedule:cuda:sm_90", Math::Default);
 
@@ -138,11 +138,12 @@ impl Verifier {
         let mut on_tensors = of_kind(false);
         on_tensors.retain(|rule| open.iter().any(|finding| finding.rule == rule && !finding.is_on_scalars));
         let parse = |text: &str| Program::parse(text).expect("the samples are well formed");
-        let texts =
-            samples::CHOSEN.into_iter().chain(samples::FAMILIES).chain(samples::ordered()).chain(samples::random());
-        let programs = self.programs.iter().cloned().chain(texts.map(parse)).chain(
-            Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
-        );
+        let texts = samples::CHOSEN.into_iter().chain(samples::FAMILIES).chain(samples::random());
+        let named = programs::ordered().chain(programs::layers());
+        let programs =
+            self.programs.iter().cloned().chain(texts.map(parse)).chain(named.map(|own| parse(&own.1))).chain(
+                Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
+            );
         let mut counts = vec![0; open.len()];
         let trials = programs.flat_map(|program| DEVICES.map(|device| (program.clone(), device)));
         let families = samples::FAMILIES.iter().map(|text| (parse(text), WITH_MATRICES));

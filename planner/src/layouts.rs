@@ -29,12 +29,14 @@ fn features(graph: &Graph, axes: &[Id], term: Id) -> Option<usize> {
     axes.iter().rposition(is_feature).filter(|_| axes.iter().any(|axis| have(&others, *axis)))
 }
 
-/// The first of these axes to run along the fastest one of a turned buffer that `root` reads.
-fn runs_along(graph: &Graph, turned: &Turned, axes: &[Id], root: Id) -> Option<usize> {
+/// The last of these axes to run along the features of a buffer that `root` reads. A coordinate that has one of the
+/// `inner` axes runs along that.
+fn runs_along(graph: &Graph, turned: &Turned, axes: &[Id], inner: &[Id], root: Id) -> Option<usize> {
     elements(graph, root).into_iter().find_map(|element| {
         let [buffer, coordinates, _] = graph.srcs(element);
         let coordinate = graph.operands(coordinates)[*turned.get(&buffer)?];
-        axes.iter().position(|axis| graph.reaches(coordinate, *axis))
+        let has = |axis: &Id| graph.reaches(coordinate, *axis);
+        axes.iter().rposition(has).filter(|_| !inner.iter().any(has))
     })
 }
 
@@ -64,10 +66,15 @@ pub fn turn_buffers(graph: &mut Graph, root: Id) -> Id {
         let reduction = graph.postorder(&[value]).into_iter().find(|id| graph.op(*id).group() == Group::Reduction);
         let is_scan = reduction.is_some_and(|id| axes.iter().any(|axis| graph.reaches(graph.operands(id)[1], *axis)));
         let mut place = None;
+        let mut inner_axes = Vec::new();
         if let Some(reduction) = reduction.filter(|_| !is_scan) {
             let [term, reduced] = graph.srcs(reduction);
             place = features(graph, &axes, term);
-            if let Some(inner) = runs_along(graph, &turned, graph.operands(reduced), term) {
+            // A convolution in groups keeps its channels last, though it reduces some of them.
+            if !graph.find(term, Op::Var).iter().any(|buffer| graph.variable(*buffer).is_prepared) {
+                inner_axes = graph.operands(reduced).to_vec();
+            }
+            if let Some(inner) = runs_along(graph, &turned, graph.operands(reduced), &[], term) {
                 let reordered = with_last(graph.operands(reduced), inner);
                 let reordered = graph.list(&reordered);
                 let formula = graph.replace(define, &[(reduced, reordered)]).expect("both are lists");
@@ -75,7 +82,7 @@ pub fn turn_buffers(graph: &mut Graph, root: Id) -> Id {
             }
         }
         let is_free = graph.variable(buffer).role == Role::Scratch(Space::Global) && !pinned.contains(&buffer);
-        let place = place.or_else(|| runs_along(graph, &turned, &axes, value));
+        let place = place.or_else(|| runs_along(graph, &turned, &axes, &inner_axes, value));
         if let Some(place) = place.filter(|place| is_free && !is_scan || place + 1 == axes.len()) {
             turned.insert(buffer, place);
         }

@@ -4,7 +4,7 @@ mod hazards;
 pub mod inputs;
 mod kernels;
 mod ops;
-mod ordered;
+pub mod programs;
 pub mod samples;
 
 use crate::{Compiler, Device, Math, Program, Result};
@@ -40,7 +40,7 @@ fn program(text: String, seed: u64) -> Test {
     })
 }
 
-fn groups() -> [(&'static str, Vec<Case>); 7] {
+fn groups() -> [(&'static str, Vec<Case>); 8] {
     let name = |text: &str| text["fn ".len()..].split('(').next().unwrap_or(text).to_string();
     [
         ("hazards", hazards::cases()),
@@ -54,7 +54,8 @@ fn groups() -> [(&'static str, Vec<Case>); 7] {
                 .map(|(seed, text)| (seed.to_string(), program(text.into(), seed)))
                 .collect(),
         ),
-        ("ordered", ordered::cases()),
+        ("ordered", programs::cases(programs::ordered())),
+        ("layers", programs::cases(programs::layers())),
         ("kernels", kernels::cases()),
     ]
 }

@@ -16,8 +16,6 @@ pub const CHOSEN: [&str; 9] = [
     "fn f(e: i32[3, 0]) { (reduce_add(e, [1]), reduce_mul(e, [1]), reduce_max(e, [1]), reduce_min(e, [1])) }",
 ];
 
-pub use super::ordered::programs as ordered;
-
 /// A kernel that can leave its array.
 pub const KERNEL: &str =
     "kernel fn f(x: i32[n]) { let i = global_id(0); if i >= 0 { x[i] += 1; } if i < 0 { x[i] = 0; } }";

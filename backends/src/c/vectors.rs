@@ -90,6 +90,8 @@ upat! {
             }}" if N > 1;
         write_run: store(p: T, ramp(i, 1), v, true) => statement "store_{T}(&{p}[{i}], {v});"
             needs "static inline void store_{T}({lane(T)} *p, {T} v) {{ __builtin_memcpy(p, &v, sizeof v); }}";
+        write_run_if: store(p: T, ramp(i, 1), v, splat(m)) => statement "if ({m}) store_{T}(&{p}[{i}], {v});"
+            needs "static inline void store_{T}({lane(T)} *p, {T} v) {{ __builtin_memcpy(p, &v, sizeof v); }}";
         write_strided: store(p: T, ramp(i, step): i64<N>, v, m) => statement "store_lanes_{T}({p}, {i}, {step}, {v}, {m});" needs "
             static inline void store_lanes_{T}({lane(T)} *p, uint64_t start, uint64_t step, {T} v, {bool} m) {{
                 for (int i = 0; i < {N}; i++) if (m[i]) p[(int64_t)(start + i * step)] = v[i];

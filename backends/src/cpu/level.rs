@@ -144,8 +144,8 @@ impl Level {
             rules = rules + lower::scaling();
         }
         if vector_bytes >= 32 {
-            // These levels have F16C.
-            rules = rules.except(&lower::f16_conversions());
+            // These levels have instructions for them.
+            rules = rules.except(&(lower::f16_conversions() + lower::rounding()));
         }
         rules = if has_fma { rules::remainders() + rules } else { rules + lower::unfused() };
         let machine =

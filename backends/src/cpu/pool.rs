@@ -3,6 +3,7 @@
 //! The caller works too, and never waits for a thread that has not started: a job that is done before the others
 //! wake costs only the call that wakes them. While one caller has the pool, others run their tasks by themselves.
 
+use smallvec::SmallVec;
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicUsize};
@@ -20,8 +21,13 @@ struct Job<'a> {
     work: Work<'a>,
     tasks: usize,
     threads: usize,
-    next: AtomicUsize,
+    /// For each thread, the next task of its share.
+    nexts: &'a [Next],
 }
+
+/// It has a cache line to itself.
+#[repr(align(128))]
+struct Next(AtomicUsize);
 
 #[derive(Default)]
 struct Pool {
@@ -58,13 +64,22 @@ pub fn cores() -> usize {
     *CORES
 }
 
+fn share_start(tasks: usize, threads: usize, thread: usize) -> usize {
+    tasks / threads * thread + (tasks % threads).min(thread)
+}
+
 impl Job<'_> {
-    /// Takes runs of tasks that shrink towards the end, so that all threads finish together.
+    /// A thread starts with its own share, whose data its cache may hold from the job before, and then helps the
+    /// others. It takes runs that shrink towards the end, so that all finish together.
     fn work_as(&self, thread: usize) {
-        let end = |start: usize| start + ((self.tasks - start) / (3 * self.threads)).max(1);
-        while let Ok(start) = self.next.fetch_update(Relaxed, Relaxed, |start| (start < self.tasks).then(|| end(start)))
-        {
-            (self.work)(thread, start..end(start));
+        for owner in (thread..self.threads).chain(0..thread) {
+            let last = share_start(self.tasks, self.threads, owner + 1);
+            let end = |start: usize| start + ((last - start) / 4).max(1);
+            while let Ok(start) =
+                self.nexts[owner].0.fetch_update(Relaxed, Relaxed, |start| (start < last).then(|| end(start)))
+            {
+                (self.work)(thread, start..end(start));
+            }
         }
     }
 }
@@ -100,7 +115,9 @@ pub fn run(tasks: usize, threads: usize, work: Work) {
         };
         workers.push(worker.thread().clone());
     }
-    let job = Job { work, tasks, threads, next: AtomicUsize::new(0) };
+    let nexts: SmallVec<[Next; 8]> =
+        (0..threads).map(|thread| Next(share_start(tasks, threads, thread).into())).collect();
+    let job = Job { work, tasks, threads, nexts: &nexts };
     pool.job.store(std::ptr::from_ref(&job).cast_mut().cast(), SeqCst);
     pool.opened.fetch_add(1, SeqCst);
     workers.iter().take(threads - 1).for_each(Thread::unpark);

@@ -79,6 +79,13 @@ upat! {
         avx_double: f @ sqrt(x: f64<N>) or f @ floor(x: f64<N>) => "_mm{N * 64}_{f:name}_pd({x})" needs "#include <immintrin.h>" if N >= 4;
         avx_trunc: trunc(x: f32<8>) => "_mm256_round_ps({x}, _MM_FROUND_TO_ZERO)" needs "#include <immintrin.h>";
 
+        round_one: round(x: f32<1>) => "_mm_round_ss(_mm_setzero_ps(), _mm_set_ss({x}), _MM_FROUND_TO_NEAREST_INT)[0]" needs "#include <immintrin.h>";
+        round_lanes: round(x: T @ f32<N>) => "round_{T}({x})" needs "#include <immintrin.h>" needs "
+            static inline {T} round_{T}({T} x) {{
+                for (int i = 0; i < {N}; i++) x[i] = _mm_round_ps(_mm_set1_ps(x[i]), _MM_FROUND_TO_NEAREST_INT)[0];
+                return x;
+            }}" if N > 1 && N < 8;
+        avx_round: round(x: f32<8>) => "_mm256_round_ps({x}, _MM_FROUND_TO_NEAREST_INT)" needs "#include <immintrin.h>";
         widen_half: f32(x: f16<1>) => "_cvtsh_ss({x})" needs "#include <immintrin.h>";
         round_half: f16(x: f32<1>) => "_cvtss_sh({x}, 0)" needs "#include <immintrin.h>";
         widen_halves: f32(x: f16<N>) => "widen_f16x{N}({x})" needs "#include <immintrin.h>" needs "
@@ -88,8 +95,8 @@ upat! {
                 union {{ __m256 all; {f32} own; }} wide = {{_mm256_cvtph_ps(bits)}};
                 return wide.own;
             }}";
-        round_halves: f16(x: f32<N>) => "round_f32x{N}({x})" needs "#include <immintrin.h>" needs "
-            static inline {f16} round_f32x{N}({f32} x) {{
+        round_halves: f16(x: f32<N>) => "narrow_f32x{N}({x})" needs "#include <immintrin.h>" needs "
+            static inline {f16} narrow_f32x{N}({f32} x) {{
                 __m256 wide = _mm256_setzero_ps();
                 __builtin_memcpy(&wide, &x, sizeof x);
                 union {{ __m128i all; {f16} own; }} bits = {{_mm256_cvtps_ph(wide, 0)}};
@@ -130,6 +137,7 @@ upat! {
             needs "#include <immintrin.h>";
         avx512_every_fourth: load(p: T @ i8 or u8, ramp(i, 4): i64<16>, true, _)
             => unary "({T})_mm512_cvtepi32_epi8(_mm512_maskz_loadu_epi8(0x1111111111111111, &{p}[{i}]))" needs "#include <immintrin.h>";
+        avx512_round: round(x: f32<16>) => "_mm512_roundscale_ps({x}, _MM_FROUND_TO_NEAREST_INT)" needs "#include <immintrin.h>";
         avx512_trunc: trunc(x: f32<16>) => "_mm512_roundscale_ps({x}, _MM_FROUND_TO_ZERO)" needs "#include <immintrin.h>";
         avx512_scale: scale(x: f32<N>, n) => "_mm{N * 32}_scalef_ps({x}, {n})" needs "#include <immintrin.h>" if N >= 8;
         avx512_scale_one: scale(x: f32<1>, n) => "_mm_scalef_ss(_mm_set_ss({x}), _mm_set_ss({n}))[0]" needs "#include <immintrin.h>";

@@ -61,6 +61,7 @@ impl Costs {
             Some(0) => self.uniform,
             Some(1) => 1.0,
             Some(-1) => self.reversed,
+            Some(..-1) if self.reversed > 1.0 => self.gathered,
             Some(stride) if stride.saturating_abs() <= self.longest_stride => self.strided * stride.abs() as f64,
             _ => self.gathered,
         }

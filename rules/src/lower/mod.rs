@@ -29,13 +29,7 @@ upat! {
 
         reciprocal_root: rsqrt(x: f32 or f64) => 1.0 / sqrt(x);
         ceil_by_floor: ceil(x: f32 or f64) => -floor(-x);
-        round_by_floor: round(x: f32 or f64) => {
-            let down = floor(abs(x));
-            let rest = abs(x) - down;
-            let is_odd = floor(down * 0.5) != down * 0.5;
-            let size = select((0.5 < rest) | (rest == 0.5) & is_odd, down + 1.0, down);
-            select(x < 0.0, -size, select(x == 0.0, x, size))
-        };
+        round_double: round(x: f64) => nearest(x);
 
         max_truth: max(a: bool, b) => a | b;
         min_truth: min(a: bool, b) => a & b;
@@ -47,11 +41,27 @@ upat! {
         to_truth: bool(x: int or float) => x != 0;
         from_truth: cast(x: bool): T @ int or float => select(x, T(1), 0);
 
+        saturate_short: cast(x: f32): T @ i8 or u8 or i16 or u16
+            => T(raw_cast(raw_min(raw_max(select(x == x, x, 0.0), min(T)), max(T)), i32));
         // One past the greatest integer is a power of two, so a float holds it exactly.
         saturate: cast(x: f32 or f64): T @ signed or unsigned => {
             let fits = (min(T) <= x) & (x < max(T) + 1);
             select(fits, raw_cast(select(fits, x, 0), T), select(0 < x, max(T), select(x < 0, min(T), 0)))
         };
+    }
+
+    /// For a target that does not round an `f32` itself.
+    #[part_of(values)]
+    pub lower rounding {
+        round_by_floor: round(x: f32) => nearest(x);
+    }
+
+    fn nearest(x) {
+        let down = floor(abs(x));
+        let rest = abs(x) - down;
+        let is_odd = floor(down * 0.5) != down * 0.5;
+        let size = select((0.5 < rest) | (rest == 0.5) & is_odd, down + 1.0, down);
+        select(x < 0.0, -size, select(x == 0.0, x, size))
     }
 
     pub lower small_powers {
@@ -114,7 +124,13 @@ upat! {
 /// The expansions after which only ops that a machine has are left.
 pub fn machine_ops() -> RuleSet {
     let floats = bytes::bytes() + f16_conversions() + halves::halves();
-    floats + threefry::random_bits() + bits::bit_counts() + integers::integers() + values() + small_powers()
+    floats
+        + threefry::random_bits()
+        + bits::bit_counts()
+        + integers::integers()
+        + values()
+        + rounding()
+        + small_powers()
 }
 
 /// The functions that are expanded to `exp`, `log`, `sin`, `cos`, `scale` and arithmetic, whatever becomes of those.

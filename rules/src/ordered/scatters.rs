@@ -41,7 +41,7 @@ upat! {
         // With two more operands, the tensor is a part of a `concat` that starts there.
         part_stores: stored_in(p, [sizes..], x, AXIS, start) => {
             let i = coordinates(x);
-            let place = within(start + i[AXIS], 0, max(hi(bounded(sizes[AXIS])) - 1, 0));
+            let place = within(start, 0, hi(bounded(sizes[AXIS]))) + i[AXIS];
             each_point(long_axes(i), in_order([], store(p, flat([i[..AXIS].., place, i[AXIS + 1..]..], sizes), at(x, i, true), true)))
         };
         scatter_stores: stored_in(p, [sizes..], scatter(x, places, updates, AXIS)) => {

@@ -22,13 +22,13 @@ upat! {
     fn has_rows(a) { !known(product(shape(a)[..-1]) < 5) }
 
     pub rules offsets {
-        left_zero_point: matmul(s @ ((a: i32[.., k]) + (z: [] or z: [.., 1]) * -1), b: [.., k, _])
+        left_zero_point: matmul(s @ ((a: i32[.., k]) + expand(z: [] or z: [.., 1], _) * -1), b: [.., k, _])
             => matmul(a, b) - z * reduce_add(b, [-2]) if is_byte(a) && is_small(b) && has_rows(a) && !known(is_byte(s));
         left_offset: matmul(s @ ((a: i32[.., k]) + (z: [] or z: [.., 1])), b: [.., k, _])
             => matmul(a, b) + z * reduce_add(b, [-2]) if is_byte(a) && is_small(b) && has_rows(a) && !known(is_byte(s));
         left_constant: matmul((a: i32[.., k]) + C, b: [.., k, _])
             => matmul(a, b) + C * reduce_add(b, [-2]) if is_unsigned_byte(a) && C < 0 && is_small(b) && has_rows(a);
-        right_zero_point: matmul(a: i32[.., k], s @ ((b: [.., k, _]) + (z: [] or z: [_] or z: [.., 1, _]) * -1))
+        right_zero_point: matmul(a: i32[.., k], s @ ((b: [.., k, _]) + expand(z: [] or z: [_] or z: [.., 1, _], _) * -1))
             => matmul(a, b) - reduce_add(a, [-1]) * z if is_byte(a) && is_byte(b) && has_rows(a) && !known(is_signed_byte(s));
         right_offset: matmul(a: i32[.., k], s @ ((b: [.., k, _]) + (z: [] or z: [_] or z: [.., 1, _])))
             => matmul(a, b) + reduce_add(a, [-1]) * z if is_byte(a) && is_byte(b) && has_rows(a) && !known(is_signed_byte(s));

@@ -10,7 +10,7 @@ use upat_engine::{DType, Id, Op, Result};
 /// How many vectors or points are taken at once, so that none waits for the one before it.
 const COPIES: i64 = 4;
 /// About how many operations one step of a job has, at least.
-const STEP_WORK: i64 = 4;
+const STEP_WORK: i64 = 16;
 /// The fewest points of a scatter that a task takes.
 const SCATTERED_RUN: i64 = 256;
 /// What the shuffles of a running total cost, beside one access.

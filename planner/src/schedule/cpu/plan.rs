@@ -410,7 +410,7 @@ impl<'a> Planner<'a> {
         let budget = self.machine.cache_bytes as i64 / 4 / (self.machine.vector_bytes as i64 / self.lanes);
         let mut room = if schedule.in_memory { 512 } else { 1024 };
         // Tables need no packing, so few rows suffice for a task. They and their results then stay in the cache.
-        let is_tall = has_tables && self.lengths[rows] > self.lengths[vector];
+        let is_tall = has_tables && self.is_fixed(rows) && self.lengths[rows] > self.lengths[vector];
         if has_tables {
             room = room.min((2 * budget / (depth + self.lengths[vector].min(256))).max(192));
         }
@@ -431,26 +431,34 @@ impl<'a> Planner<'a> {
             widest = widest.min(budget / depth);
         }
         schedule.block[vector] = even_block(self.lengths[vector], widest, schedule.tile(vector));
+        // A task takes several points of another axis of the columns too, if that saves packing the rows again.
+        let is_of_columns = |axis: &usize| {
+            ![rows, vector].contains(axis) && self.is_free(*axis) && self.dependence.are_apart(&self.inner, rows, *axis)
+        };
+        if let Some(axis) = (self.formula.shared..first).rev().find(is_of_columns).filter(|_| packs_rows) {
+            let room = (widest / self.lengths[vector]).min(self.lengths[axis] / 4);
+            schedule.block[axis] = schedule.block[axis].max(even_block(self.lengths[axis], room, 1));
+        }
         if self.formula.shared == 0 {
-            self.feed_threads(
-                &mut schedule,
-                if packs_rows || is_tall {
-                    [(rows, 12), (vector, 4), (rows, 6)]
-                } else {
-                    [(vector, 1), (rows, 8), (rows, 8)]
-                },
-            );
+            let halved: &[(usize, i64)] = match packs_rows || is_tall {
+                // A call may have few rows, so the columns alone must make tasks enough.
+                _ if has_tables && !self.is_fixed(rows) => &[(vector, if packs_rows { 2 } else { 1 })],
+                true => &[(rows, 12), (vector, 4), (rows, 6)],
+                false => &[(vector, 1), (rows, 8)],
+            };
+            self.feed_threads(&mut schedule, halved, has_tables);
         }
         schedule
     }
 
     /// Halves the blocks of these axes, in turn and down to so many tiles, until each thread has several tasks.
-    fn feed_threads(&self, schedule: &mut Schedule, axes: [(usize, i64); 3]) {
+    fn feed_threads(&self, schedule: &mut Schedule, axes: &[(usize, i64)], counts_only_fixed: bool) {
         let tasks = |schedule: &Schedule| {
             (0..self.own())
+                .filter(|axis| self.is_fixed(*axis) || !counts_only_fixed)
                 .fold(1i64, |tasks, axis| tasks.saturating_mul(ceil_div(self.lengths[axis], schedule.block[axis])))
         };
-        for (axis, least) in axes {
+        for &(axis, least) in axes {
             let tile = schedule.tile(axis);
             while tasks(schedule) < 6 * Costs::of(self.machine, self.lanes).units
                 && schedule.block[axis] >= 2 * least * tile

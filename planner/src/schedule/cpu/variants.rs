@@ -11,8 +11,8 @@ use upat_engine::{DType, Facts, Id, Op, Result, Role};
 
 /// No more rows pay for packing.
 const FEW_ROWS: i64 = 4;
-/// A kernel that does less is quick with any schedule.
-const LITTLE_WORK: i64 = 1 << 13;
+/// A kernel with fewer is quick with any schedule.
+const FEW_POINTS: i128 = 1 << 13;
 
 /// Some variables, each with its least and its greatest value.
 type Bounds = Vec<(Id, [i64; 2])>;
@@ -94,7 +94,8 @@ impl Scheduler<'_> {
         let mut is_left = self.graph.truth(true);
         for bounds in cases {
             let formula = self.within(plain, &bounds)?;
-            if formula.work(self.graph) < LITTLE_WORK {
+            let most = |axis: Id| self.graph.facts(self.size(axis)).hi;
+            if formula.all_axes(self.graph).into_iter().map(most).fold(1, i128::saturating_mul) < FEW_POINTS {
                 continue;
             }
             let mut holds = self.graph.truth(true);

@@ -1,4 +1,4 @@
-//! The programs of `ordered.uop`, each on inputs of several sizes.
+//! The programs of `ordered.uop` and `layers.uop`, each on inputs of several sizes.
 
 use super::Case;
 use super::inputs::{from_values, interpret};
@@ -8,9 +8,23 @@ use crate::{Buffer, Compiler, DType, Device, Dim, Error, Param, Program, Result}
 const SIZES: [[usize; 2]; 5] = [[0, 5], [5, 0], [1, 1], [19, 37], [3, 150]];
 const WILD: [f64; 6] = [f64::NAN, -f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 0.0, -0.0];
 
+/// Each paragraph of a file but the first, with its name. It may call the functions of the first.
+fn paragraphs(file: &'static str) -> impl Iterator<Item = (&'static str, String)> {
+    let (head, rest) = file.split_once("\n\n").unwrap_or_default();
+    rest.split("\n\n").filter_map(move |text| {
+        let name = text.lines().find_map(|line| line.strip_prefix("fn "))?.split_once('(')?.0;
+        Some((name, format!("{head}\n{text}")))
+    })
+}
+
 /// Programs with scans, scatters, sorts and loops.
-pub fn programs() -> impl Iterator<Item = &'static str> {
-    include_str!("ordered.uop").split("\n\n").skip(1)
+pub fn ordered() -> impl Iterator<Item = (&'static str, String)> {
+    paragraphs(include_str!("ordered.uop"))
+}
+
+/// Programs with constant weights, small sizes and many parts.
+pub fn layers() -> impl Iterator<Item = (&'static str, String)> {
+    paragraphs(include_str!("layers.uop"))
 }
 
 fn input(param: &Param, shape: &[usize], rng: &mut fastrand::Rng) -> Buffer {
@@ -44,10 +58,6 @@ fn check(text: &str, device: &Device) -> Result<()> {
     Ok(())
 }
 
-pub fn cases() -> Vec<Case> {
-    let case = |text: &'static str| -> Option<Case> {
-        let name = text.lines().find_map(|line| line.strip_prefix("fn "))?.split_once('(')?.0;
-        Some((name.into(), Box::new(move |device| check(text, device))))
-    };
-    programs().filter_map(case).collect()
+pub fn cases(programs: impl Iterator<Item = (&'static str, String)>) -> Vec<Case> {
+    programs.map(|(name, text)| -> Case { (name.into(), Box::new(move |device| check(&text, device))) }).collect()
 }

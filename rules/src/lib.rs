@@ -18,7 +18,7 @@ pub fn shipped() -> RuleSet {
     let checks = tensor::indexed() + loops::scheduled() + lower::lowered();
     let on_loops = loops::statements() + loops::softmax_forms() + loops::shares() + loops::rescaling();
     let scheduling = structural() + loops::fused_steps() + loops::well_formed();
-    let for_targets = tensor::offsets() + tensor::winograd() + tensor::turned_buffers();
+    let for_targets = tensor::offsets() + tensor::fewer_products() + tensor::turned_buffers();
     let in_order = ordered::wide_scans() + ordered::sorts() + ordered::statements();
     on_scalars
         + on_tensors

@@ -4,7 +4,7 @@ use super::Allocation;
 use super::{Backend, Built, Call, Data, DataMut, Executable, Memory, Storage};
 use super::{Listing, Operand};
 use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 use upat_engine::interp::Traffic;
@@ -178,14 +178,20 @@ impl Preparation {
         }
         let graph = &program.graph;
         let own_options = Options { schedule: None, progress: None, ..options.clone() };
-        let mut built = FxHashMap::<String, Built>::default();
+        let texts: Vec<String> =
+            self.folds.iter().map(|fold| function(&fold.program, &fold.program.graph, fold.program.root)).collect();
+        let distinct: BTreeMap<&String, &Fold> = texts.iter().zip(&self.folds).collect();
+        let build =
+            |(): &mut (), (text, fold): (_, &Fold)| Ok((text, backend.build(&fold.program, &own_options, uses_cache)?));
+        if !distinct.is_empty() {
+            options.report(format_args!("compiling {} program(s) for the constants", distinct.len()));
+        }
+        let built = upat_engine::parallel::map(distinct.into_iter().collect(), || (), build);
+        let built: BTreeMap<&String, Built> = built.into_iter().collect::<Result<_>>()?;
         let mut held = Vec::new();
         for (number, fold) in self.folds.iter().enumerate() {
             options.report(format_args!("computing constants: {} of {}", number + 1, self.folds.len()));
-            let code = match built.entry(function(&fold.program, &fold.program.graph, fold.program.root)) {
-                Entry::Occupied(known) => known.into_mut(),
-                Entry::Vacant(new) => new.insert(backend.build(&fold.program, &own_options, uses_cache)?),
-            };
+            let code = &built[&texts[number]];
             let sources = fold.constants.iter().map(|constant| Held::of_constant(backend, graph, *constant));
             let sources = sources.collect::<Result<Vec<_>>>()?;
             let results = fold.inputs.iter().map(|input| allocate(backend, self.bytes[*input]));

@@ -25,11 +25,14 @@ fn repeats(graph: &Graph, id: Id) -> i128 {
 /// `order` has each value after its operands.
 pub fn padded_inputs(graph: &Graph, order: &[Id]) -> Vec<Id> {
     let mut varying = FxHashSet::default();
+    let mut with_constants = FxHashSet::default();
     let mut found = Vec::new();
     for &id in order {
-        let is_input = graph.op(id) == Op::Var && !graph.variable(id).is_prepared;
-        if is_input || tensor_operands(graph, id).any(|operand| varying.contains(&operand)) {
-            varying.insert(id);
+        for (set, is_prepared) in [(&mut varying, false), (&mut with_constants, true)] {
+            let is_source = graph.op(id) == Op::Var && graph.variable(id).is_prepared == is_prepared;
+            if is_source || tensor_operands(graph, id).any(|operand| set.contains(&operand)) {
+                set.insert(id);
+            }
         }
         if graph.op(id) != Op::ReduceAdd || graph.op(graph.operands(id)[0]) != Op::Mul {
             continue;
@@ -37,7 +40,7 @@ pub fn padded_inputs(graph: &Graph, order: &[Id]) -> Vec<Id> {
         let [a, b] = graph.srcs(graph.operands(id)[0]);
         for (windows, weights) in [(a, b), (b, a)] {
             let input = shown(graph, windows);
-            let has_weights = !varying.contains(&weights) && graph.op(shown(graph, weights)) != Op::Const;
+            let has_weights = !varying.contains(&weights) && with_constants.contains(&weights);
             // Zeros between the elements are better skipped.
             let is_padded = graph.op(input) == Op::Pad
                 && varying.contains(&input)

@@ -14,6 +14,7 @@ use upat_engine::{Graph, Group, Id, Nesting, Op, Overwrite, Slot};
 
 /// A value that costs no more is computed again, rather than stored.
 const CHEAP: u32 = 5;
+const WIDENING: u32 = 40;
 /// The most that the ops on one path through a formula may cost. A reshape costs divisions of the coordinates.
 const DEEPEST: u32 = 400;
 const RESHAPE: u32 = 40;
@@ -26,10 +27,19 @@ struct Inline {
     /// The reduction that computing an element would run.
     reduction: Option<Id>,
     reads_memory: bool,
+    /// Whether it reads anything but constants.
+    varies: bool,
+}
+
+impl Inline {
+    /// Constants that are left to the kernels are narrow weights, which are widened where they are read.
+    fn is_dear(&self) -> bool {
+        self.cost > if self.reads_memory && !self.varies { WIDENING } else { CHEAP }
+    }
 }
 
 /// A tensor that lies in memory.
-const LOADED: Inline = Inline { cost: 1, reduction: None, reads_memory: true };
+const LOADED: Inline = Inline { cost: 1, reduction: None, reads_memory: true, varies: true };
 
 struct Fuser<'a> {
     graph: &'a Graph,
@@ -103,7 +113,7 @@ impl Fuser<'_> {
         if op.group() == Group::Control {
             // Each is then computed once, in its own shape, and in the loop that it belongs in.
             for operand in tensor_operands(graph, id).filter(|operand| !graph.dims(*operand).is_empty()) {
-                if self.inline(operand).cost > CHEAP {
+                if self.inline(operand).is_dear() {
                     self.stored.insert(self.base(operand));
                 }
             }
@@ -111,6 +121,7 @@ impl Fuser<'_> {
             return;
         }
         let mut total = Inline { reads_memory: op == Op::Var && !graph.dims(id).is_empty(), ..Inline::default() };
+        total.varies = op == Op::Var && !graph.variable(id).is_prepared;
         for (place, operand) in tensor_operands(graph, id).enumerate() {
             let inline = self.inline(operand);
             let is_one_to_one = match op {
@@ -129,13 +140,14 @@ impl Fuser<'_> {
             let repeats = reads_again && !is_uniform;
             let clashes = inline.reduction.is_some()
                 && (!is_one_to_one || total.reduction.is_some_and(|first| Some(first) != inline.reduction));
-            if clashes || repeats && inline.cost > CHEAP {
+            if clashes || repeats && inline.is_dear() {
                 self.store(operand);
             }
             let inline = self.inline(operand);
             total.cost = total.cost.saturating_add(inline.cost);
             total.reduction = total.reduction.or(inline.reduction);
             total.reads_memory |= inline.reads_memory;
+            total.varies |= inline.varies;
         }
         if is_job(op) || self.joins.roots.contains(&id) {
             self.stored.insert(id);
@@ -165,7 +177,7 @@ impl Fuser<'_> {
             let inline = self.inline[&id];
             if reader.is_none()
                 && !is_view(op)
-                && inline.cost > CHEAP
+                && inline.is_dear()
                 && (inline.reads_memory || !self.graph.dims(id).is_empty())
             {
                 self.stored.insert(id);

@@ -78,12 +78,14 @@ pub fn take_out_offsets(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     Ok(plain)
 }
 
-/// On a CPU, convolutions with constant weights take fewer products.
-pub fn use_winograd(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    if pipeline.math < Math::Fast || pipeline.target.machine.gpu.is_some() {
+/// On a CPU, convolutions with constant weights and symmetric products take fewer products.
+pub fn save_products(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    if pipeline.target.machine.gpu.is_some() || pipeline.options.follows_version_1() {
         return Ok(root);
     }
-    pipeline.rewrite(Stage::Fuse, &pipeline.options.rules_for(None, tensor::winograd())?, root)
+    let fewer = pipeline.rewrite(Stage::Fuse, &pipeline.options.rules_for(None, tensor::fewer_products())?, root)?;
+    pipeline.lowered.choices.is_version_1 &= fewer == root;
+    Ok(fewer)
 }
 
 /// The greedy rules have rewritten all else, and now see what the expansions bring.

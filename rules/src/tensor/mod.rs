@@ -13,7 +13,6 @@ pub use indexing::{elements, indexed, turned_buffers};
 pub use offsets::offsets;
 use upat_engine::RuleSet;
 use upat_engine::shipped::upat;
-pub use winograd::winograd;
 
 /// The equal forms among which the e-graph chooses.
 pub fn forms() -> RuleSet {
@@ -23,6 +22,11 @@ pub fn forms() -> RuleSet {
         + products::products()
         + sums::factors()
         + weights::weights()
+}
+
+/// Those that trade products for additions and copies.
+pub fn fewer_products() -> RuleSet {
+    winograd::winograd() + products::symmetric()
 }
 
 upat! {

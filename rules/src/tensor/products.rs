@@ -17,6 +17,12 @@ upat! {
         concat([concat([matmul(top, transposed(top)), corner], 1), concat([transposed(corner), matmul(bottom, transposed(bottom))], 1)], 0)
     }
 
+    /// A product with its own transpose is symmetric, so one corner gives the other.
+    pub rules symmetric {
+        symmetric_rows: matmul(x: [N, K], permute(x, [1, 0])) => in_corners(x, N, K) if N >= 256 && K >= 256;
+        symmetric_columns: matmul(t @ permute(x: [K, N], [1, 0]), x) => in_corners(t, N, K) if N >= 256 && K >= 256;
+    }
+
     pub explore products {
         #[math(fast)]
         associate: matmul(matmul(a: float, b), c) <=> matmul(a, matmul(b, c));
@@ -30,10 +36,6 @@ upat! {
         // Each alternative saves at least one transpose.
         transposed_product: permute(matmul(a @ permute(..), b) or matmul(a, b @ permute(..)), [axes..])
             => matmul(transposed(b), transposed(a)) if is_transpose(axes);
-
-        // A product with its own transpose is symmetric, so one corner gives the other.
-        symmetric_rows: matmul(x: [N, K], permute(x, [1, 0])) => in_corners(x, N, K) if N >= 256 && K >= 256;
-        symmetric_columns: matmul(t @ permute(x: [K, N], [1, 0]), x) => in_corners(t, N, K) if N >= 256 && K >= 256;
 
         // Two products become one kernel.
         siblings: (matmul(x, a: [k, m]), matmul(x, b: [k, n])) => {

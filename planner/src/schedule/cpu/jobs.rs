@@ -11,6 +11,8 @@ use upat_engine::{DType, Id, Op, Result};
 const COPIES: i64 = 4;
 /// About how many operations one step of a job has, at least.
 const STEP_WORK: i64 = 16;
+/// With fewer, copies would only lengthen the code.
+const FEW_POINTS: i64 = 1 << 12;
 /// The fewest points of a scatter that a task takes.
 const SCATTERED_RUN: i64 = 256;
 /// What the shuffles of a running total cost, beside one access.
@@ -49,7 +51,9 @@ impl Scheduler<'_> {
         let (tiled, lanes) = vector.map_or((axes.last().copied().filter(|_| has_fold), 1), |own| (Some(own.0), own.1));
         let runs_along = scan.filter(|scan| Some(scan.0.axis) == tiled);
         let copies = match tiled {
-            Some(axis) if runs_along.is_none() => (length(self.graph, axis) / lanes).clamp(1, COPIES),
+            Some(axis) if runs_along.is_none() && (has_fold || volume(self.graph, axes) >= FEW_POINTS) => {
+                (length(self.graph, axis) / lanes).clamp(1, COPIES)
+            }
             _ => 1,
         };
 

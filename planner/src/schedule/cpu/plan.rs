@@ -345,6 +345,8 @@ impl<'a> Planner<'a> {
                 _ if schedule.turned.is_some() && tile > 1 => 8 * tile,
                 true if schedule.in_memory => 2048,
                 _ if schedule.in_memory => tile,
+                // Each panel of a table is a run of its own.
+                true if self.reduction.is_some() && self.has_tables(axis) => room,
                 true => room.max(4 * tile),
                 false => room,
             };
@@ -412,7 +414,7 @@ impl<'a> Planner<'a> {
         // Tables need no packing, so few rows suffice for a task. They and their results then stay in the cache.
         let is_tall = has_tables && self.is_fixed(rows) && self.lengths[rows] > self.lengths[vector];
         if has_tables {
-            room = room.min((2 * budget / (depth + self.lengths[vector].min(256))).max(192));
+            room = room.min((2 * budget / (depth + self.lengths[vector].min(256))).max(256));
         }
         for axis in (0..first).rev().filter(|axis| *axis != vector) {
             let is_reused = self.is_free(axis) && self.dependence.are_apart(&self.inner, vector, axis);

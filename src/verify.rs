@@ -139,15 +139,20 @@ impl Verifier {
         on_tensors.retain(|rule| open.iter().any(|finding| finding.rule == rule && !finding.is_on_scalars));
         let parse = |text: &str| Program::parse(text).expect("the samples are well formed");
         let texts = samples::CHOSEN.into_iter().chain(samples::FAMILIES).chain(samples::random());
-        let named = programs::ordered().chain(programs::layers());
-        let programs =
-            self.programs.iter().cloned().chain(texts.map(parse)).chain(named.map(|own| parse(&own.1))).chain(
-                Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program)),
-            );
-        let mut counts = vec![0; open.len()];
-        let trials = programs.flat_map(|program| DEVICES.map(|device| (program.clone(), device)));
+        let kernel =
+            Kernel::parse(samples::KERNEL).and_then(|kernel| kernel.as_typed()).map(|typed| Program(typed.program));
+        let programs = self.programs.iter().cloned().chain(texts.map(parse)).chain(kernel);
+        let on_each_device = |program: Program| DEVICES.map(|device| (program.clone(), device));
         let families = samples::FAMILIES.iter().map(|text| (parse(text), WITH_MATRICES));
-        for (program, (device, math)) in trials.chain(families) {
+        let usual = programs.flat_map(on_each_device).chain(families).map(|trial| (trial, usize::MAX));
+        // These take long, so they serve only the rules that no other has tested.
+        let long = programs::ordered().chain(programs::layers()).map(|own| own.1).chain([samples::SYMMETRIC.into()]);
+        let long = long.map(|text| parse(&text)).flat_map(on_each_device).map(|trial| (trial, 1));
+        let mut counts = vec![0; open.len()];
+        for ((program, (device, math)), enough) in usual.chain(long) {
+            if counts.iter().all(|count| *count >= enough) {
+                break;
+            }
             let device = Device::open(device).expect("the interpreter is always there");
             let compiler = Compiler::new(&device)
                 .math(math)
@@ -157,7 +162,10 @@ impl Verifier {
             let Ok(trace) = compiler.trace(&program) else { continue };
             let fired: Vec<RuleRef> = trace.fired().collect();
             let places: Vec<usize> = (0..open.len()).filter(|place| fired.contains(&open[*place].rule)).collect();
-            let Some(Err(error)) = places.first().map(|_| agrees(&compiler, &program)) else {
+            if places.iter().all(|place| counts[*place] >= enough) {
+                continue;
+            }
+            let Err(error) = agrees(&compiler, &program) else {
                 places.into_iter().for_each(|place| counts[place] += 1);
                 continue;
             };

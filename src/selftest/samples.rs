@@ -4,7 +4,7 @@
 pub const DIMS: [usize; 4] = [1, 5, 19, 70];
 
 /// Programs on which some rare rules fire.
-pub const CHOSEN: [&str; 11] = [
+pub const CHOSEN: [&str; 9] = [
     "fn f(x: f32[n, m], e: f32[0]) { (reshape(reshape(x + 1.0, [n * m]) * 2.0, [n, m]) + x, pad(e, [[1, 1]]), iota(40) * n + iota(40)) }",
     "fn f(x: f64[40], y: f64[40]) { (sin(x), pow(abs(x), y), pow(2.0, x), sin(cos(x)), pow(abs(x), reshape(reduce_max(y, [0]), []))) }",
     "fn f(x: f32[3, 130]) { (reduce_max(unfold(x, 1, 2, 2), [2]), reduce_add(unfold(pad(x, [[0, 0], [1, 1]]), 1, 3, 2), [2])) }",
@@ -14,9 +14,10 @@ pub const CHOSEN: [&str; 11] = [
     "fn f(x: i32[40, 300]) { (reduce_mul(x, [0]), reduce_max(x, [0]), reduce_min(x, [0])) }",
     "fn f(x: f16[n], y: f32[3, 1], z: i8[m, 2, n]) { (argmax(x, 0), argmin(y, 1), reduce_add(flip(z, [0]), [0, 2])) }",
     "fn f(e: i32[3, 0]) { (reduce_add(e, [1]), reduce_mul(e, [1]), reduce_max(e, [1]), reduce_min(e, [1])) }",
-    "fn f(x: f32[256, 256]) { matmul(x, permute(x, [1, 0])) }",
-    "fn f(x: f32[256, 256]) { matmul(permute(x, [1, 0]), x) }",
 ];
+
+/// The smallest product that is mirrored.
+pub const SYMMETRIC: &str = "fn f(x: f32[192, 512]) { matmul(x, permute(x, [1, 0])) }";
 
 /// A kernel that can leave its array.
 pub const KERNEL: &str =

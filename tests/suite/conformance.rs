@@ -20,9 +20,9 @@ fn on_each_cpu() {
     let devices = devices::all_cpus();
     for (number, device) in devices.iter().enumerate() {
         let quick: &[&str] = if number == devices.len() - 1 {
-            &["hazards", "ops", "functions/f32", "kernels"]
+            &["hazards", "ops", "functions/f32", "layers/z", "kernels"]
         } else {
-            &["ops/f32", "ops/i8"]
+            &["ops/f32", "ops/i8", "ops/f16"]
         };
         check(device, if is_thorough() || number == 0 { &[""] } else { quick }, &[]);
     }
@@ -58,14 +58,21 @@ fn through_llvm() {
     devices::clang().into_iter().for_each(|_| check(&devices::open("llvm", "cc").unwrap(), parts, &[]));
 }
 
+/// All of the suite, but for most of the programs with loops and constants, which only the slow tests take.
+fn on_a_driver() -> &'static [&'static str] {
+    let quick =
+        &["hazards", "ops", "functions", "schedules", "random", "kernels", "ordered/sca", "ordered/l", "layers/m"];
+    if is_thorough() { &[""] } else { quick }
+}
+
 #[test]
 fn on_opencl() {
-    devices::gpu("opencl").into_iter().for_each(|device| check(&device, &[""], &[]));
+    devices::gpu("opencl").into_iter().for_each(|device| check(&device, on_a_driver(), &[]));
 }
 
 #[test]
 fn on_webgpu() {
-    devices::gpu("webgpu").into_iter().for_each(|device| check(&device, &[""], &["kernels/long_atomics"]));
+    devices::gpu("webgpu").into_iter().for_each(|device| check(&device, on_a_driver(), &["kernels/long_atomics"]));
 }
 
 #[test]

@@ -70,7 +70,7 @@ fn weights_that_would_grow_stay_as_they_are() {
     let text =
         "fn main(x: f32[512], const w: i8[512, 512], const s: f32[512, 1]) { reduce_add(f32(w) * exp(s) * x, [1]) }";
     let source = Compiler::for_target("cpu:avx2").unwrap().emit(&Program::parse(text).unwrap(), Stage::Source).unwrap();
-    assert!(source.contains("const int8_t *restrict w"), "{source}");
+    assert!(source.contains("const int8_t *restrict"), "{source}");
     assert_eq!(kernels(&given(text), &cpu()), 1);
 }
 

@@ -34,7 +34,7 @@ pub fn cpu() -> Device {
 /// Each level that this processor runs, with gcc and then with clang.
 pub fn all_cpus() -> Vec<Device> {
     let compilers = tool(&["gcc"]).into_iter().chain(clang());
-    let levels = ["cpu:avx512", "cpu:avx2", "cpu:sse2", "cpu:neon"];
+    let levels = ["cpu:avx512bf16", "cpu:avx512", "cpu:avx2", "cpu:sse2", "cpu:neon"];
     compilers.flat_map(|compiler| levels.into_iter().filter_map(move |level| open(level, compiler).ok())).collect()
 }
 

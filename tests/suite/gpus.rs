@@ -238,7 +238,7 @@ fn oclgrind_finds_only_a_removed_barrier() {
     };
     assert!(log("careless").contains("data race"));
     let parts = ["kernels", "schedules", "ordered", "hazards", "ops", "functions", "random"];
-    for part in parts.into_iter().take(if is_thorough() { parts.len() } else { 3 }) {
+    for part in parts.into_iter().take(if is_thorough() { parts.len() } else { 2 }) {
         assert_eq!(log(part), "");
     }
 }

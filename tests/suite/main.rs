@@ -17,6 +17,7 @@ mod gpus;
 mod host;
 mod kernels;
 mod language;
+mod layers;
 mod library;
 mod loops;
 mod mutants;

@@ -2,7 +2,7 @@
 //! interpreter on them.
 
 use crate::conformance::check;
-use crate::devices::{cpu, gpus, interpret, small_inputs};
+use crate::devices::{cpu, gpus, interpret, is_thorough, small_inputs};
 use upat::queue::{CommandList, Slot};
 use upat::{Compiled, Compiler, DType, Device, Kernel, Program, Stage};
 
@@ -25,7 +25,7 @@ fn programs() -> impl Iterator<Item = &'static str> {
 #[test]
 fn each_form_is_right_and_has_no_race() {
     let launches = ["ordered/launched_for_all", "ordered/launched_in_groups"];
-    check(&Device::open("interp:loops").unwrap(), &["ordered"], &launches);
+    check(&Device::open("interp:loops").unwrap(), &[if is_thorough() { "ordered" } else { "ordered/sca" }], &launches);
     check(&Device::open("interp:schedule:opencl").unwrap(), &["ordered"], &[]);
 }
 

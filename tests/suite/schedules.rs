@@ -184,12 +184,16 @@ fn neon_code_runs_right_under_qemu() {
     else {
         return;
     };
-    let (compiler, folder) = (Compiler::for_target("cpu:neon").unwrap(), tempfile::tempdir().unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let bytes = "fn bytes(a: i8[13, 37], b: i8[37, 20]) { matmul(i32(a), i32(b)) }";
     let functions = "fn functions(x: f32[21], y: f32[21]) { exp(x) + log(abs(y) + 1.0) * sin(x) + erf(y) + pow(abs(x) + 1.0, y) + floor(x / 2.0) + f32(i8(y) >> 1) }";
-    for text in FAMILIES[..10].iter().chain([&functions]) {
+    let plain = FAMILIES[..10].iter().chain([&functions]).map(|text| (*text, "cpu:neon", "-march=armv8-a"));
+    for (text, target, features) in plain.chain([(bytes, "cpu:neondot", "-march=armv8.2-a+dotprod")]) {
+        let compiler = Compiler::for_target(target).unwrap();
         let program = Program::parse(text).unwrap();
         let (source, lowered) =
             (compiler.emit(&program, Stage::Source).unwrap(), compiler.emit(&program, Stage::Lower).unwrap());
+        assert_eq!(source.contains("vdotq_s32"), target == "cpu:neondot");
         let (inputs, mut bytes) = (small_inputs(&program, 0, |_| 0), Vec::new());
         let reference = interpret(&program, &inputs).unwrap().remove(0);
         let size = |buffer: &upat::Buffer| buffer.shape().iter().product::<usize>() * buffer.dtype().bytes();
@@ -212,7 +216,7 @@ fn neon_code_runs_right_under_qemu() {
         std::fs::write(folder.path().join("a.c"), source + &main)
             .and_then(|()| std::fs::write(folder.path().join("input"), bytes))
             .unwrap();
-        let flags = ["--target=aarch64-linux-gnu", "-O2", "-ffp-contract=off", "-w", "-static", "a.c", "-lm"];
+        let flags = ["--target=aarch64-linux-gnu", features, "-O2", "-ffp-contract=off", "-w", "-static", "a.c", "-lm"];
         assert!(Command::new(clang).args(flags).current_dir(folder.path()).status().unwrap().success(), "{text}");
         let output = Command::new(qemu)
             .arg(folder.path().join("a.out"))

@@ -77,47 +77,36 @@ impl Level {
     /// The best first.
     fn dot_products(self) -> Vec<Instruction> {
         let exact = |op, operands| Instruction::DotProduct { op, operands, total: DType::I32, math: Math::Strict };
-        let x86 = [
-            // It takes subnormal numbers for 0.
-            Instruction::DotProduct {
-                op: &rules::dot_of_bf16,
-                operands: [DType::BF16; 2],
-                total: DType::F32,
-                math: Math::Fast,
-            },
-            exact(&rules::dot_of_bytes, [DType::U8, DType::I8]),
-            exact(&rules::dot_of_pairs, [DType::I16; 2]),
-        ];
+        let pairs = exact(&rules::dot_of_pairs, [DType::I16; 2]);
+        let bytes = exact(&rules::dot_of_bytes, [DType::U8, DType::I8]);
+        // It takes subnormal numbers for 0.
+        let halves = Instruction::DotProduct {
+            op: &rules::dot_of_bf16,
+            operands: [DType::BF16; 2],
+            total: DType::F32,
+            math: Math::Fast,
+        };
         match self {
-            Level::Avx512Bf16 => x86.into(),
-            Level::Avx512Vnni => x86[1..].into(),
-            Level::Avx512 | Level::Avx2 | Level::Sse2 => x86[2..].into(),
+            Level::Avx512Bf16 => vec![halves, bytes, pairs],
+            Level::Avx512Vnni => vec![bytes, pairs],
+            Level::Avx512 | Level::Avx2 | Level::Sse2 => vec![pairs],
             Level::NeonDot => vec![exact(&rules::dot_of_signed_bytes, [DType::I8; 2])],
             Level::Neon | Level::Portable => Vec::new(),
         }
     }
 
-    pub fn flags(self) -> &'static [&'static str] {
-        const X86: &[&str] = &[
-            "-mfma",
-            "-mf16c",
-            "-mavx2",
-            "-mavx512f",
-            "-mavx512vl",
-            "-mavx512bw",
-            "-mavx512dq",
-            "-mprefer-vector-width=512",
-            "-mavx512vnni",
-            "-mavx512bf16",
-        ];
-        match self {
-            Level::Avx512Bf16 => X86,
-            Level::Avx512Vnni => &X86[..9],
-            Level::Avx512 => &X86[..8],
-            Level::Avx2 => &X86[..3],
-            Level::NeonDot => &["-march=armv8.2-a+dotprod"],
-            _ => &[],
-        }
+    pub fn flags(self) -> Vec<&'static str> {
+        let (below, own): (Level, &[&str]) = match self {
+            Level::Avx512Bf16 => (Level::Avx512Vnni, &["-mavx512bf16"]),
+            Level::Avx512Vnni => (Level::Avx512, &["-mavx512vnni"]),
+            Level::Avx512 => {
+                (Level::Avx2, &["-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512"])
+            }
+            Level::Avx2 => (Level::Sse2, &["-mavx2", "-mfma", "-mf16c"]),
+            Level::NeonDot => (Level::Neon, &["-march=armv8.2-a+dotprod"]),
+            Level::Sse2 | Level::Neon | Level::Portable => return Vec::new(),
+        };
+        [&below.flags(), own].concat()
     }
 
     pub fn target(self, threads: usize, cache_bytes: usize) -> Target {
@@ -143,8 +132,7 @@ impl Level {
         if vector_bytes < 64 {
             rules = rules + lower::scaling();
         }
-        if vector_bytes >= 32 {
-            // These levels have instructions for them.
+        if self.flags().contains(&"-mf16c") {
             rules = rules.except(&(lower::f16_conversions() + lower::rounding()));
         }
         rules = if has_fma { rules::remainders() + rules } else { rules + lower::unfused() };

@@ -23,7 +23,7 @@ pub struct Toolchain {
 
 impl Toolchain {
     pub fn for_llvm(settings: &Settings, level: Level) -> Result<Toolchain> {
-        let flags = C_FLAGS[1..].iter().chain(&LIBRARY).chain(level.flags()).map(|flag| flag.to_string()).collect();
+        let flags = C_FLAGS[1..].iter().chain(&LIBRARY).chain(&level.flags()).map(|flag| flag.to_string()).collect();
         Ok(Toolchain {
             compiler: Clang::find(settings.clang.as_deref())?,
             flags,
@@ -52,7 +52,7 @@ impl Toolchain {
             .skip(1)
             .chain(&C_FLAGS)
             .chain(&LIBRARY)
-            .chain(level.flags())
+            .chain(&level.flags())
             .map(|flag| flag.to_string())
             .collect();
         Ok(Toolchain {

@@ -184,7 +184,8 @@ impl Export {
             with_kernels.map(|built| self.kernels(built)).collect::<Result<_>>()?;
 
         // Only the kernels are built for the level, so the wrapper can say that a processor lacks it.
-        let features = level.flags().iter().filter(|flag| has_tasks && flag.contains("avx")).map(|flag| &flag[2..]);
+        let features =
+            level.flags().into_iter().filter(|flag| has_tasks && flag.contains("avx")).map(|flag| &flag[2..]);
         let checks: String = features
             .map(|name| format!("    need(__builtin_cpu_supports(\"{name}\"), \"this processor lacks {name}\");\n"))
             .collect();
@@ -216,7 +217,7 @@ impl Export {
             (format!("{stem}_support.h"), support.join("\n")),
             (
                 "CMakeLists.txt".into(),
-                interface.cmake(&c_files, &[&C_FLAGS[..], level.flags()].concat()) + &weights.cmake(),
+                interface.cmake(&c_files, &[&C_FLAGS[..], &level.flags()].concat()) + &weights.cmake(),
             ),
         ]);
         Ok(files.into_iter().map(|(name, text)| (name, text.into_bytes())).chain(weights.file()).collect())

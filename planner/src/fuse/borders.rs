@@ -1,12 +1,12 @@
 //! Finds the padded inputs of convolutions with constant weights. Each element of those is read very often, so it pays
 //! to store them with their borders. The convolution then needs no mask, and packs nothing.
 
-use super::{is_view, tensor_operands};
+use super::{elements, is_view, tensor_operands};
 use rustc_hash::FxHashSet;
 use upat_engine::{Graph, Id, Op};
 
-/// For how many of a product's results each window must be read.
-const FEWEST_READS: i128 = 8;
+/// How often each element must be read.
+const FEWEST_READS: i64 = 16;
 
 /// What a value shows, through views and casts.
 fn shown(graph: &Graph, mut id: Id) -> Id {
@@ -14,12 +14,6 @@ fn shown(graph: &Graph, mut id: Id) -> Id {
         id = graph.operands(id)[0];
     }
     id
-}
-
-/// How often a broadcast repeats each element, as far as its sizes are fixed.
-fn repeats(graph: &Graph, id: Id) -> i128 {
-    let count = |id: Id| graph.dims(id).iter().filter_map(|size| graph.int(*size)).fold(1, i128::saturating_mul);
-    if graph.op(id) == Op::Expand { count(id) / count(graph.operands(id)[0]).max(1) } else { 1 }
 }
 
 /// `order` has each value after its operands.
@@ -45,7 +39,7 @@ pub fn padded_inputs(graph: &Graph, order: &[Id]) -> Vec<Id> {
             let is_padded = graph.op(input) == Op::Pad
                 && varying.contains(&input)
                 && graph.op(shown(graph, graph.operands(input)[0])) != Op::Pad;
-            if has_weights && is_padded && repeats(graph, windows) >= FEWEST_READS {
+            if has_weights && is_padded && elements(graph, windows) / elements(graph, input) >= FEWEST_READS {
                 found.push(input);
             }
         }

@@ -14,10 +14,12 @@ use upat_engine::{Graph, Group, Id, Nesting, Op, Overwrite, Slot};
 
 /// A value that costs no more is computed again, rather than stored.
 const CHEAP: u32 = 5;
+/// The same, for a value that reads only constants.
 const WIDENING: u32 = 40;
 /// The most that the ops on one path through a formula may cost. A reshape costs divisions of the coordinates.
 const DEEPEST: u32 = 400;
 const RESHAPE: u32 = 40;
+/// A value of no more elements may be stored, even if it is larger than what it reads.
 const FEW_ELEMENTS: i64 = 1 << 20;
 
 #[derive(Clone, Copy, Default)]
@@ -33,7 +35,7 @@ struct Inline {
 
 impl Inline {
     /// Constants that are left to the kernels are narrow weights, which are widened where they are read.
-    fn is_dear(&self) -> bool {
+    fn is_worth_storing(&self) -> bool {
         self.cost > if self.reads_memory && !self.varies { WIDENING } else { CHEAP }
     }
 }
@@ -53,6 +55,11 @@ struct Fuser<'a> {
 
 pub fn is_view(op: Op) -> bool {
     matches!(op, Op::Reshape | Op::Permute | Op::Flip | Op::Shrink | Op::Expand | Op::Unfold)
+}
+
+/// About how many it has, and at least 1.
+fn elements(graph: &Graph, id: Id) -> i64 {
+    graph.dims(id).iter().map(|size| estimate(graph, *size)).fold(1, i64::saturating_mul)
 }
 
 /// The sizes other than 1.
@@ -113,7 +120,7 @@ impl Fuser<'_> {
         if op.group() == Group::Control {
             // Each is then computed once, in its own shape, and in the loop that it belongs in.
             for operand in tensor_operands(graph, id).filter(|operand| !graph.dims(*operand).is_empty()) {
-                if self.inline(operand).is_dear() {
+                if self.inline(operand).is_worth_storing() {
                     self.stored.insert(self.base(operand));
                 }
             }
@@ -140,7 +147,7 @@ impl Fuser<'_> {
             let repeats = reads_again && !is_uniform;
             let clashes = inline.reduction.is_some()
                 && (!is_one_to_one || total.reduction.is_some_and(|first| Some(first) != inline.reduction));
-            if clashes || repeats && inline.is_dear() {
+            if clashes || repeats && inline.is_worth_storing() {
                 self.store(operand);
             }
             let inline = self.inline(operand);
@@ -177,7 +184,7 @@ impl Fuser<'_> {
             let inline = self.inline[&id];
             if reader.is_none()
                 && !is_view(op)
-                && inline.is_dear()
+                && inline.is_worth_storing()
                 && (inline.reads_memory || !self.graph.dims(id).is_empty())
             {
                 self.stored.insert(id);
@@ -204,7 +211,7 @@ impl Fuser<'_> {
         let mut paths = FxHashMap::<Id, (u32, i64)>::default();
         for &id in order {
             let op = graph.op(id);
-            let elements = graph.dims(id).iter().map(|size| estimate(graph, *size)).fold(1, i64::saturating_mul);
+            let elements = elements(graph, id);
             let operands = || tensor_operands(graph, id).map(|operand| paths[&operand]);
             let own = match op {
                 Op::Reshape if squeezed(graph, id) != squeezed(graph, graph.operands(id)[0]) => RESHAPE,
@@ -255,7 +262,7 @@ impl Fuser<'_> {
 
 /// What else decides which tensors are stored.
 #[derive(Clone, Copy)]
-pub struct Habits {
+pub struct Limits {
     /// Of one kernel, on a GPU.
     pub most_buffers: Option<usize>,
     /// Whether to store what version 1 of schedules has stored.
@@ -270,7 +277,7 @@ pub struct Fused {
     pub is_version_1: bool,
 }
 
-pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], habits: Habits) -> Fused {
+pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], limits: Limits) -> Fused {
     let mut results = graph.operands(results).to_vec();
     let overwrites_with = |number: usize| overwrites.iter().any(|own| own.1.result == number);
     for (_, result) in results.iter_mut().enumerate().filter(|result| !overwrites_with(result.0)) {
@@ -287,17 +294,17 @@ pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], habi
     };
     let (owners, copies): (Vec<usize>, Vec<usize>) = (0..results.len()).partition(|number| owns(*number));
     let mut stored: FxHashSet<Id> = owners.iter().map(|number| results[*number]).collect();
-    if habits.most_buffers.is_none() {
+    if limits.most_buffers.is_none() {
         stored.extend(borders::padded_inputs(graph, &order));
     }
     let nesting = Nesting::new(graph, &results);
-    let joins = if habits.is_version_1 { Joins::default() } else { Joins::find(graph, &order, &results) };
+    let joins = if limits.is_version_1 { Joins::default() } else { Joins::find(graph, &order, &results) };
     let mut fuser =
         Fuser { graph, nesting: &nesting, joins, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
-    let is_version_1 = habits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty();
-    while habits.most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
+    let is_version_1 = limits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty();
+    while limits.most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
     let Fuser { stored, inline, joins, .. } = fuser;
     let mut writer = statements::Writer::new(graph, &nesting, overwrites);

@@ -12,8 +12,8 @@ pub fn choose_stored(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let graph = &mut pipeline.lowered.graph;
     let with_param = |own: &Overwrite| (float8::as_bytes(graph, pipeline.program.params[own.param]), *own);
     let overwrites: Vec<(Id, Overwrite)> = pipeline.program.overwrites.iter().map(with_param).collect();
-    let habits = fuse::Habits { most_buffers, is_version_1: pipeline.options.follows_version_1() };
-    let fused = fuse::fuse(graph, root, &overwrites, habits);
+    let is_version_1 = pipeline.options.follows_version_1();
+    let fused = fuse::fuse(graph, root, &overwrites, fuse::Limits { most_buffers, is_version_1 });
     pipeline.overwritten = fused.overwritten;
     pipeline.lowered.choices.is_version_1 &= fused.is_version_1;
     Ok(fused.statements)

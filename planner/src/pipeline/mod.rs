@@ -29,7 +29,7 @@ const PASSES: &[(Stage, Takes, Pass)] = &[
     (Stage::Tensor, Takes::Tensors, tensors::take_floats_as_bytes),
     (Stage::Tensor, Takes::Tensors, tensors::choose_forms),
     (Stage::Fuse, Takes::Tensors, tensors::take_out_offsets),
-    (Stage::Fuse, Takes::Tensors, tensors::save_products),
+    (Stage::Fuse, Takes::Tensors, tensors::multiply_less),
     (Stage::Fuse, Takes::Tensors, tensors::expand_composites),
     (Stage::Fuse, Takes::Tensors, tensors::bound_counts),
     (Stage::Fuse, Takes::Tensors, tensors::expand_sorts),

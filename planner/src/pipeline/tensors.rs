@@ -78,8 +78,8 @@ pub fn take_out_offsets(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     Ok(plain)
 }
 
-/// On a CPU, convolutions with constant weights and symmetric products take fewer products.
-pub fn save_products(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+/// On a CPU, convolutions with constant weights and symmetric products get forms with fewer multiplications.
+pub fn multiply_less(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     if pipeline.target.machine.gpu.is_some() || pipeline.options.follows_version_1() {
         return Ok(root);
     }

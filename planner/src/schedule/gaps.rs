@@ -9,15 +9,15 @@ fn conditions(graph: &Graph, mut factor: Id) -> Vec<Id> {
     while graph.op(factor) == Op::Cast {
         factor = graph.operands(factor)[0];
     }
-    let mask = match *graph.operands(factor) {
-        [mask, _, other] if graph.op(factor) == Op::Select => [mask, other],
-        [_, _, mask, fill] if graph.op(factor) == Op::Load => [mask, fill],
+    let (mask, fill) = match *graph.operands(factor) {
+        [mask, _, fill] if graph.op(factor) == Op::Select => (mask, fill),
+        [_, _, mask, fill] if graph.op(factor) == Op::Load => (mask, fill),
         _ => return Vec::new(),
     };
-    if graph.op(mask[1]) != Op::Const || graph.node(mask[1]).arg != 0 {
+    if graph.number(fill).is_none_or(|fill| fill.as_f64() != 0.0) {
         return Vec::new();
     }
-    graph.postorder_within(&mask[..1], |id| graph.op(id) == Op::And)
+    graph.postorder_within(&[mask], |id| graph.op(id) == Op::And)
 }
 
 /// A reduced axis that a condition `floormod(axis + rest, stride) < 1` thins out, the stride, and that sum.

@@ -9,18 +9,27 @@ upat! {
 
     fn is_transpose(axes) { axes == [A for A in 0..len(axes) - 2, len(axes) - 1, len(axes) - 2] }
 
-    /// The product of `x`, of `n` by `k`, with its transpose.
-    fn in_corners(x, n, k) {
-        let top = shrink(x, [[0, n / 128 * 64], [0, k]]);
-        let bottom = shrink(x, [[n / 128 * 64, n], [0, k]]);
-        let corner = matmul(top, transposed(bottom));
-        concat([concat([matmul(top, transposed(top)), corner], 1), concat([transposed(corner), matmul(bottom, transposed(bottom))], 1)], 0)
+    /// The product of `x` with its transpose, in so many bands of rows. Each band ends with its part of the diagonal.
+    fn lower_part(x, n, k, bands) {
+        let band = n / (16 * bands) * 16;
+        let mut all = shrink(x, [[0, 0], [0, 0]]);
+        for B in 0..bands {
+            all = {
+                let end = if B + 1 == bands { n } else { (B + 1) * band };
+                let product = matmul(shrink(x, [[B * band, end], [0, k]]), transposed(shrink(x, [[0, end], [0, k]])));
+                let rows = pad(product, [[0, 0], [0, n - end]], 0);
+                if B == 0 { rows } else { concat([all, rows], 0) }
+            };
+        }
+        all
     }
 
-    /// A product with its own transpose is symmetric, so one corner gives the other.
     pub rules symmetric {
-        symmetric_rows: matmul(x: [N, K], permute(x, [1, 0])) => in_corners(x, N, K) if N >= 256 && K >= 256;
-        symmetric_columns: matmul(t @ permute(x: [K, N], [1, 0]), x) => in_corners(t, N, K) if N >= 256 && K >= 256;
+        // With fewer terms, mirroring would cost more than it saves.
+        mirrored_product: matmul(x: [N, K], permute(x, [1, 0])) or matmul((x @ permute(y, [1, 0])): [N, K], y) => {
+            let lower = lower_part(x, N, K, if N < 1024 { 4 } else { 8 });
+            select(iota(N) <= reshape(iota(N), [N, 1]), lower, transposed(lower))
+        } if N >= 192 && K >= 512;
     }
 
     pub explore products {

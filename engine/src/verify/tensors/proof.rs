@@ -86,9 +86,15 @@ fn prove_case(
     let mut first_failure = None;
     for is_over_reals in [true, false].into_iter().filter(|is_over_reals| !is_over_reals || rule.math == Math::Fast) {
         let reshapes = has_op(case, |op| op == Op::Reshape);
-        for has_flat_leaves in [false, true].into_iter().filter(|is_flat| !is_flat || reshapes) {
+        let plain = Meaning { is_over_reals, ..Meaning::default() };
+        let with_flat_leaves = reshapes.then_some(Meaning { has_flat_leaves: true, ..plain });
+        // A table of coefficients has no law but its entries.
+        let has_table = is_over_reals && has_op(case, |op| op == Op::Iota) && has_op(case, |op| op == Op::ReduceAdd);
+        let spelled_out =
+            (has_table && !has_op(case, |op| op == Op::At)).then_some(Meaning { spells_out: true, ..plain });
+        for meaning in [spelled_out, Some(plain), with_flat_leaves].into_iter().flatten() {
             let mut prover = Prover { rule, case, evidence, solver, runs: 0, asked: BTreeSet::new(), can_fire: false };
-            match prover.all_ranks(Meaning { is_over_reals, has_flat_leaves }) {
+            match prover.all_ranks(meaning) {
                 Ok(rank) => return Ok(Proof::Found { rank: Some(rank), is_over_reals }),
                 Err(Failure::Refuted(counterexample)) => return Err(counterexample),
                 Err(Failure::Length) => return Ok(Proof::Missing("it matches in too many ways".into())),
@@ -229,8 +235,11 @@ fn assumptions(found: &Match) -> Script {
 fn equalities(found: &mut Match) -> Flow<Vec<Claim>> {
     let mut claims = Vec::new();
     let sides: Vec<_> = found.roots.iter().cloned().zip(found.results.clone()).filter(|_| !found.is_masked).collect();
-    for (root, result) in sides {
-        let at: Vec<Poly> = root.dims.iter().map(|size| found.coordinate(size)).collect();
+    let mut elements = Vec::new();
+    for (root, result) in &sides {
+        elements.extend(found.points(&root.dims).into_iter().map(|at| (root, result, at)));
+    }
+    for (root, result, at) in elements {
         let mut givens = found.ranges_of_element();
         givens.extend(root.dims.iter().map(|size| found.sizes.resolve(size).is_positive()));
         if givens.iter().any(|given| given.is(0)) {
@@ -238,9 +247,9 @@ fn equalities(found: &mut Match) -> Flow<Vec<Claim>> {
         }
         let last_outer = found.sizes.number();
         let mut reader = Reader::new(found);
-        let wanted = reader.comparable_element(&root, &at)?;
+        let wanted = reader.comparable_element(root, &at)?;
         let granted: Vec<Poly> = reader.needs.drain(..).map(|need| renumbered(&need.where_read, last_outer)).collect();
-        let given = reader.comparable_element(&result, &at)?;
+        let given = reader.comparable_element(result, &at)?;
         let is_outer =
             |need: &&Poly| !need.any(&|atom| matches!(atom, Atom::Counter(number, _) if *number > last_outer));
         givens.extend(granted.iter().filter(is_outer).cloned());

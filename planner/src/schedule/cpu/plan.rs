@@ -9,8 +9,9 @@ use upat_engine::{DType, Graph, Id, Op, Result, bail};
 
 /// About how many operations on elements one task does.
 pub const TASK_WORK: i64 = 1 << 16;
-/// A contraction needs this many rows to pay for packing.
-const FEWEST_ROWS: i64 = 5;
+/// A contraction needs so many rows and terms to pay for packing.
+pub const FEWEST_ROWS: i64 = 5;
+const FEWEST_TERMS: i64 = 8;
 /// How much dearer an access is when packing than in a loop that it shares with arithmetic.
 const PACKING: f64 = 4.0;
 /// The longest reduction that a contraction packs at once.
@@ -210,7 +211,7 @@ impl<'a> Planner<'a> {
     }
 
     fn contraction(&self, vector: usize) -> Option<usize> {
-        let may_pack = vector < self.own() && self.terms() >= 8 && !self.is_search();
+        let may_pack = vector < self.own() && self.terms() >= FEWEST_TERMS && !self.is_search();
         self.reuse(vector).filter(|rows| may_pack && self.lengths[*rows] >= FEWEST_ROWS)
     }
 
@@ -221,7 +222,9 @@ impl<'a> Planner<'a> {
 
     /// As [`Planner::access`], for a load. A constant that needs a table costs a little more than one that does not.
     fn read(&self, load: Id, vector: usize, turns: bool) -> f64 {
-        let cost = self.access(self.stride(load, vector), turns);
+        // One element, under a mask that differs from lane to lane, is read for each.
+        let is_masked = self.dependence.on(self.graph.operands(load)[2], vector);
+        let cost = self.access(self.stride(load, vector).filter(|stride| *stride != 0 || !is_masked), turns);
         if self.constants.contains(&load) { cost.min(1.05) } else { cost }
     }
 

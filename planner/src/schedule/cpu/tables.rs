@@ -10,9 +10,6 @@ use crate::schedule::formula::{Dependence, Formula, loads, parts, volume};
 use crate::schedule::nest::{Block, WHOLE};
 use upat_engine::{DType, Graph, Id, Op, Result};
 
-/// With fewer rows, or with any number, narrow constants are widened in registers, and not into a stage.
-const ROWS_FOR_WIDENING: i128 = 64;
-
 /// Whether a table can take the place of a value, and be no larger than the constants that go into it.
 pub fn fits_table(graph: &Graph, value: Id) -> bool {
     let variables = graph.find(value, Op::Var);
@@ -90,11 +87,11 @@ impl Scheduler<'_> {
         let across_lanes = |root: Id| loads(graph, root).into_iter().filter(|load| dependence.on(*load, vector));
         let mut values = Vec::new();
         if let Some(rows) = schedule.rows {
-            let is_few = graph.int(self.size(axes[rows])).is_none_or(|count| count < ROWS_FOR_WIDENING);
             for operand in dependence.operands(term, &[vector], &[rows]) {
                 if fits_table(graph, operand) {
                     values.push(operand);
-                } else if is_few && across_lanes(operand).all(|load| fits_table(graph, load)) {
+                } else if across_lanes(operand).all(|load| fits_table(graph, load)) {
+                    // They are widened in registers.
                     values.extend(across_lanes(operand));
                 }
             }

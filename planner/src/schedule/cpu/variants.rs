@@ -3,14 +3,13 @@
 //! The usual kernel takes each such size to be large. A variant is the same formula with narrower bounds, so the
 //! heuristic plans it anew. Each call runs the first whose bounds hold.
 
-use super::plan::Schedule;
+use super::plan::{FEWEST_ROWS, Schedule};
 use crate::schedule::Scheduler;
 use crate::schedule::formula::Formula;
 use crate::schedule::nest::{Reshape, term};
 use upat_engine::{DType, Facts, Id, Op, Result, Role};
 
-/// No more rows pay for packing.
-const FEW_ROWS: i64 = 4;
+const FEW_ROWS: i64 = FEWEST_ROWS - 1;
 /// A kernel with fewer is quick with any schedule.
 const FEW_POINTS: i128 = 1 << 13;
 

@@ -3,9 +3,14 @@
 use super::super::algebra::{Atom, Function, Poly};
 use super::{Family, Flow, Match, Node, Tensor, Type, Value, unsupported};
 use crate::{DTypes, Op};
+use std::collections::BTreeMap;
 
 /// How many tensors may be read for one claim. One that is used twice is read twice.
 const MOST_READS: usize = 5_000;
+/// The same, where sums are spelled out. Each element is then read only once.
+const MOST_SPELLED_READS: usize = 200_000;
+/// The longest axis that is spelled out.
+const SHORT_AXIS: i128 = 6;
 
 #[derive(Clone, Copy, Default)]
 pub struct Meaning {
@@ -13,6 +18,8 @@ pub struct Meaning {
     pub is_over_reals: bool,
     /// Whether a leaf is a function of a row-major position, and not of coordinates.
     pub has_flat_leaves: bool,
+    /// Whether each point of a short fixed axis is taken by itself, in a sum and in the result.
+    pub spells_out: bool,
 }
 
 pub struct Reader<'a> {
@@ -24,6 +31,8 @@ pub struct Reader<'a> {
     /// What must hold for the elements so far to be real numbers.
     pub needs: Vec<Need>,
     reads: usize,
+    /// Where sums are spelled out: the elements so far that need nothing, by their tensors' addresses.
+    known: BTreeMap<(*const Tensor, Vec<Poly>), Poly>,
 }
 
 pub struct Need {
@@ -44,6 +53,22 @@ impl Match {
     /// Any coordinate along an axis.
     pub fn coordinate(&mut self, size: &Poly) -> Poly {
         if self.is_one(size) { 0.into() } else { self.sizes.counter(size) }
+    }
+
+    /// Coordinates that together stand for each point in these sizes: one list, unless short axes are spelled out.
+    pub fn points(&mut self, sizes: &[Poly]) -> Vec<Vec<Poly>> {
+        let mut points = vec![Vec::new()];
+        for size in sizes {
+            let own: Vec<Poly> = match self.sizes.resolve(size).as_int() {
+                Some(count @ 2..=SHORT_AXIS) if self.meaning.spells_out => (0..count).map(Poly::from).collect(),
+                _ => vec![self.coordinate(size)],
+            };
+            let longer = |point: &Vec<Poly>| {
+                own.iter().map(|last| [&point[..], std::slice::from_ref(last)].concat()).collect::<Vec<_>>()
+            };
+            points = points.iter().flat_map(longer).collect();
+        }
+        points
     }
 
     /// If the root is an element that is read, the truths that its tensor is not empty.
@@ -87,7 +112,7 @@ impl Match {
 
 impl<'a> Reader<'a> {
     pub fn new(found: &'a mut Match) -> Self {
-        Reader { found, is_chosen: 1.into(), has_terms: 1.into(), needs: Vec::new(), reads: 0 }
+        Reader { found, is_chosen: 1.into(), has_terms: 1.into(), needs: Vec::new(), reads: 0, known: BTreeMap::new() }
     }
 
     fn resolve(&self, size: &Poly) -> Poly {
@@ -142,8 +167,22 @@ impl<'a> Reader<'a> {
     }
 
     fn element(&mut self, tensor: &Tensor, at: &[Poly]) -> Flow<Poly> {
+        if !self.found.meaning.spells_out {
+            return self.read(tensor, at, MOST_READS);
+        }
+        let key = (std::ptr::from_ref(tensor), at.to_vec());
+        if let Some(element) = self.known.get(&key) {
+            return Ok(element.clone());
+        }
+        let needs = self.needs.len();
+        let element = self.read(tensor, at, MOST_SPELLED_READS)?;
+        self.known.extend((self.needs.len() == needs).then(|| (key, element.clone())));
+        Ok(element)
+    }
+
+    fn read(&mut self, tensor: &Tensor, at: &[Poly], most_reads: usize) -> Flow<Poly> {
         self.reads += 1;
-        if self.reads > MOST_READS {
+        if self.reads > most_reads {
             return unsupported("so long a formula");
         }
         let ty = tensor.ty;
@@ -268,17 +307,20 @@ impl<'a> Reader<'a> {
     }
 
     /// The sum of `term` over all coordinates in these sizes.
-    pub(super) fn sum(&mut self, sizes: &[Poly], term: impl FnOnce(&mut Self, &[Poly]) -> Flow<Poly>) -> Flow<Poly> {
+    pub(super) fn sum(&mut self, sizes: &[Poly], mut term: impl FnMut(&mut Self, &[Poly]) -> Flow<Poly>) -> Flow<Poly> {
         let sizes: Vec<Poly> = sizes.iter().map(|size| self.resolve(size)).collect();
         let has_terms: Poly = sizes.iter().map(Poly::is_positive).product();
         if has_terms.is(0) {
             return Ok(0.into());
         }
-        let counters: Vec<Poly> = sizes.iter().map(|size| self.found.coordinate(size)).collect();
+        let points = self.found.points(&sizes);
         let outer = self.has_terms.clone();
         self.has_terms = &outer * &has_terms;
         let earlier = self.needs.len();
-        let sum = term(self, &counters)?.sum_over(&counters);
+        let mut sum = Poly::default();
+        for point in points {
+            sum = sum + term(self, &point)?.sum_over(&point);
+        }
         self.has_terms = outer;
         // A divisor that has moved out of the sum may be cancelled, but is 0 perhaps where there are no terms.
         let is_conditional = self.needs[earlier..].iter().any(|need| need.where_read != need.truth);

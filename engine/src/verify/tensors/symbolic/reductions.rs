@@ -4,7 +4,7 @@
 //! `one(term)`. So all reductions share the normal form of sums.
 
 use super::super::algebra::{Atom, Function, Monomial, Poly, by_cases};
-use super::{Family, Flow, Reader, Type};
+use super::{Family, Flow, Reader, Type, unsupported};
 use crate::Op;
 use num_traits::Signed;
 use std::collections::BTreeMap;
@@ -111,13 +111,16 @@ impl Reader<'_> {
         &mut self,
         op: Op,
         ty: Type,
-        term: impl FnOnce(&mut Self, &[Poly]) -> Flow<Poly>,
+        mut term: impl FnMut(&mut Self, &[Poly]) -> Flow<Poly>,
         sizes: &[Poly],
     ) -> Flow<Poly> {
         let (op, sign) = self.as_maximum(op, ty)?;
         let mut reduction = self.of_multisets(op, ty)?;
         if op == Op::ReduceAdd && reduction.has_numbers {
             return self.sum(sizes, term);
+        }
+        if self.found.meaning.spells_out {
+            return unsupported(format!("`{}` among sums that are spelled out", op.name()));
         }
         let is_over_reals = reduction.total.is_real;
         let mut offset = Poly::default();

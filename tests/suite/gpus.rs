@@ -228,8 +228,8 @@ fn oclgrind_finds_only_a_removed_barrier() {
             .env("OCL_ICD_VENDORS", &driver)
             .env("OCLGRIND_DATA_RACES", "1")
             .env("OCLGRIND_LOG", log.path())
-            // Its optimiser makes an `llvm.abs` on integers, which it then cannot run.
-            .env("OCLGRIND_BUILD_OPTIONS", if part == "ops" { "-cl-opt-disable" } else { "" })
+            // Its optimiser makes `llvm.abs` and `llvm.fshl`, which it then cannot run.
+            .env("OCLGRIND_BUILD_OPTIONS", if ["ops", "ordered"].contains(&part) { "-cl-opt-disable" } else { "" })
             .env("UPAT_PART", part);
         let output = command.args(["--ignored", "--exact", "gpus::under_oclgrind"]).output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);

@@ -23,8 +23,8 @@ def cast(x: np.ndarray, source: str, target: str, device: str) -> np.ndarray:
 
 
 def check(x: np.ndarray, source: str, target: str, device: str) -> None:
-    ours = cast(x, source, target, device).astype(np.float64)
-    theirs = x.astype((KINDS | WIDER)[target]).astype(np.float64)
+    ours: np.ndarray = cast(x, source, target, device).astype(np.float64)
+    theirs: np.ndarray = x.astype((KINDS | WIDER)[target]).astype(np.float64)
     same = np.where(np.isnan(theirs), np.isnan(ours), (ours == theirs) & (np.signbit(ours) == np.signbit(theirs)))
     if not same.all():
         sys.exit(f"on {device}, {target} of {source} {x[~same]} is {ours[~same]}, not {theirs[~same]}")

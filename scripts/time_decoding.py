@@ -15,7 +15,10 @@ from pathlib import Path
 
 import onnx
 import torch
-from onnxruntime.quantization.matmul_nbits_quantizer import DefaultWeightOnlyQuantConfig, MatMulNBitsQuantizer
+from onnxruntime.quantization.matmul_nbits_quantizer import (
+    DefaultWeightOnlyQuantConfig,
+    MatMulNBitsQuantizer,
+)
 from transformers import AutoModelForCausalLM, DynamicCache
 
 FOLDER = Path.home() / ".cache/upat-models/smollm2"

@@ -25,8 +25,10 @@ fn programs() -> impl Iterator<Item = &'static str> {
 #[test]
 fn each_form_is_right_and_has_no_race() {
     let launches = ["ordered/launched_for_all", "ordered/launched_in_groups"];
-    check(&Device::open("interp:loops").unwrap(), &[if is_thorough() { "ordered" } else { "ordered/sca" }], &launches);
-    check(&Device::open("interp:schedule:opencl").unwrap(), &["ordered"], &[]);
+    let quick = ["ordered/sca", "ordered/sorted", "ordered/best", "ordered/la", "ordered/old"];
+    let parts: &[&str] = if is_thorough() { &["ordered"] } else { &quick };
+    check(&Device::open("interp:loops").unwrap(), &parts[..1], &launches);
+    check(&Device::open("interp:schedule:opencl").unwrap(), parts, &[]);
 }
 
 #[test]

@@ -211,7 +211,10 @@ impl<'a> Planner<'a> {
     }
 
     fn contraction(&self, vector: usize) -> Option<usize> {
-        let may_pack = vector < self.own() && self.terms() >= FEWEST_TERMS && !self.is_search();
+        // A word of a dot product holds two terms at least.
+        let has_words = self.reduction.as_ref().is_some_and(|reduction| self.graph.op(reduction.term) == Op::Summand);
+        let terms = self.terms().saturating_mul(1 + i64::from(has_words));
+        let may_pack = vector < self.own() && terms >= FEWEST_TERMS && !self.is_search();
         self.reuse(vector).filter(|rows| may_pack && self.lengths[*rows] >= FEWEST_ROWS)
     }
 

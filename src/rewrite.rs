@@ -226,7 +226,7 @@ impl Rewriter {
     }
 }
 
-impl<C> fmt::Debug for Rewriter<C> {
+impl<C: fmt::Debug> fmt::Debug for Rewriter<C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("Rewriter");
         fields

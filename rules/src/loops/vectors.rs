@@ -33,7 +33,7 @@ upat! {
     fn rotated(p, start, i, n, y, m, fill) {
         let place = i + floormod(y, n);
         let is_first = place < n;
-        load(p, start + place, m & is_first, load(p, start + place - n, m & !is_first, fill))
+        select(is_first, load(p, start + place, m & is_first, fill), load(p, start + place - n, m & !is_first, fill))
     }
 
     /// For a machine that shuffles the lanes of a vector cheaply.

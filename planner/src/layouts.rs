@@ -13,13 +13,9 @@ const FEWEST_FEATURES: i128 = 8;
 /// For each buffer that has features, the place of their axis, which goes last.
 type Turned = FxHashMap<Id, usize>;
 
-fn elements(graph: &Graph, root: Id) -> Vec<Id> {
-    graph.find(root, Op::At)
-}
-
 /// The axis that the weights of a product have, and its other operands lack.
 fn features(graph: &Graph, axes: &[Id], term: Id) -> Option<usize> {
-    let (weights, others): (Vec<Id>, Vec<Id>) = [elements(graph, term), graph.find(term, Op::Load)]
+    let (weights, others): (Vec<Id>, Vec<Id>) = [graph.find(term, Op::At), graph.find(term, Op::Load)]
         .concat()
         .into_iter()
         .partition(|read| graph.variable(graph.operands(*read)[0]).is_prepared);
@@ -32,7 +28,7 @@ fn features(graph: &Graph, axes: &[Id], term: Id) -> Option<usize> {
 /// The last of these axes to run along the features of a buffer that `root` reads. A coordinate that has one of the
 /// `inner` axes runs along that.
 fn runs_along(graph: &Graph, turned: &Turned, axes: &[Id], inner: &[Id], root: Id) -> Option<usize> {
-    elements(graph, root).into_iter().find_map(|element| {
+    graph.find(root, Op::At).into_iter().find_map(|element| {
         let [buffer, coordinates, _] = graph.srcs(element);
         let coordinate = graph.operands(coordinates)[*turned.get(&buffer)?];
         let has = |axis: &Id| graph.reaches(coordinate, *axis);

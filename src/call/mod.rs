@@ -262,7 +262,8 @@ impl<'a> Call<'a> {
     }
 
     fn allocate_and_run(mut self) -> Result<(Vec<Buffer>, Option<Traffic>)> {
-        let (bindings, program) = (self.bind()?, &self.compiled.program.0);
+        let bindings = self.bind()?;
+        let program = &self.compiled.program.0;
         if !self.outputs.is_empty() {
             bail!(Argument: "`results` allocates the results; to write to the places that `out` gives, call `run`");
         }
@@ -285,10 +286,14 @@ impl Compiled {
         number: usize,
         place: (DType, &[usize], usize),
     ) -> Result<()> {
-        let (graph, result) = (&self.program.0.graph, self.program.0.results()[number]);
-        let (dtype, shape) = (stored(graph.dtype(result)), bindings.shape(graph, result)?);
+        let graph = &self.program.0.graph;
+        let result = self.program.0.results()[number];
+        let dtype = stored(graph.dtype(result));
+        let shape = bindings.shape(graph, result)?;
         if (dtype, &shape[..], byte_count(dtype, &shape)?) != place {
-            let (given, sizes, count) = (place.0, place.1, place.2 / place.0.bytes());
+            let given = place.0;
+            let sizes = place.1;
+            let count = place.2 / place.0.bytes();
             bail!(Argument: "result {number} is {dtype}{shape:?}, but its place is {given}{sizes:?} with {count} elements");
         }
         Ok(())

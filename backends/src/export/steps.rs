@@ -45,7 +45,8 @@ pub fn split(program: &Program, functions: &[String]) -> Result<Vec<Part>> {
                 "a program with loops, launches or `overwrite` runs on one device, so no function of it can be on the CPU"
             );
         }
-        let (inputs, outputs) = (program.params.clone(), program.results().to_vec());
+        let inputs = program.params.clone();
+        let outputs = program.results().to_vec();
         return Ok(vec![Part { program: program.clone(), on_cpu: false, inputs, outputs }]);
     }
     // The even turns are the device's. Each part makes the leaves that it needs.

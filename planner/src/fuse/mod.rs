@@ -116,7 +116,8 @@ impl Fuser<'_> {
 
     /// Stores the operands that `id` would compute too often, and notes what is left of its cost.
     fn visit(&mut self, id: Id) {
-        let (graph, op) = (self.graph, self.graph.op(id));
+        let graph = self.graph;
+        let op = self.graph.op(id);
         if op.group() == Group::Control {
             // Each is then computed once, in its own shape, and in the loop that it belongs in.
             for operand in tensor_operands(graph, id).filter(|operand| !graph.dims(*operand).is_empty()) {
@@ -180,7 +181,8 @@ impl Fuser<'_> {
         // A hash of the reader and the way from it; none where there are several.
         let mut readers: FxHashMap<Id, Option<u64>> = copied.iter().map(|id| (*id, None)).collect();
         for &id in order.iter().rev() {
-            let (op, mut reader) = (self.graph.op(id), readers.get(&id).copied().flatten());
+            let op = self.graph.op(id);
+            let mut reader = readers.get(&id).copied().flatten();
             let inline = self.inline[&id];
             if reader.is_none()
                 && !is_view(op)
@@ -231,7 +233,9 @@ impl Fuser<'_> {
 
     /// Stores operands until no formula has more than `most` buffers, and says whether it stored any.
     fn store_wide(&mut self, order: &[Id], most: usize) -> bool {
-        let (graph, mut reads, before) = (self.graph, FxHashMap::<Id, Vec<Id>>::default(), self.stored.len());
+        let graph = self.graph;
+        let mut reads = FxHashMap::<Id, Vec<Id>>::default();
+        let before = self.stored.len();
         for &id in order.iter().filter(|id| graph.op(**id).group() != Group::Control) {
             let read = loop {
                 if self.joins.members.contains(&id) {

@@ -102,7 +102,8 @@ impl<'a> Writer<'a> {
 
     fn define(&mut self, block: Block, buffer: Id, tensor: Id) {
         let graph = &mut *self.graph;
-        let (zero, one) = (graph.index(0), graph.index(1));
+        let zero = graph.index(0);
+        let one = graph.index(1);
         let dims = graph.dims(tensor).to_vec();
         let mut axes = Vec::new();
         let coordinate = |dim: Id| {
@@ -112,7 +113,9 @@ impl<'a> Writer<'a> {
         };
         let coordinates: Vec<Id> = dims.into_iter().map(coordinate).collect();
         axes.extend(axes.is_empty().then_some(zero));
-        let (coordinates, axes, always) = (graph.list(&coordinates), graph.list(&axes), graph.truth(true));
+        let coordinates = graph.list(&coordinates);
+        let axes = graph.list(&axes);
+        let always = graph.truth(true);
         let value = graph.make(Op::At, &[tensor, coordinates, always]);
         let define = graph.make(Op::Define, &[buffer, axes, value]);
         if !self.is_empty(tensor) {

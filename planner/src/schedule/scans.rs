@@ -137,7 +137,8 @@ impl Scheduler<'_> {
     fn scan_in_groups(&mut self, formula: &Formula, scan: &Scan, length: i64) -> Result<Id> {
         let size = self.size(scan.axis);
         if scan.totals.is_none() {
-            let (along, always) = (self.whole(scan.axis), self.graph.truth(true));
+            let along = self.whole(scan.axis);
+            let always = self.graph.truth(true);
             let job = self.scanning(formula, scan, along, along.start, always);
             return self.job_in_groups(&scan.others, job);
         }

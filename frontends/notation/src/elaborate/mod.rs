@@ -153,7 +153,9 @@ impl<'m, 'a> Run<'m, 'a> {
     }
 
     fn execute(&mut self, codes: &Codes<'a>, mut scope: Scope<'a>) -> Result<Value> {
-        let (mut stack, mut outer, mut blocks) = (Vec::new(), Vec::new(), Vec::new());
+        let mut stack = Vec::new();
+        let mut outer = Vec::new();
+        let mut blocks = Vec::new();
         for (at, (code, offset)) in codes.iter().enumerate() {
             let place = || self.module.source.place(*offset);
             self.steps += 1;

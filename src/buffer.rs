@@ -106,6 +106,11 @@ impl Buffer {
     /// Integers, NaN and infinities must match. Other `f32` values may differ by 2e-5 of the norm, and other floats
     /// in proportion to their precision.
     pub fn check_against(&self, reference: &Buffer) -> Result<f64> {
+        self.check_within(reference, 0.0)
+    }
+
+    /// As [`Buffer::check_against`], with an error of at least this share of the norm allowed.
+    pub(crate) fn check_within(&self, reference: &Buffer, allowed: f64) -> Result<f64> {
         if (self.dtype, &self.shape) != (reference.dtype, &reference.shape) {
             bail!("it is {}{:?}, but should be {}{:?}", self.dtype, self.shape, reference.dtype, reference.shape);
         }
@@ -131,7 +136,7 @@ impl Buffer {
             .map_or(24, |row| row.1);
         // In proportion, a narrow float would be allowed to be all wrong. A few of its last digits are enough.
         let slack = if self.dtype.is_float8() { -1 } else { 3 };
-        let tolerance = (2e-5 * 2f64.powi(24 - digits)).min(2f64.powi(slack - digits).max(2e-5));
+        let tolerance = (2e-5 * 2f64.powi(24 - digits)).min(2f64.powi(slack - digits).max(2e-5)).max(allowed);
         match if error == 0.0 { 0.0 } else { (error / norm).sqrt() } {
             error if error <= tolerance => Ok(error),
             error => bail!("its error is {error:.1e} of the norm, over the limit of {tolerance:.1e}; {}", worst.1),

@@ -1,6 +1,6 @@
 //! Compiles programs, and shows the stages on the way.
 
-use crate::{Call, Device, Fuel, Math, Program, Result, RuleSet, Stage, TensorOp};
+use crate::{Buffer, Call, Device, Fuel, Math, Program, Result, RuleSet, Stage, TensorOp};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_backends::{Backend, Built, Settings};
@@ -23,7 +23,7 @@ use upat_planner::Options;
 pub struct Compiler {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) options: Options,
-    device: Option<Device>,
+    pub(crate) device: Option<Device>,
     uses_cache: bool,
 }
 
@@ -37,6 +37,14 @@ pub struct Compiled {
 }
 
 impl Compiler {
+    /// Compares a result with the interpreter's. Under fast math, a matrix instruction may round its factors.
+    #[doc(hidden)]
+    pub fn check(&self, result: &Buffer, reference: &Buffer) -> Result<f64> {
+        let has_matrices = self.backend.target().has_matrices();
+        let may_round = has_matrices && self.options.math == Math::Fast && result.dtype() == crate::DType::F32;
+        result.check_within(reference, if may_round { 1.0 / 256.0 } else { 0.0 })
+    }
+
     /// A compiler for this device.
     pub fn new(device: &Device) -> Compiler {
         Compiler {
@@ -60,6 +68,7 @@ impl Compiler {
     /// compiled as it stands. [`verify`](crate::verify) finds wrong rules.
     pub fn rules(mut self, stage: Stage, rules: RuleSet) -> Self {
         self.options.add_rules(stage, rules, false);
+        self.backend = backend_for(&self.backend, &self.options);
         self
     }
 
@@ -146,7 +155,7 @@ impl Compiler {
                 let rendered = self.backend.render(&mut lowered, &self.options);
                 rendered.map(|rendered| rendered.source.text()).map_err(|error| error.at(&program.0.place))
             }
-            _ => Ok(lowered.text(&program.0, stage, lowered.root())),
+            _ => Ok(lowered.listing(&program.0, stage, lowered.root()).text),
         }
     }
 
@@ -154,6 +163,7 @@ impl Compiler {
     pub fn emit_kernel(&self, kernel: &crate::Kernel, stage: Stage) -> Result<String> {
         let (mut compiler, own) = (self.clone(), kernel.options());
         compiler.options.rules.splice(..0, own.rules.clone());
+        compiler.backend = backend_for(&compiler.backend, &compiler.options);
         if own.math != Math::default() {
             compiler.options.math = own.math;
         }
@@ -171,6 +181,11 @@ impl Compiler {
     }
 }
 
+/// A user's spellings may need another backend for the same device.
+fn backend_for(backend: &Arc<dyn Backend>, options: &Options) -> Arc<dyn Backend> {
+    backend.for_own_spellings().filter(|_| options.has_spellings()).unwrap_or_else(|| backend.clone())
+}
+
 impl Device {
     pub(crate) fn build(
         &self,
@@ -178,8 +193,8 @@ impl Device {
         options: &Options,
         uses_cache: bool,
     ) -> Result<Built> {
-        let (mut start, built) =
-            (Instant::now(), upat_backends::compile(&*self.backend, program, options, uses_cache)?);
+        let mut start = Instant::now();
+        let built = upat_backends::compile(&*backend_for(&self.backend, options), program, options, uses_cache)?;
         if let Some(recorder) = self.recorder() {
             let stages = Stage::ALL.iter().map(|stage| stage.name()).zip(&built.times);
             for (stage, time) in stages.chain([("toolchain", &built.toolchain_time)]) {

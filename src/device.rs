@@ -47,7 +47,7 @@ impl DeviceOptions {
         self
     }
 
-    /// The most threads that a call on `cpu` uses.
+    /// The most threads that a call on `cpu` or `x86` uses.
     pub fn threads(mut self, threads: usize) -> Self {
         self.0.threads = Some(threads.max(1));
         self
@@ -78,6 +78,12 @@ impl DeviceOptions {
         Device::new(name, backend, self.1.as_ref())
     }
 
+    /// Opens the best device for this machine's processor, as [`Device::host`] does.
+    pub fn host(self) -> Result<Device> {
+        let (name, backend) = upat_backends::open_host(&self.settings()?)?;
+        Device::new(name, backend, self.1.as_ref())
+    }
+
     pub(crate) fn settings(&self) -> Result<Settings> {
         let (own, usual) = (self.0.clone(), Settings::from_environment()?);
         Ok(Settings {
@@ -95,6 +101,20 @@ impl Device {
     /// Opens one of [`Device::names`], or a variant such as `cpu:avx2` or `opencl:1`.
     pub fn open(name: &str) -> Result<Device> {
         Device::options().open(name)
+    }
+
+    /// Opens the best device for this machine's processor. That is `x86`, which needs no C compiler, if the processor has
+    /// AVX2, the system lets code be made in memory, and no C compiler is named. Otherwise it is `cpu`.
+    ///
+    /// Your own `spell` rules are C, so a program that has some is compiled as for `cpu` in any case.
+    ///
+    /// ```
+    /// let device = upat::Device::host()?;
+    /// assert!(["x86", "cpu"].contains(&device.name()));
+    /// # Ok::<(), upat::Error>(())
+    /// ```
+    pub fn host() -> Result<Device> {
+        Device::options().host()
     }
 
     /// Options for opening a device.
@@ -115,6 +135,13 @@ impl Device {
     /// A line on what it is, or an error that says why it cannot run programs.
     pub fn describe(&self) -> Result<String> {
         self.backend.describe()
+    }
+
+    /// Waits for the calls and copies that were made with no [`Queue`](crate::Queue), and gives their error.
+    ///
+    /// On `cuda` they return before they are done. Reading a buffer waits by itself, so this serves to time them.
+    pub fn wait(&self) -> Result<()> {
+        self.backend.driver().map_or(Ok(()), |driver| driver.finish(None))
     }
 
     /// A buffer of zeros.
@@ -155,7 +182,10 @@ impl Device {
     fn holding(&self, dtype: DType, shape: Vec<usize>, memory: Memory) -> Result<Buffer> {
         let driver = self.backend.driver().filter(|_| !shape.is_empty());
         let recorder = self.recorder().filter(|_| driver.is_some());
-        let storage = Recorder::copy([None, recorder], memory.len(), || Storage::new(memory, driver));
+        let storage = Recorder::copy([None, recorder], memory.len(), || {
+            let storage = Storage::new(memory, driver)?;
+            recorder.map_or(Ok(()), |_| storage.data().settle()).map(|()| storage)
+        });
         let storage = storage.map_err(|error| error.or_kind(ErrorKind::Device))?;
         Ok(Buffer { dtype, shape, storage, device: self.state.clone() })
     }

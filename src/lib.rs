@@ -47,8 +47,11 @@ mod manual {
     struct Kernels;
     #[doc = include_str!("../docs/queues.md")]
     struct Queues;
+    #[doc = include_str!("../docs/viewer.md")]
+    struct Viewer;
 }
 
+pub mod amd;
 pub mod backend;
 mod buffer;
 mod builder;
@@ -67,6 +70,7 @@ pub mod rgp;
 mod schedule;
 mod selftest;
 mod trace;
+mod tune;
 mod verify;
 
 pub use buffer::{Buffer, Element};
@@ -87,7 +91,7 @@ pub use schedule::Schedule;
 pub use selftest::Conformance;
 #[doc(hidden)]
 pub use selftest::{inputs as __inputs, samples as __samples};
-pub use trace::{Statistics, Trace};
+pub use trace::{Comparison, Statistics, Trace};
 pub use upat_backends::{Artifact, Profile};
 pub use upat_engine::interp::Traffic;
 pub use upat_engine::rewrite::{Fuel, Stop};

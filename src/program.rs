@@ -143,7 +143,7 @@ impl Program {
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&print::function(&self.0, &self.0.graph, self.0.root))
+        f.write_str(&print::function(&self.0, &self.0.graph, self.0.root).text)
     }
 }
 
@@ -166,7 +166,7 @@ pub struct Source<'a> {
 impl<'a> Source<'a> {
     /// Starts from this text.
     pub fn new(text: &'a str) -> Self {
-        Source { text, file: "<source>", entry: None, ops: Vec::new() }
+        Source { text, file: upat_engine::UNNAMED_FILE, entry: None, ops: Vec::new() }
     }
 
     /// The name by which errors call the text.

@@ -1,19 +1,13 @@
-//! Schedules that a user can read, keep and pass in, and the search for a fast one.
+//! Schedules that a user can read, keep and pass in.
 
-use crate::{Buffer, Compiled, Compiler, Error, Program, Result, Stage};
-use std::collections::HashSet;
+use crate::{Compiler, Error, Program, Result, Stage};
 use std::fmt;
-use std::time::{Duration, Instant};
 use upat_engine::bail;
-use upat_planner::Given;
+use upat_planner::{Given, Lowered};
 
-const HEADER: &str = "upat schedule";
+pub(crate) const HEADER: &str = "upat schedule";
 /// Version 1 is of the program as release 0.1 fused it. Version 2 says how its tensors are rewritten and fused.
 const VERSION: u32 = 2;
-/// A candidate must be this much faster in each of several trials, so that noise does not choose.
-const MARGIN: f64 = 0.97;
-const TRIALS: usize = 3;
-const TRIAL_TIME: Duration = Duration::from_millis(25);
 
 /// How each kernel of one program is cut into tasks, tiles and vectors. It prints as text, and parses from it.
 ///
@@ -27,7 +21,7 @@ const TRIAL_TIME: Duration = Duration::from_millis(25);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Schedule {
     version: u32,
-    lines: Vec<String>,
+    pub(crate) lines: Vec<String>,
 }
 
 impl fmt::Display for Schedule {
@@ -69,18 +63,6 @@ impl Schedule {
     }
 }
 
-/// The least time of a call, over a short while.
-fn time(compiled: &Compiled, inputs: &[Buffer], results: &mut [Buffer]) -> Result<Duration> {
-    let (start, mut best, mut runs) = (Instant::now(), Duration::MAX, 0);
-    while runs < 2 || start.elapsed() < TRIAL_TIME {
-        let call = compiled.call().args(inputs);
-        let (call, begin) = (results.iter_mut().fold(call, |call, result| call.out(result)), Instant::now());
-        call.run()?;
-        (best, runs) = (best.min(begin.elapsed()), runs + 1);
-    }
-    Ok(best)
-}
-
 impl Compiler {
     /// Uses this schedule in place of the heuristic's. It must be one of the program that is then compiled.
     pub fn schedule(mut self, schedule: Schedule) -> Self {
@@ -90,72 +72,18 @@ impl Compiler {
 
     /// The schedule that `program` gets.
     pub fn schedule_of(&self, program: &Program) -> Result<Schedule> {
-        let lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Loops, false)?;
-        let mut choices = lowered.choices;
+        self.planned(program).map(|lowered| self.schedule_in(&lowered))
+    }
+
+    pub(crate) fn planned(&self, program: &Program) -> Result<Lowered> {
+        upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Loops, false)
+    }
+
+    pub(crate) fn schedule_in(&self, lowered: &Lowered) -> Schedule {
+        let mut choices = lowered.choices.clone();
         // A schedule keeps its version.
         choices.is_version_1 &= self.options.schedule.as_ref().is_none_or(|given| given.choices.is_version_1);
         let version = if choices.is_version_1 { 1 } else { VERSION };
-        Ok(Schedule { version, lines: [choices.lines(), lowered.schedules.concat()].concat() })
-    }
-
-    /// The fastest schedule on these inputs that a search finds within `budget`. `progress` gets the time spent so far.
-    ///
-    /// Each candidate must give the results of the first schedule. The winner is kept in the device's cache, and is
-    /// the answer from then on for this program and these shapes.
-    pub fn tune(
-        &self,
-        program: &Program,
-        inputs: &[Buffer],
-        budget: Duration,
-        mut progress: impl FnMut(Duration),
-    ) -> Result<Schedule> {
-        if self.backend.is_null() {
-            upat_engine::bail!("a null device runs nothing, so it has no time to tune by");
-        }
-        let (start, compiler) = (Instant::now(), self.clone().cache(false));
-        let shapes: Vec<&[usize]> = inputs.iter().map(Buffer::shape).collect();
-        let what = format!(
-            "{HEADER} {} {shapes:?} {:?}\n{}",
-            self.backend.describe()?,
-            self.options.math,
-            self.emit(program, Stage::Simplify)?
-        );
-        let (cache, mut best) = (self.backend.cache(), self.schedule_of(program)?);
-        let stored =
-            cache.as_ref().and_then(|cache| String::from_utf8(cache.read(&what)?).ok()?.parse::<Schedule>().ok());
-        if let Some(stored) = stored.filter(|stored| self.clone().schedule(stored.clone()).schedule_of(program).is_ok())
-        {
-            return Ok(stored);
-        }
-        let mut leader = compiler.compile(program)?;
-        let (references, mut results) = (leader.run(inputs)?, leader.run(inputs)?);
-        let (mut seen, mut queue) = (HashSet::from([best.clone()]), best.neighbours());
-        fastrand::Rng::with_seed(0).shuffle(&mut queue);
-        while let Some(candidate) = queue.pop().filter(|_| start.elapsed() < budget) {
-            progress(start.elapsed());
-            let compiler = compiler.clone().schedule(candidate);
-            let Some(candidate) = compiler.schedule_of(program).ok().filter(|candidate| seen.insert(candidate.clone()))
-            else {
-                continue;
-            };
-            // A GPU may lack the registers or the memory for it.
-            let Ok((outcome, rival)) = compiler.compile(program).and_then(|rival| Ok((rival.run(inputs)?, rival)))
-            else {
-                continue;
-            };
-            let mut wins =
-                outcome.iter().zip(&references).all(|(result, reference)| result.check_against(reference).is_ok());
-            for _ in 0..TRIALS {
-                wins =
-                    wins && time(&rival, inputs, &mut results)? < time(&leader, inputs, &mut results)?.mul_f64(MARGIN);
-            }
-            if wins {
-                (queue, best, leader) = (candidate.neighbours(), candidate, rival);
-                fastrand::Rng::with_seed(seen.len() as u64).shuffle(&mut queue);
-            }
-        }
-        // A cache that cannot be written only means that the search runs again.
-        cache.into_iter().for_each(|cache| _ = cache.write(&what, best.to_string().as_bytes()));
-        Ok(best)
+        Schedule { version, lines: [choices.lines(), lowered.schedules.concat()].concat() }
     }
 }

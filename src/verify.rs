@@ -9,8 +9,12 @@ use upat_engine::rewrite::{Kind, RuleRef};
 use upat_engine::verify as engine;
 
 /// The interpreter runs lowered kernels for these targets, which between them use each shipped rule.
-const DEVICES: [(&str, Math); 3] =
-    [("interp:lower:avx512bf16", Math::Fast), ("interp:lower:sse2", Math::Strict), ("interp:lower:opencl", Math::Fast)];
+const DEVICES: [(&str, Math); 4] = [
+    ("interp:lower:x86:avx512bf16", Math::Fast),
+    ("interp:lower:x86:avx2", Math::Default),
+    ("interp:lower:sse2", Math::Strict),
+    ("interp:lower:opencl", Math::Fast),
+];
 /// It runs the families for this one too, which has subgroups and a matrix instruction.
 const WITH_MATRICES: (&str, Math) = ("interp:schedule:cuda:sm_90", Math::Default);
 
@@ -146,7 +150,10 @@ impl Verifier {
         let families = samples::FAMILIES.iter().map(|text| (parse(text), WITH_MATRICES));
         let usual = programs.flat_map(on_each_device).chain(families).map(|trial| (trial, usize::MAX));
         // These take long, so they serve only the rules that no other has tested.
-        let long = programs::ordered().chain(programs::layers()).map(|own| own.1).chain([samples::SYMMETRIC.into()]);
+        let long = programs::ordered()
+            .chain(programs::layers())
+            .map(|own| own.1)
+            .chain([samples::WIDE, samples::SYMMETRIC].map(String::from));
         let long = long.map(|text| parse(&text)).flat_map(on_each_device).map(|trial| (trial, 1));
         let mut counts = vec![0; open.len()];
         for ((program, (device, math)), enough) in usual.chain(long) {

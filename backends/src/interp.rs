@@ -4,8 +4,10 @@ use crate::runtime::{Backend, Built, Call, Executable, Preparation, Rendered, Se
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use upat_engine::interp::{self, Traffic};
-use upat_engine::{Graph, Id, Program, Result, bail, order};
+use upat_engine::rewrite::Rewriter;
+use upat_engine::{Graph, Id, Math, Program, Result, bail, order};
 use upat_planner::{Lowered, Options, Stage, Target};
+use upat_rules::lower;
 
 pub struct Interp {
     stage: Option<Stage>,
@@ -57,7 +59,12 @@ impl Backend for Interp {
             Some(stage) => {
                 let mut lowered = upat_planner::lower(program, &self.target, options, stage, false)?;
                 preparation = Preparation::new(program, &lowered.graph, &lowered.constants)?;
-                Some((lowered.written_out(lowered.root()), lowered.graph))
+                let mut root = lowered.written_out(lowered.root());
+                if stage == Stage::Lower && self.target.selection.is_some() {
+                    root = Rewriter::new(&lower::meanings(), Math::Strict).rewrite(&mut lowered.graph, root)?;
+                    root = lowered.graph.with_own_ops_expanded(root);
+                }
+                Some((root, lowered.graph))
             }
             None => program.is_kernel().then(|| (program.root, program.graph.clone())),
         };

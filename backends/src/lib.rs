@@ -7,32 +7,40 @@ mod c;
 mod cpu;
 pub mod cuda;
 pub mod export;
+mod flatten;
 pub mod gpu;
 mod interp;
 mod llvm;
+mod machine;
 pub mod metal;
 pub mod null;
 mod opencl;
+mod ptx;
 mod runtime;
 mod webgpu;
+mod x86;
 
 #[doc(hidden)]
 pub use amd::PACKET_LAYOUT;
+pub use amd::{Assembly, AssemblyArgument};
 pub use c::scalars as c_scalars;
 pub use runtime::{
     Arg, Artifact, Backend, Built, Cache, Call, Data, DataMut, Dialect, Encoder, Executable, Launch, Memory, Packet,
-    Profile, Recorder, Settings, Signature, Staged, Storage, Word, compile, remove_leftovers, write_all,
+    Profile, Recorder, Rendered, Settings, Signature, Spent, Staged, Storage, Toolchain, Word, compile,
+    remove_leftovers, write_all,
 };
 use std::sync::Arc;
 use upat_engine::{Result, RuleSet, bail};
 
 /// The names of the devices that this build knows.
-pub const DEVICES: [&str; 9] = ["cpu", "interp", "llvm", "opencl", "webgpu", "cuda", "amd", "metal", "null"];
+pub const DEVICES: [&str; 11] =
+    ["cpu", "x86", "interp", "llvm", "opencl", "webgpu", "cuda", "ptx", "amd", "metal", "null"];
 
 /// The backend called `name` or `name:variant`. One that only emits code need not suit this machine.
 pub fn open(name: &str, settings: &Settings, runs: bool) -> Result<Arc<dyn Backend>> {
     Ok(match split(name) {
         ("cpu", variant) => Arc::new(cpu::Cpu::open(variant, settings, runs)?),
+        ("x86", variant) => Arc::new(x86::X86::open(variant, settings, runs)?),
         ("null", variant) => Arc::new(null::open(variant, settings)?),
         ("interp", variant) => Arc::new(interp::Interp::open(variant, settings)?),
         ("llvm", variant) if !variant.is_some_and(llvm::is_gpu) => {
@@ -42,11 +50,17 @@ pub fn open(name: &str, settings: &Settings, runs: bool) -> Result<Arc<dyn Backe
     })
 }
 
+/// The best backend for this machine's processor, and its name.
+pub fn open_host(settings: &Settings) -> Result<(&'static str, Arc<dyn Backend>)> {
+    x86::X86::or_cpu(settings)
+}
+
 pub fn gpu_backend(name: &str, settings: &Settings, runs: bool) -> Result<gpu::GpuBackend> {
     match split(name) {
         ("opencl", variant) => opencl::open(variant, settings, runs),
         ("webgpu", variant) => webgpu::open(variant, settings, runs),
-        ("cuda", variant) => cuda::open(variant, settings, runs),
+        ("cuda", variant) => cuda::open(variant, settings, runs).and_then(ptx::unless_nvrtc_serves),
+        ("ptx", variant) => cuda::open(variant, settings, runs).and_then(ptx::instead_of),
         ("amd", variant) => amd::open(variant, settings, runs),
         ("metal", variant) => metal::open(variant, settings, runs),
         ("llvm", Some(processor)) => llvm::for_gpu(processor, settings, runs),
@@ -60,5 +74,5 @@ fn split(name: &str) -> (&str, Option<&str>) {
 
 /// The backends' own rules that rewrite values.
 pub fn shipped() -> RuleSet {
-    c::lower() + webgpu::words() + llvm::selects()
+    c::lower() + webgpu::words() + llvm::selects() + x86::shipped()
 }

@@ -353,12 +353,18 @@ impl Graph {
             Op::Shuffle => ty.lanes = (srcs.len() - 2).try_into().ok()?,
             Op::Address => ty.lanes = self.lanes(srcs[1]),
             Op::MatrixProduct => ty.lanes = self.lanes(srcs[2]),
-            Op::Load => ty.lanes = self.align(&mut srcs[1..])?.lanes,
-            Op::Store => drop(self.align(&mut srcs[1..])?),
+            Op::LoadMatrices => {
+                ty.lanes = (self.known_int(srcs[2])? * 32 / i128::from(dtype.bits())).try_into().ok()?
+            }
+            Op::Load | Op::ReadLanes => ty.lanes = self.align(&mut srcs[1..])?.lanes,
+            Op::ReadAt => ty.lanes = self.lanes(srcs[3]),
+            Op::LowHalf | Op::HighHalf => ty.lanes = Some(self.lanes(srcs[0]) / 2).filter(|half| *half > 0)?,
+            Op::Joined => ty.lanes = self.align(&mut srcs)?.lanes.checked_mul(2)?,
+            Op::Store | Op::WriteLanes => drop(self.align(&mut srcs[1..])?),
             Op::Register => {
                 ty.lanes = self.operands(srcs[1]).iter().chain(&srcs[2..]).map(|at| self.lanes(*at)).max()?
             }
-            Op::Masked | Op::Carried | Op::Outcome => ty = self.ty(srcs[0]),
+            Op::Masked | Op::Packed | Op::Carried | Op::Outcome => ty = self.ty(srcs[0]),
             Op::Carry | Op::Set => drop(self.align(&mut srcs)?),
             _ => match op.group() {
                 Group::Leaf => return None,

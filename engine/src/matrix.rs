@@ -1,6 +1,6 @@
 //! How the matrix instructions of GPUs spread their operands over the threads of a subgroup.
 
-use crate::{DType, Facts, Graph, Id, Op, Result, Role, Type, bail};
+use crate::{DType, Facts, Graph, Id, Op, Result, Role, Type, bail, eval};
 
 /// One coordinate of an element, as a sum of bit fields of its thread's number and of its place in that thread's vector.
 #[derive(Debug, PartialEq, Eq)]
@@ -30,9 +30,6 @@ pub struct MatrixUnit {
     /// `c`, and the result.
     pub result: Fragment,
 }
-
-/// The threads that make one product together.
-pub const THREADS: i64 = 32;
 
 fn fields(fields: &[[i64; 3]], number: i64) -> i64 {
     fields.iter().map(|[divisor, count, weight]| number / divisor % count * weight).sum()
@@ -68,6 +65,36 @@ pub static M16N8K8: MatrixUnit = MatrixUnit {
     result: NVIDIA_16X8,
 };
 
+/// NVIDIA's `mma.m16n8k32`, on bytes.
+pub static M16N8K32: MatrixUnit = MatrixUnit {
+    sizes: [16, 8, 32],
+    operands: [
+        fragment!(16: [[4, 8, 1]] [[4, 2, 8]], [[1, 4, 4]] [[1, 4, 1], [8, 2, 16]]),
+        fragment!(8: [[4, 8, 1]] [], [[1, 4, 4]] [[1, 4, 1], [4, 2, 16]]),
+    ],
+    result: NVIDIA_16X8,
+};
+
+/// NVIDIA's `mma.m16n8k8` on TF32, which is an `f32` with 11 bits.
+pub static M16N8K8_WORDS: MatrixUnit = MatrixUnit {
+    sizes: [16, 8, 8],
+    operands: [
+        fragment!(4: [[4, 8, 1]] [[1, 2, 8]], [[1, 4, 1]] [[2, 2, 4]]),
+        fragment!(2: [[4, 8, 1]] [], [[1, 4, 1]] [[1, 2, 4]]),
+    ],
+    result: NVIDIA_16X8,
+};
+
+/// The MFMA of AMD's gfx9, on 64 threads. Its operands change places, so that a thread's totals lie in one row.
+pub static MFMA: MatrixUnit = MatrixUnit { sizes: [16, 16, 16], operands: [FOURS, FOURS], result: FOURS };
+
+const FOURS: Fragment = fragment!(4: [[1, 16, 1]] [], [[16, 4, 4]] [[1, 4, 1]]);
+
+/// The WMMA of AMD's gfx12. Its operands change places too.
+pub static WMMA_12: MatrixUnit = MatrixUnit { sizes: [16, 16, 16], operands: [EIGHTS, EIGHTS], result: EIGHTS };
+
+const EIGHTS: Fragment = fragment!(8: [[1, 16, 1]] [], [[16, 2, 8]] [[1, 8, 1]]);
+
 /// The WMMA of AMD's gfx11, where both halves of a wave hold the operands.
 pub static WMMA: MatrixUnit = MatrixUnit {
     sizes: [16, 16, 16],
@@ -96,12 +123,24 @@ impl Coordinate {
     }
 }
 
+/// The bits of an `f32` that is rounded to 11 bits, with ties away from 0.
+fn as_tf32(bits: u64) -> u64 {
+    if f32::from_bits(bits as u32).is_nan() { bits } else { (bits + 0x1000) & 0xffff_e000 }
+}
+
 impl MatrixUnit {
+    /// How many threads make one product together.
+    #[doc(hidden)]
+    pub fn threads(&self) -> i64 {
+        self.sizes[0].saturating_mul(self.sizes[1]) / i64::from(self.result.lanes.max(1))
+    }
+
     /// An error unless the threads hold each element of each matrix, and each of the result's only once.
     #[doc(hidden)]
     pub fn validate(&self) -> Result<()> {
         let [rows, columns, terms] = self.sizes;
         let [left, right] = &self.operands;
+        let threads = if self.threads() == 64 { 64 } else { 32 };
         for (name, fragment, sizes) in
             [("a", left, [rows, terms]), ("b", right, [columns, terms]), ("c", &self.result, [rows, columns])]
         {
@@ -110,45 +149,53 @@ impl MatrixUnit {
             }
             let lanes = i64::from(fragment.lanes);
             let held: std::collections::HashSet<_> =
-                (0..THREADS * lanes).map(|at| fragment.at(at / lanes, at % lanes)).collect();
-            let is_once = name != "c" || THREADS * lanes == rows * columns;
+                (0..threads * lanes).map(|at| fragment.at(at / lanes, at % lanes)).collect();
+            let is_once = name != "c" || threads * lanes == rows * columns;
             if held.len() as i64 != sizes[0] * sizes[1] || !is_once || !fragment.lanes.is_power_of_two() || lanes < 2 {
-                bail!("{THREADS} threads with {lanes} lanes each do not hold the {sizes:?} elements of `{name}`");
+                bail!("{threads} threads with {lanes} lanes each do not hold the {sizes:?} elements of `{name}`");
             }
         }
         Ok(())
     }
 
-    /// The instruction, on variables that stand for its operands.
+    /// The instruction, on variables of these dtypes that stand for its three operands.
     #[doc(hidden)]
-    pub fn product(&'static self, graph: &mut Graph, operands: DType, total: DType) -> Option<Id> {
-        let mut variable = |fragment: &Fragment, dtype: DType| {
-            graph.declare("fragment", Type { lanes: fragment.lanes, ..dtype.into() }, Role::Local, Facts::NONE)
-        };
-        let variables = [
-            variable(&self.operands[0], operands),
-            variable(&self.operands[1], operands),
-            variable(&self.result, total),
-        ];
+    pub fn product(&'static self, graph: &mut Graph, dtypes: [DType; 3]) -> Option<Id> {
+        let fragments = [&self.operands[0], &self.operands[1], &self.result];
+        let variables = [0, 1, 2].map(|at| {
+            graph.declare(
+                "fragment",
+                Type { lanes: fragments[at].lanes, ..dtypes[at].into() },
+                Role::Local,
+                Facts::NONE,
+            )
+        });
         graph.matrix_units.push(self);
         graph.build(Op::MatrixProduct, &variables, None, graph.matrix_units.len() as u64, 1)
     }
 
-    /// Adds the product to `c`. Each slice has all lanes of all the subgroup's threads.
-    pub(crate) fn multiply(&self, operands: [&[f32]; 2], c: &mut [f32]) {
+    /// Adds the product to `c`. Each slice has the bits of all lanes of all the subgroup's threads.
+    pub(crate) fn multiply(&self, dtypes: [DType; 3], operands: [&[u64]; 2], c: &mut [u64]) {
         let [a, b] = [0, 1].map(|side| {
             let fragment = &self.operands[side];
-            let mut matrix = vec![vec![0.0; self.sizes[2] as usize]; self.sizes[side] as usize];
-            for (at, value) in (0..).zip(operands[side]) {
+            let mut matrix = vec![vec![0; self.sizes[2] as usize]; self.sizes[side] as usize];
+            for (at, bits) in (0..).zip(operands[side]) {
                 let [row, term] = fragment.at(at / i64::from(fragment.lanes), at % i64::from(fragment.lanes));
-                matrix[row][term] = *value;
+                matrix[row][term] = if *self == M16N8K8_WORDS { as_tf32(*bits) } else { *bits };
             }
             matrix
         });
+        let step = |total: u64, (a, b): (&u64, &u64)| {
+            if dtypes[2].is_int() {
+                let product = dtypes[0].wrap((*a).into()).wrapping_mul(dtypes[1].wrap((*b).into()));
+                return dtypes[2].wrap(product.wrapping_add(total.into())) as u64;
+            }
+            let [a, b, total] = [(0, *a), (1, *b), (2, total)].map(|(at, bits)| eval::to_f64(dtypes[at], bits) as f32);
+            a.mul_add(b, total).to_bits().into()
+        };
         for (at, total) in (0..).zip(c) {
             let [row, column] = self.result.at(at / i64::from(self.result.lanes), at % i64::from(self.result.lanes));
-            *total = (0..self.sizes[2] as usize)
-                .fold(*total, |total, term| f32::mul_add(a[row][term], b[column][term], total));
+            *total = a[row].iter().zip(&b[column]).fold(*total, step);
         }
     }
 }

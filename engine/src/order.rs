@@ -16,6 +16,9 @@ pub fn order(graph: &mut Graph, commands: Id) -> Id {
     graph.make(Op::Seq, &ordered)
 }
 
+/// Whether a value is written out at each use, where the rules for its user can see it.
+type IsSpelledOut = fn(&Graph, Id) -> bool;
+
 fn order_kernel(graph: &mut Graph, command: Id) -> Id {
     let (mut operands, place) = match graph.op(command) {
         Op::External => return command,
@@ -26,19 +29,23 @@ fn order_kernel(graph: &mut Graph, command: Id) -> Id {
         }
         op => (graph.operands(command).to_vec(), if op == Op::Function { 1 } else { 2 }),
     };
-    let body = operands[place];
+    operands[place] = order_body(graph, operands[place], is_spelled_out);
+    graph.make(graph.op(command), &operands)
+}
+
+/// Orders the statements of one kernel or function.
+pub fn order_body(graph: &mut Graph, body: Id, is_spelled_out: IsSpelledOut) -> Id {
     let all = graph.postorder(&[body]);
     let mut uses = graph.uses(&all);
     for ramp in all.into_iter().filter(|id| is_spelled_out(graph, *id)) {
         let more = uses[&ramp] - 1;
         graph.operands(ramp).iter().for_each(|src| *uses.entry(*src).or_default() += more);
     }
-    let mut orderer = Orderer { graph, uses, placed: FxHashMap::default(), scopes: Vec::new() };
-    operands[place] = orderer.scope(false, |this| this.statement(body));
-    graph.make(graph.op(command), &operands)
+    let mut orderer = Orderer { graph, is_spelled_out, uses, placed: FxHashMap::default(), scopes: Vec::new() };
+    orderer.scope(false, |this| this.statement(body))
 }
 
-/// A ramp, an argument or a uniform mask is written out at each use, where the rules for its user can see it.
+/// In source code, that is a ramp, an argument or a uniform mask.
 fn is_spelled_out(graph: &Graph, id: Id) -> bool {
     matches!(graph.op(id), Op::Ramp | Op::Argument | Op::Address)
         || graph.op(id) == Op::Splat && graph.dtype(id) == crate::DType::Bool
@@ -63,6 +70,7 @@ struct Scope {
 
 struct Orderer<'a> {
     graph: &'a mut Graph,
+    is_spelled_out: IsSpelledOut,
     uses: FxHashMap<Id, u32>,
     placed: FxHashMap<Id, Placed>,
     scopes: Vec<Scope>,
@@ -105,7 +113,7 @@ impl Orderer<'_> {
     /// A placed value as an operand of something at `level`.
     fn operand(&mut self, id: Id, level: usize) -> Placed {
         let mut placed = self.placed[&id];
-        if is_spelled_out(self.graph, id) {
+        if (self.is_spelled_out)(self.graph, id) {
             let operands: Vec<Id> =
                 self.graph.operands(id).to_vec().into_iter().map(|src| self.operand(src, level).value).collect();
             placed.value = self.graph.again(id, &operands).expect("a name has its value's type");
@@ -128,7 +136,7 @@ impl Orderer<'_> {
                 continue;
             }
             let (op, srcs) = (self.graph.op(id), self.graph.operands(id).to_vec());
-            let floor = if matches!(op, Op::Load | Op::Call) {
+            let floor = if matches!(op, Op::Load | Op::ReadAt | Op::ReadLanes | Op::LoadMatrices | Op::Call) {
                 self.scopes.iter().rposition(|scope| scope.may_skip).unwrap_or(0)
             } else {
                 0
@@ -142,7 +150,8 @@ impl Orderer<'_> {
                 _ => Placed { value: self.graph.again(id, &values).expect("a name has its value's type"), level, ops },
             };
             let is_shared = self.uses.get(&id).is_some_and(|uses| *uses > 1);
-            let is_named = placed.ops > 0 && !is_spelled_out(self.graph, id) && (is_shared || placed.ops > MOST_OPS);
+            let is_named =
+                placed.ops > 0 && !(self.is_spelled_out)(self.graph, id) && (is_shared || placed.ops > MOST_OPS);
             let placed = if is_named { self.name(placed) } else { placed };
             self.place(id, placed);
         }

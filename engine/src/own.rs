@@ -6,6 +6,9 @@ use std::fmt;
 use upat_ops::TypeFn;
 use upat_ops::rule::Case;
 
+/// How deep own ops may expand to others.
+pub const DEEPEST_EXPANSION: usize = 16;
+
 /// The type of one operand, or of the result.
 pub struct OwnSlot {
     pub class: usize,
@@ -168,6 +171,22 @@ impl Graph {
     #[inline]
     pub fn is_own(&self, node: &Node, op: &OwnOp) -> bool {
         node.op.is_own() && std::ptr::eq(self.own_ops[node.arg as usize], op)
+    }
+
+    /// A term with each elementwise own op that has no `rust` block expanded, so that it shows what it means.
+    pub fn with_own_ops_expanded(&mut self, mut root: Id) -> Id {
+        for _ in 0..if self.own_ops.is_empty() { 0 } else { DEEPEST_EXPANSION } {
+            let before = root;
+            root = self.transform(root, |graph, id, operands| {
+                let op = (graph.op(id) == Op::Own).then(|| graph.own_ops[graph.node(id).arg as usize])?;
+                let call = graph.again(id, operands).filter(|_| !op.has_evaluation())?;
+                Rewriter::new(&op.expansion(), Math::Strict).step(graph, call).map(|step| step.1)
+            });
+            if root == before {
+                break;
+            }
+        }
+        root
     }
 
     /// The own ops that this graph has met.

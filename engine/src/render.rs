@@ -2,7 +2,7 @@
 
 use crate::print::{excerpt, type_text};
 use crate::rewrite::{Kind, Piece, Rewriter, Side};
-use crate::{DType, Graph, Id, Math, Node, Op, Result, Role, RuleSet, Type, bail};
+use crate::{DType, Error, Graph, Group, Id, Math, Node, Op, Result, Role, RuleSet, Type, bail};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// Stands around a variable's number until names are chosen.
@@ -18,6 +18,17 @@ pub struct Renderer<'a> {
     needs: Vec<String>,
     /// The variables that the text so far names.
     variables: Vec<Id>,
+}
+
+/// The error for a statement or a value that no rule spells.
+pub fn no_spelling(graph: &Graph, target: &str, id: Id) -> Error {
+    let has_own_type = graph.dtype(id) != DType::Void && graph.op(id).info().result == crate::Slot::T;
+    let shown = graph.operands(id).last().filter(|_| !has_own_type).unwrap_or(&id);
+    let op = graph.op_name(id);
+    let ty = type_text(graph, *shown);
+    let term = excerpt(graph, id);
+    let message = format!("the target `{target}` has no rule that spells the op `{op}` on {ty}, as in `{term}`");
+    graph.blame(id, Error::new(message))
 }
 
 impl<'a> Renderer<'a> {
@@ -95,17 +106,7 @@ impl<'a> Renderer<'a> {
             return Ok((format!("{MARK}{}{MARK}", id.index()), 0));
         }
         let Some(rule) = self.rewriter.describe(self.graph, id, Kind::Spell) else {
-            let (graph, target) = (&*self.graph, self.target);
-            let shown = if graph.dtype(id) == DType::Void || graph.op(id).info().result != crate::Slot::T {
-                graph.operands(id).last()
-            } else {
-                None
-            };
-            let (op, ty) = (graph.op_name(id), type_text(graph, *shown.unwrap_or(&id)));
-            bail!(
-                "the target `{target}` has no rule that spells the op `{op}` on {ty}, as in `{}`",
-                excerpt(graph, id)
-            );
+            return Err(no_spelling(self.graph, self.target, id));
         };
         let rank = self.rank(rule.level)?;
         let mut sections = vec![String::with_capacity(64)];
@@ -140,9 +141,17 @@ impl<'a> Renderer<'a> {
             let indent = format!("\n{}", &line[..line.len() - line.trim_start().len()]);
             section.push_str(&text.replace('\n', &indent));
         }
-        let text = sections.remove(0);
+        let mut text = sections.remove(0);
+        if self.graph.is_marking() && self.is_simple_statement(id) {
+            text.insert_str(0, &self.graph.mark(&[id], |_| true));
+        }
         sections.into_iter().for_each(|need| self.needs.extend((!self.needs.contains(&need)).then_some(need)));
         Ok((text, rank))
+    }
+
+    fn is_simple_statement(&self, id: Id) -> bool {
+        let is_statement = |id: &Id| self.graph.op(*id).group() == Group::Statement;
+        is_statement(&id) && self.graph.op(id) != Op::Seq && !self.graph.operands(id).iter().any(is_statement)
     }
 
     fn operand(&mut self, id: Id, side: Side, rank: usize) -> Result<String> {

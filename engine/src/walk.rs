@@ -44,7 +44,7 @@ impl Graph {
     /// The buffers that the statements under `root` write to.
     pub fn written(&self, root: Id) -> FxHashSet<Id> {
         let buffer = |id: Id| match self.op(id) {
-            Op::Store => Some(self.operands(id)[0]),
+            Op::Store | Op::StartCopy => Some(self.operands(id)[0]),
             Op::Atomic => Some(self.operands(id)[1]),
             _ => None,
         };
@@ -61,6 +61,7 @@ impl Graph {
         let mut done = FxHashMap::default();
         for id in self.postorder(&[root]) {
             let srcs: SmallVec<[Id; 4]> = self.operands(id).iter().map(|src| done[src]).collect();
+            self.follow_origin(id);
             let new = visit(self, id, &srcs).or_else(|| self.again(id, &srcs));
             done.insert(id, new.expect("replacements keep their types"));
         }
@@ -86,12 +87,30 @@ impl Graph {
                 node.ty.shape = self.import(source, node.ty.shape, done);
             }
             node.srcs.iter_mut().for_each(|src| *src = done[src]);
-            if node.op.is_own() {
+            if node.op.is_own() && self.own_ops.len() != source.own_ops.len() {
                 self.own_ops.clone_from(&source.own_ops);
             }
+            self.mark_like(source, id);
             done.insert(id, self.intern(node));
         }
         done[&root]
+    }
+
+    /// As [`Graph::import`], where each variable that has no copy yet gets a new one.
+    pub fn import_with_variables(&mut self, source: &Graph, root: Id, done: &mut FxHashMap<Id, Id>) -> Id {
+        for id in source.postorder_within(&[root], |id| !done.contains_key(&id)) {
+            if source.op(id) != Op::Var || done.contains_key(&id) {
+                continue;
+            }
+            let mut ty = source.ty(id);
+            if ty.shape != Id::NONE {
+                ty.shape = self.import_with_variables(source, ty.shape, done);
+            }
+            let variable = source.variable(id);
+            self.mark_like(source, id);
+            done.insert(id, self.declare(&variable.name, ty, variable.role, *source.facts(id)));
+        }
+        self.import(source, root, done)
     }
 
     /// `root` with the second of each pair in place of the first, if the types allow it. Of two pairs for one value the

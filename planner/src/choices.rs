@@ -31,6 +31,8 @@ pub struct Given {
     pub kernels: Vec<String>,
     /// The number of the first kernel's line.
     pub first_line: usize,
+    /// Whether a line that is not legal gives way to the heuristic's, and is no error.
+    pub is_a_wish: bool,
 }
 
 impl Given {
@@ -58,7 +60,7 @@ impl Given {
             }
             count += 1;
         }
-        Ok(Given { choices, kernels: lines[count..].to_vec(), first_line: count + 2 })
+        Ok(Given { choices, kernels: lines[count..].to_vec(), first_line: count + 2, is_a_wish: false })
     }
 }
 

@@ -67,10 +67,11 @@ fn is_free(graph: &Graph, id: Id) -> bool {
 /// The largest constant in a value that is best computed once.
 ///
 /// One that is much larger than its constants, and cheap, is left to the kernels that read it. So 8-bit weights stay
-/// 8-bit in memory.
-fn kept(graph: &Graph, id: Id, sources: Sources) -> Option<Id> {
+/// 8-bit in memory. With `keeps_narrow` even a few do, as a matrix instruction wants them.
+fn kept(graph: &Graph, id: Id, sources: Sources, keeps_narrow: bool) -> Option<Id> {
     let (source_bytes, constant) = sources.largest.filter(|_| !sources.varies)?;
-    let pays = bytes(graph, id) <= source_bytes.max(if sources.is_dear { LARGE_BYTES } else { SMALL_BYTES });
+    let small_bytes = if keeps_narrow && graph.dtype(constant).bytes() <= 2 { 0 } else { SMALL_BYTES };
+    let pays = bytes(graph, id) <= source_bytes.max(if sources.is_dear { LARGE_BYTES } else { small_bytes });
     (pays && !is_free(graph, id) && !graph.is_size(id)).then_some(constant)
 }
 
@@ -85,7 +86,7 @@ fn all_sources(graph: &Graph, roots: &[Id]) -> FxHashMap<Id, Sources> {
 /// For each value, whether it would be computed once.
 pub fn are_kept(graph: &Graph, values: &[Id]) -> Vec<bool> {
     let known = all_sources(graph, values);
-    values.iter().map(|id| kept(graph, *id, known[id]).is_some()).collect()
+    values.iter().map(|id| kept(graph, *id, known[id], false).is_some()).collect()
 }
 
 /// A parameter that follows the program's own, and the tensor that it is given.
@@ -112,16 +113,16 @@ pub fn numbered(graph: &mut Graph, prepared: &[Prepared], first: usize) -> Vec<I
 }
 
 /// The results with a new parameter in place of each value that is computed once, and those parameters.
-pub fn split(graph: &mut Graph, results: Id) -> (Id, Vec<Prepared>) {
+pub fn split(graph: &mut Graph, results: Id, keeps_narrow: bool) -> (Id, Vec<Prepared>) {
     if graph.constants().is_empty() {
         return (results, Vec::new());
     }
     let known = all_sources(graph, &[results]);
-    let reached = graph.postorder_within(&[results], |id| kept(graph, id, known[&id]).is_none());
+    let reached = graph.postorder_within(&[results], |id| kept(graph, id, known[&id], keeps_narrow).is_none());
     let reached: FxHashSet<Id> = reached.into_iter().collect();
     let mut prepared = Vec::new();
     let root = graph.transform(results, |graph, id, _| {
-        let constant = kept(graph, id, known[&id]).filter(|_| reached.contains(&id))?;
+        let constant = kept(graph, id, known[&id], keeps_narrow).filter(|_| reached.contains(&id))?;
         let name = graph.variable(constant).name.clone();
         let mut ty = graph.ty(id);
         // With no axis it would be a scalar, which is not passed in memory.

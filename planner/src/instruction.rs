@@ -13,6 +13,10 @@ pub enum Instruction {
     DotProduct { op: &'static OwnOp, operands: [DType; 2], total: DType, math: Math },
     /// A subgroup's product of matrices, and `check` rules that allow each term of a sum which it can take.
     Matrices { unit: &'static MatrixUnit, terms: RuleSet },
+    /// `load_matrices` reads the operands of such a product.
+    MatrixLoads,
+    /// `start_copy` fills a group's memory while its threads go on.
+    CopiesAhead,
 }
 
 impl Instruction {
@@ -51,8 +55,8 @@ impl Instruction {
 
     pub fn rules(&self) -> RuleSet {
         match self {
-            Instruction::DotProduct { .. } => RuleSet::default(),
             Instruction::Matrices { terms, .. } => terms.clone(),
+            _ => RuleSet::default(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Chooses which axis of each stored tensor varies fastest in memory, for a machine with vectors.
+//! Chooses which axis of each stored tensor varies fastest in memory, for a machine with vectors or matrices.
 //!
 //! A product with constant weights wants its vectors along the axis that only the weights have, since a table then
 //! holds them just so. For a convolution that is the channels. What is computed from such a tensor keeps its layout.

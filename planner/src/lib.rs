@@ -24,6 +24,7 @@ mod simplify;
 mod stage;
 mod target;
 mod threads;
+mod wide;
 
 pub use choices::{Choices, Given};
 pub use fuse::tensor_operands;
@@ -32,7 +33,7 @@ pub use lowered::Lowered;
 pub use options::Options;
 pub use pipeline::lower;
 pub use prices::{TensorCost, TensorOp, cost};
-pub use repeats::{Repeat, unnested};
+pub use repeats::{Repeat, distinct, unnested};
 pub use schedule::neighbours;
 pub use simplify::simplify;
 pub use stage::Stage;

@@ -13,7 +13,8 @@ pub fn indices_fit(graph: &Graph, root: Id) -> Result<()> {
         if graph.dtype(id) == DType::Index && graph.op(id) != Op::Var && !graph.facts(id).fits(DType::I64) {
             let advice =
                 "state a range for its parameters, as in `i: index in 0..=1000`, or compute in `i64`, which wraps";
-            bail!("the index `{}` may not fit 64 bits; {advice}", excerpt(graph, id));
+            let message = format!("the index `{}` may not fit 64 bits; {advice}", excerpt(graph, id));
+            return Err(graph.blame(id, upat_engine::Error::new(message)));
         }
     }
     Ok(())

@@ -7,6 +7,7 @@ use upat_engine::{Graph, Id, Math, Op, Program, RuleSet, order, print};
 use upat_rules::scalar;
 
 /// A program on its way through the pipeline.
+#[derive(Clone)]
 pub struct Lowered {
     pub name: String,
     pub graph: Graph,
@@ -56,7 +57,7 @@ impl Lowered {
     }
 
     /// Loops with their values as people would write them. Actions leave that to the lowering.
-    fn tidied(&mut self, loops: Id) -> Id {
+    pub fn tidied(&mut self, loops: Id) -> Id {
         let tidy = |loops: Id, rules: RuleSet| {
             Rewriter::new(&rules, Math::Strict).rewrite(&mut self.graph, loops).unwrap_or(loops)
         };
@@ -64,7 +65,7 @@ impl Lowered {
     }
 
     /// The form that `root` has at `stage`, as text.
-    pub fn text(&mut self, program: &Program, stage: Stage, root: Id) -> String {
+    pub fn listing(&mut self, program: &Program, stage: Stage, root: Id) -> print::Listing {
         match stage {
             Stage::Tensor if !program.is_kernel() => print::function(program, &self.graph, root),
             Stage::Fuse | Stage::Simplify if !program.is_kernel() => print::statements(&self.graph, root),
@@ -73,7 +74,8 @@ impl Lowered {
                 let has_loops = stage == Stage::Loops && !program.is_kernel();
                 let ordered = if has_loops { self.tidied(commands) } else { order(&mut self.graph, commands) };
                 let schedules = self.schedules.iter().flatten().map(|schedule| format!("// {schedule}\n"));
-                schedules.collect::<String>() + &print::statements(&self.graph, ordered)
+                let listing = print::statements(&self.graph, ordered);
+                print::Listing { text: schedules.collect::<String>() + &listing.text, ..listing }
             }
         }
     }

@@ -15,6 +15,10 @@ pub fn narrow(graph: &mut Graph, root: Id, machine: &Machine) -> Id {
     let long_counters = if machine.prefers_i32 { long_counters(graph, root) } else { FxHashSet::default() };
     graph.transform(root, |graph, id, operands| {
         let (node, mut operands) = (graph.node(id).clone(), operands.to_vec());
+        if matches!(node.ty.dtype, DType::Index | DType::Bool) {
+            // Once indices have widths, only this tells them from the program's own arithmetic.
+            graph.follow_origin(Id::NONE);
+        }
         let is_index = |graph: &Graph, id: &Id| graph.dtype(*id) == DType::Index;
         let indices: Vec<Id> = node.srcs.iter().chain([&id]).copied().filter(|id| is_index(graph, id)).collect();
         let may_be_short = match node.op {
@@ -32,8 +36,12 @@ pub fn narrow(graph: &mut Graph, root: Id, machine: &Machine) -> Id {
             _ => DType::I64,
         };
         // Positions and sizes may have any width.
-        let is_kept =
-            |place: usize| matches!((node.op, place), (Op::Load | Op::Store, 1) | (Op::Atomic, 2) | (Op::List, _));
+        let is_kept = |place: usize| {
+            matches!(
+                (node.op, place),
+                (Op::Load | Op::LoadMatrices | Op::Store, 1) | (Op::Atomic, 2) | (Op::List | Op::StartCopy, _)
+            )
+        };
         for place in (0..operands.len()).filter(|place| !is_kept(*place)) {
             if is_index(graph, &node.srcs[place]) {
                 operands[place] = convert(graph, operands[place], width);

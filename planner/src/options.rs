@@ -71,6 +71,12 @@ impl Options {
         saturate_tensors(graph, root, rules, self.math, &prices, self.fuel, log)
     }
 
+    /// Whether the user has rules that spell.
+    pub fn has_spellings(&self) -> bool {
+        let at_source = self.rules.iter().filter(|own| own.0 == Stage::Source);
+        at_source.flat_map(|own| own.1.rules()).any(|rule| rule.set.kind == Kind::Spell)
+    }
+
     pub fn report(&self, step: std::fmt::Arguments) {
         self.progress.iter().for_each(|progress| progress(&step.to_string()));
     }
@@ -103,8 +109,7 @@ impl Options {
         }
         if !self.off.is_empty() {
             let own = self.rules.iter().map(|own| own.1.clone()).chain(target.map(|target| {
-                let rules = target.lower.clone() + target.spell.clone() + target.loops.clone();
-                target.instructions.iter().chain(&self.instructions).fold(rules, |all, own| all + own.rules())
+                target.instructions.iter().chain(&self.instructions).fold(target.rules(), |all, own| all + own.rules())
             }));
             let all = own.fold(upat_rules::shipped(), |all, own| all + own).except(&upat_rules::structural());
             for name in self.off.iter().filter(|name| !simplify::STEPS.contains(&name.as_str())) {

@@ -127,11 +127,11 @@ pub fn prices(graph: &mut Graph, members: &[Id], options: &Options) -> Result<Ve
         let mut price = Price { is_precomputed, ..Price::default() };
         if !is_precomputed {
             // Of two forms that cost the same, the one with fewer ops wins.
-            price.work = Work(work(graph, id, options)?.0.map(|work| work * 1024 + 1));
+            price.work = Work(work(graph, id, options)?.0.map(|work| work * Work::ADDITION + 1));
         }
         if graph.class(id) == id && is_fused(graph, id, &precomputed) {
             let stored = |guess| i128::from(TensorOp { graph, id, guess }.elements().saturating_mul(STORE));
-            price.sharing = Work(GUESSES.map(|guess| stored(guess) * 1024));
+            price.sharing = Work(GUESSES.map(|guess| stored(guess) * Work::ADDITION));
         }
         prices.push(price);
     }

@@ -90,7 +90,7 @@ fn effects(graph: &Graph, body: Id) -> Effects {
         match (graph.op(id), graph.operands(id)) {
             (Op::Set, &[register, _]) => effects.updated.push(register),
             (Op::Reset, &[name, _]) => _ = effects.reset.insert(name),
-            (Op::Store, &[buffer, ..]) => _ = effects.written.insert(unpadded(graph, buffer)),
+            (Op::Store | Op::StartCopy, &[buffer, ..]) => _ = effects.written.insert(unpadded(graph, buffer)),
             (Op::Barrier, _) => effects.has_barrier = true,
             _ => {}
         }
@@ -174,6 +174,9 @@ impl Promoter<'_> {
                 reads.extend((!reads.contains(&buffer)).then_some(buffer));
                 self.is_unordered |= is_of_group(self.graph, buffer);
                 self.graph.make(Op::After, &[buffer, self.versions[&buffer].expect("it has a fence")])
+            } else if self.graph.op(id) == Op::Packed {
+                let [vector] = self.graph.srcs(id);
+                *done.get(&vector).unwrap_or(&vector)
             } else if self.graph.operands(id).iter().any(|src| done.contains_key(src)) {
                 let srcs: SmallVec<[Id; 4]> =
                     self.graph.operands(id).iter().map(|src| *done.get(src).unwrap_or(src)).collect();
@@ -237,12 +240,17 @@ impl Promoter<'_> {
                     self.held.insert(self.key(register)?, held);
                 }
             }
-            Op::Store => {
+            op @ (Op::Store | Op::StartCopy) => {
                 let buffer = unpadded(self.graph, srcs[0]);
                 let (values, _) = self.values(&srcs[1..])?;
                 self.overwrite(|_, other| other == buffer);
                 self.is_unordered |= is_of_group(self.graph, buffer);
-                self.emit(Op::Store, &[&[buffer], &values[..]].concat());
+                self.emit(op, &[&[buffer], &values[..]].concat());
+            }
+            Op::CommitCopies => self.statements.push(id),
+            Op::AwaitCopies => {
+                self.is_unordered = true;
+                self.statements.push(id);
             }
             Op::Barrier if !self.is_unordered => {}
             Op::Barrier => {

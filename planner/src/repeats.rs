@@ -81,6 +81,8 @@ pub struct Repeat {
     /// Its place in that list.
     pub of: usize,
     pub renaming: Renaming,
+    /// The places of the formulas that it computes, or has a part in, among the program's statements.
+    pub formulas: std::ops::Range<usize>,
     /// The numbers of its kernel's variables, as the program's statements have them.
     pub buffers: Vec<u64>,
     /// The `repeat`s that the host runs around it, the outermost first. They have no bodies.

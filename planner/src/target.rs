@@ -43,6 +43,9 @@ pub struct Target {
     pub costs: Arc<Costs>,
     /// Expands what the target lacks and selects its machine ops; `check` rules here say what may be left.
     pub lower: RuleSet,
+    /// For a target that makes machine code, the rules that then select its instructions. They see no vector that is
+    /// wider than a register.
+    pub selection: Option<RuleSet>,
     pub spell: RuleSet,
     /// Whether it spells the transcendental functions. If not, they are expanded under `strict` too.
     pub has_library: bool,
@@ -70,12 +73,22 @@ impl Target {
             machine,
             costs,
             lower,
+            selection: None,
             spell,
             has_library: false,
             instructions: Vec::new(),
             loops: RuleSet::default(),
             leeway: Leeway::default(),
         }
+    }
+
+    pub fn has_matrices(&self) -> bool {
+        self.instructions.iter().any(|own| matches!(own, Instruction::Matrices { .. }))
+    }
+
+    /// All of its own rules.
+    pub fn rules(&self) -> RuleSet {
+        self.lower.clone() + self.selection.clone().unwrap_or_default() + self.spell.clone() + self.loops.clone()
     }
 }
 

@@ -17,6 +17,7 @@ pub fn shipped() -> RuleSet {
     let on_vectors = loops::vectors() + loops::shuffled_loads() + loops::aligned_runs() + loops::scalars();
     let checks = tensor::indexed() + loops::scheduled() + lower::lowered();
     let on_loops = loops::statements() + loops::softmax_forms() + loops::shares() + loops::rescaling();
+    let on_halves = loops::unrounded_halves() + loops::scaled_sums();
     let scheduling = structural() + loops::fused_steps() + loops::well_formed();
     let for_targets = tensor::offsets() + tensor::fewer_products() + tensor::turned_buffers();
     let in_order = ordered::wide_scans() + ordered::sorts() + ordered::statements();
@@ -27,6 +28,7 @@ pub fn shipped() -> RuleSet {
         + for_targets
         + on_vectors
         + on_loops
+        + on_halves
         + scheduling
         + lower::all()
         + checks

@@ -17,11 +17,21 @@ impl Instruction {
         upat_planner::Instruction::dot_product(op, operands).map(Instruction)
     }
 
-    /// `matrix_product(a, b, c)` in this layout, on a subgroup of 32 threads. `terms` is a `check` set that allows each
+    /// `matrix_product(a, b, c)` in this layout, on a subgroup of 32 or 64 threads. `terms` is a `check` set that allows each
     /// term of a sum which it can take, such as `f32(_: f16) * f32(_: f16)`.
     ///
     /// It is for a target that runs groups. It is an error if the layout does not cover its matrices.
     pub fn matrices(unit: &'static MatrixUnit, terms: RuleSet) -> Result<Instruction> {
         unit.validate().map(|()| Instruction(upat_planner::Instruction::Matrices { unit, terms }))
+    }
+
+    /// `load_matrices`, which reads the operands of a matrix instruction as NVIDIA's `ldmatrix` does.
+    pub fn matrix_loads() -> Instruction {
+        Instruction(upat_planner::Instruction::MatrixLoads)
+    }
+
+    /// `start_copy`, `commit_copies` and `await_copies`, which fill a group's memory while its threads go on.
+    pub fn copies_ahead() -> Instruction {
+        Instruction(upat_planner::Instruction::CopiesAhead)
     }
 }

@@ -215,6 +215,8 @@ impl<'a> Call<'a> {
     }
 
     /// Runs the program, and writes each result to its [`Call::out`].
+    ///
+    /// On `cuda`, a call whose results lie on the card returns before it is done. Reading one waits, and gives any error.
     pub fn run(mut self) -> Result<()> {
         let bindings = self.bind()?;
         let open = self.open_results();

@@ -10,14 +10,14 @@ mod program;
 mod rgp;
 mod run;
 mod signals;
+mod trace;
 
 use clap::{CommandFactory, Parser};
 use program::{File, Writes, with_progress};
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use upat::{Artifact, Compiler, Device, Error, Result, Stage, Verifier};
-use upat_backends::Staged;
+use upat::{Artifact, Compiler, Device, DeviceOptions, Error, Result, Stage, Verifier};
 
 /// Compiles and runs tensor programs, by rewrite rules.
 #[derive(Parser)]
@@ -32,12 +32,15 @@ enum Command {
         /// Print one JSON object
         #[arg(long)]
         json: bool,
+        /// Time so many calls at once, with no wait between them, by the device's clock if it has one
+        #[arg(long, value_name = "CALLS", value_parser = clap::value_parser!(u32).range(1..))]
+        batch: Option<u32>,
     },
     /// Print a program's source code for a target, or an earlier stage
     Emit {
         #[command(flatten)]
         file: File,
-        /// A device's name, alone or as in cpu:avx2, cuda:sm_90, amd:gfx1100 and llvm:sm_90
+        /// A device's name, alone or as in cpu:avx2, x86:avx512, cuda:sm_90, amd:gfx1100 and llvm:sm_90
         #[arg(long, default_value = "cpu")]
         target: String,
         /// tensor, fuse, simplify, schedule, lower or source; or, from its compiler, ptx, cubin, sass, asm or object
@@ -66,16 +69,9 @@ enum Command {
         solver_work: u32,
     },
     /// Print what each rule did to a program, and write a page that steps through it
-    Trace {
-        #[command(flatten)]
-        file: File,
-        /// As for `emit`
-        #[arg(long, default_value = "cpu")]
-        target: String,
-        /// Write the page to this file
-        #[arg(short, long, value_name = "trace.html")]
-        output: Option<PathBuf>,
-    },
+    Trace(trace::Trace),
+    /// Run a program with and without a rule, and show which kernels change, how, and by how much time
+    Compare(trace::Compare),
     /// Count a program's global sectors and bank conflicts, as scheduled for a GPU
     Traffic {
         #[command(flatten)]
@@ -86,9 +82,9 @@ enum Command {
     },
     /// Check that a device gives right results
     Selftest {
-        /// One that `upat devices` lists
-        #[arg(long, default_value = "cpu")]
-        device: String,
+        /// As for `run`
+        #[arg(long)]
+        device: Option<String>,
         /// Run only the cases whose names start with this
         #[arg(long, value_name = "START", default_value = "")]
         only: String,
@@ -112,6 +108,13 @@ fn stage(name: &str) -> Result<(Stage, Option<Artifact>), String> {
     artifact
         .or(name.parse().map(|stage| (stage, None)))
         .map_err(|error: Error| format!("{error}, ptx, cubin, sass, asm, object"))
+}
+
+fn open_device(options: DeviceOptions, name: Option<&str>) -> Result<Device> {
+    match name {
+        Some(name) => options.open(name),
+        None => options.host(),
+    }
 }
 
 fn print(text: &(impl AsRef<[u8]> + ?Sized)) -> Result<()> {
@@ -178,7 +181,7 @@ fn verify(names: &[String], verifier: &Verifier) -> Result<()> {
 fn execute(command: Command) -> Result<()> {
     match command {
         Command::Run(run) => run.once(),
-        Command::Bench { run, json } => run.bench(json),
+        Command::Bench { run, json, batch } => run.bench(json, batch),
         Command::Export(export) => export.write(),
         Command::Rgp(rgp) => rgp.run(),
         Command::Schedule(run) => run.schedule(),
@@ -221,15 +224,8 @@ fn execute(command: Command) -> Result<()> {
         Command::Verify { names, solver, solver_work } => {
             verify(&names, &Verifier::new().solver(Some(solver)).solver_work(solver_work))
         }
-        Command::Trace { file, target, output } => {
-            file.spare_sources(output.as_slice(), Writes::Other)?;
-            let compiler = file.configure(Compiler::for_target(&target)?)?;
-            let trace = with_progress(compiler, |compiler| compiler.trace(&file.program()?))?;
-            trace.error().cloned().map_or(Ok(()), Err)?;
-            let page = Staged::new(output.as_slice(), |_, file| file.write_all(trace.html().as_bytes()))?;
-            print(&trace.statistics().to_string())?;
-            page.commit()
-        }
+        Command::Trace(trace) => trace.run(),
+        Command::Compare(compare) => compare.run(),
         Command::Traffic { file, target } => {
             let device = Device::open(&format!("interp:schedule:{target}"))?;
             let (program, given) = file.load()?;
@@ -239,7 +235,8 @@ fn execute(command: Command) -> Result<()> {
             print(&compiled.call().args(&inputs).traffic()?.to_string())
         }
         Command::Selftest { device, only } => {
-            let (device, bar) = (Device::open(&device)?, indicatif::ProgressBar::new_spinner());
+            let device = open_device(Device::options(), device.as_deref())?;
+            let bar = indicatif::ProgressBar::new_spinner();
             print(&format!("{}: {}\n", device.name(), device.describe()?))?;
             let found = upat::Conformance::of_some(&device, &only, |name| bar.set_message(name.to_owned()));
             bar.finish_and_clear();

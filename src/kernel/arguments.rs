@@ -2,7 +2,7 @@
 
 use super::view::{Layout, Origin, View};
 use crate::{Buffer, Complex, DType, Element, Result, bf16, f16};
-use upat_backends::{Data, DataMut, Memory};
+use upat_backends::{AssemblyArgument, Data, DataMut, Memory};
 use upat_engine::kernel::{ArgumentType, Array};
 use upat_engine::{Bindings, Graph, bail};
 
@@ -135,6 +135,23 @@ impl Argument<'_> {
             is_complex: self.view.is_complex,
             rank: self.view.layout.sizes.len(),
         })
+    }
+
+    /// It as assembly takes it: a real scalar, or a whole buffer on a GPU.
+    pub(crate) fn for_assembly(&mut self) -> Result<AssemblyArgument<'_>> {
+        let ArgumentType { dtype, is_complex, rank } = self.resolve()?;
+        if rank == 0 && !is_complex {
+            let bits = upat_engine::eval::read(dtype, &self.scalar, 0);
+            return Ok(AssemblyArgument::Scalar { bytes: dtype.bytes(), bits });
+        }
+        let layout = &self.view.layout;
+        let is_dense = layout.offset == 0 && layout.strides == Layout::dense(&layout.sizes).strides;
+        match self.view.source {
+            Origin::Shared(Data::Device(buffer)) | Origin::Unique(DataMut::Device(buffer)) if is_dense => {
+                Ok(AssemblyArgument::Buffer(buffer))
+            }
+            _ => bail!("assembly takes only real scalars, and whole buffers that lie on the device"),
+        }
     }
 
     /// Its dtype, its shape, and the bytes of a scalar's first part.

@@ -31,11 +31,21 @@ enum Extent {
 }
 
 impl Form {
-    pub fn check(&self, fault: &Storage) -> Result<()> {
+    /// The word in which the kernel reports an access outside an array.
+    fn fault_word(&self) -> Result<Storage> {
+        let clear = lock(&self.clear_words).pop();
+        clear.map_or_else(|| Storage::new(Memory::zeroed(4)?, self.backend.driver()), Ok)
+    }
+
+    /// Waits for the launches that were given this word, and gives their fault.
+    pub fn check(&self, fault: Storage) -> Result<()> {
         if fault.data().virtual_address().is_some() {
             return Ok(());
         }
         let word = upat_engine::eval::read(DType::I32, &fault.data().read()?, 0) as i32;
+        if word == 0 {
+            lock(&self.clear_words).push(fault);
+        }
         let Some((place, name)) = self.kernel.program.sites.get((word.unsigned_abs() as usize).wrapping_sub(1)) else {
             return Ok(());
         };
@@ -186,33 +196,42 @@ impl Launcher {
         form.built.executable.listing(&bindings)
     }
 
-    fn launch(&self, args: Vec<Argument>) -> Result<Option<Traffic>> {
-        let queue = self.queue.as_ref().map(|queue| queue.for_launch(&self.device)).transpose()?.flatten();
-        let (traffic, form, fault) = self.start(args, queue)?;
-        match &self.queue {
-            Some(queue) => lock(&queue.0.faults).push((form, fault)),
-            None => form.check(&fault)?,
+    fn launch(&self, mut args: Vec<Argument>) -> Result<Option<Traffic>> {
+        let Some(queue) = &self.queue else { return self.run_and_check(args, None) };
+        let own = queue.for_launch(&self.device)?;
+        let (form, bindings) = self.prepare(&mut args)?;
+        // Until the queue is waited for, all launches of one form share a word.
+        let mut faults = lock(&queue.0.faults);
+        let place = faults.iter().position(|known| Arc::ptr_eq(&known.0, &form)).unwrap_or(faults.len());
+        if place == faults.len() {
+            faults.push((form.clone(), form.fault_word()?));
         }
-        Ok(traffic)
+        self.start(&form, bindings, args, &mut faults[place].1, own)
     }
 
-    /// Runs it as a command of a list.
-    pub(crate) fn run_listed(&self, args: Vec<Argument>, queue: Option<&Arc<gpu::Queue>>) -> Result<()> {
-        let (_, form, fault) = self.start(args, queue)?;
-        form.check(&fault)
-    }
-
-    /// It also gives the word in which the kernel reports an access outside an array.
-    fn start(
+    /// Runs it and waits, as a command of a list does.
+    pub(crate) fn run_and_check(
         &self,
         mut args: Vec<Argument>,
         queue: Option<&Arc<gpu::Queue>>,
-    ) -> Result<(Option<Traffic>, Arc<Form>, Storage)> {
+    ) -> Result<Option<Traffic>> {
+        let (form, bindings) = self.prepare(&mut args)?;
+        let mut fault = form.fault_word()?;
+        let traffic = self.start(&form, bindings, args, &mut fault, queue)?;
+        form.check(fault).map(|()| traffic)
+    }
+
+    fn start(
+        &self,
+        form: &Form,
+        mut bindings: Bindings,
+        mut args: Vec<Argument>,
+        fault: &mut Storage,
+        queue: Option<&Arc<gpu::Queue>>,
+    ) -> Result<Option<Traffic>> {
         let backend = &self.device.backend;
-        let (form, mut bindings) = self.prepare(&mut args)?;
         let typed::Kernel { program, arguments, grid } = &form.kernel;
         let graph = &program.graph;
-        let mut fault = Storage::new(Memory::zeroed(4)?, backend.driver())?;
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for ((arg, wanted), (name, _)) in args.iter_mut().zip(arguments).zip(self.kernel.params.iter()) {
             let mut data = (Data::Host(&[]), upat_backends::DataMut::Host(&mut []));
@@ -229,7 +248,7 @@ impl Launcher {
             outputs.push(data.1);
         }
         if grid.global.iter().any(|size| bindings.value(graph, *size) == Some(0)) {
-            return Ok((Some(Traffic::default()), form, fault));
+            return Ok(Some(Traffic::default()));
         }
         outputs.push(fault.data_mut());
         let traffic = form
@@ -244,7 +263,7 @@ impl Launcher {
             })
             .map_err(|error| error.or_kind(ErrorKind::Device))?;
         args.iter().zip(arguments).filter(|pair| pair.1.is_written()).for_each(|pair| pair.0.scatter());
-        Ok((traffic, form, fault))
+        Ok(traffic)
     }
 
     /// Runs the kernel. The arguments and sizes are checked before anything is written.

@@ -11,7 +11,7 @@ pub use builder::KernelBuilder;
 pub use launch::Launcher;
 use std::sync::{Arc, Mutex};
 use upat_backends::gpu::lock;
-use upat_backends::{Backend, Built};
+use upat_backends::{Backend, Built, Storage};
 use upat_engine::bail;
 use upat_engine::kernel::{self as typed, ArgumentType, Parameter};
 use upat_notation::Module;
@@ -50,6 +50,8 @@ pub(crate) struct Form {
     backend: Arc<dyn Backend>,
     kernel: typed::Kernel,
     built: Built,
+    /// Words for its launches to report a fault in, which hold 0 and are not in use.
+    clear_words: Mutex<Vec<Storage>>,
 }
 
 impl Kernel {
@@ -204,7 +206,13 @@ impl Kernel {
             |kernel: typed::Kernel| device.build(&kernel.program, &self.options, true).map(|built| (kernel, built));
         let (kernel, built) =
             self.load.as_ref().map_or_else(|| (self.make)(&types).and_then(build), |load| load(device))?;
-        forms.push(Arc::new(Form { types, backend: device.backend.clone(), kernel, built }));
+        forms.push(Arc::new(Form {
+            types,
+            backend: device.backend.clone(),
+            kernel,
+            built,
+            clear_words: Mutex::default(),
+        }));
         Ok(forms[forms.len() - 1].clone())
     }
 }

@@ -52,7 +52,7 @@ pub(crate) struct Inner {
     device: Device,
     computes: bool,
     own: Option<Arc<gpu::Queue>>,
-    /// Where each launch so far reports an access outside an array.
+    /// Where each kernel that was launched so far reports an access outside an array.
     pub faults: Mutex<Vec<(Arc<Form>, upat_backends::Storage)>>,
     state: Mutex<run::State>,
 }
@@ -138,7 +138,7 @@ impl Queue {
         self.drain()?;
         let faults = std::mem::take(&mut *lock(&self.0.faults));
         self.0.own.iter().try_for_each(|own| own.finish())?;
-        faults.iter().try_for_each(|(form, fault)| form.check(fault))
+        faults.into_iter().try_for_each(|(form, fault)| form.check(fault))
     }
 }
 

@@ -112,7 +112,8 @@ impl Inner {
                     let (to, from) = (buffer(values, to)?, buffer(values, from)?);
                     let start = finish().map(|()| Instant::now())?;
                     with_buffers(&[from], &[to], |sources, mut places| {
-                        places[0].storage.data_mut().copy(sources[0].storage.data())
+                        places[0].storage.data_mut().copy(sources[0].storage.data())?;
+                        places[0].storage.data().settle()
                     })?;
                     match null {
                         Some(null) => null.pass(&batch.events[event as usize], recorder),
@@ -180,7 +181,7 @@ impl Inner {
                 }
                 Given::Buffer(_) => sources.next().map(Into::into),
             };
-            launcher.run_listed(args.iter().filter_map(argument).collect(), self.own.as_ref())
+            launcher.run_and_check(args.iter().filter_map(argument).collect(), self.own.as_ref()).map(drop)
         })
     }
 }

@@ -52,5 +52,5 @@ pub fn agrees(compiler: &Compiler, program: &Program, inputs: &[Buffer]) -> Resu
     results
         .iter()
         .zip(interpret(program, inputs)?)
-        .try_for_each(|(result, reference)| result.check_against(&reference).map(drop))
+        .try_for_each(|(result, reference)| compiler.check(result, &reference).map(drop))
 }

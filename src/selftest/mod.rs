@@ -40,6 +40,7 @@ fn program(text: String, seed: u64) -> Test {
     })
 }
 
+/// `benches/race/card.py` lists their names too.
 fn groups() -> [(&'static str, Vec<Case>); 8] {
     let name = |text: &str| text["fn ".len()..].split('(').next().unwrap_or(text).to_string();
     [

@@ -1,123 +1,94 @@
-//! Records each rewrite of a compilation, and writes it as one web page.
+//! Records a compilation, and writes it as one web page.
+//!
+//! `data.rs` gathers what the page shows from the other modules here. The files in `page/` show it.
 
+mod actions;
+mod compare;
+mod data;
+mod folding;
+mod formulas;
+mod graphs;
+mod layout;
+mod lines;
+mod rewrites;
 mod statistics;
+mod terms;
+mod timing;
 
-use crate::{Compiler, Program, Result, Stage};
+use crate::{Buffer, Compiler, Program, Result, Stage};
+pub use compare::Comparison;
 pub use statistics::Statistics;
-use std::collections::HashMap;
-use upat_engine::print::{label, type_text};
-use upat_engine::rewrite::{Class, RuleRef, Step};
-use upat_engine::{Graph, Id};
+use timing::Timing;
+use upat_backends::Rendered;
+use upat_engine::rewrite::{Log, RuleRef};
 use upat_planner::Lowered;
+
+/// The parts of the page's script, which share one scope.
+const SCRIPT: [&str; 12] = [
+    include_str!("page/data.js"),
+    include_str!("page/widgets.js"),
+    include_str!("page/terms.js"),
+    include_str!("page/origins.js"),
+    include_str!("page/panel.js"),
+    include_str!("page/graph.js"),
+    include_str!("page/text.js"),
+    include_str!("page/rewrite.js"),
+    include_str!("page/classes.js"),
+    include_str!("page/kernels.js"),
+    include_str!("page/steps.js"),
+    include_str!("page/main.js"),
+];
 
 /// All that the rules did to one program.
 pub struct Trace {
+    compiler: Compiler,
     program: Program,
     lowered: Lowered,
-    /// The text after each stage, or why there is none.
-    texts: Vec<(Stage, String)>,
-    error: Option<crate::Error>,
+    logs: Vec<(Stage, Log)>,
+    rendered: Result<Rendered>,
+    timing: Option<Timing>,
 }
 
 impl Compiler {
-    /// Lowers `program`, and records each rewrite on the way.
+    /// Lowers `program` as compiling does, and records each rewrite on the way.
     pub fn trace(&self, program: &Program) -> Result<Trace> {
         let mut lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Lower, true)?;
-        let mut texts: Vec<(Stage, String)> = lowered
-            .stages
-            .clone()
-            .into_iter()
-            .map(|(stage, root)| (stage, lowered.text(&program.0, stage, root)))
-            .collect();
-        let source = self.backend.render(&mut lowered, &self.options).map(|rendered| rendered.source.text());
-        texts.push((Stage::Source, source.clone().unwrap_or_else(|error| error.to_string())));
-        Ok(Trace { program: program.clone(), lowered, texts, error: source.err() })
+        let logs = std::mem::take(&mut lowered.logs);
+        let rendered = self.backend.render(&mut lowered, &self.options);
+        Ok(Trace { compiler: self.clone(), program: program.clone(), lowered, logs, rendered, timing: None })
     }
-}
-
-/// A JSON string that is also safe inside a `<script>` element.
-fn string(text: &str) -> String {
-    let escape = |c: char| {
-        if c.is_control() || "\"\\<>&\u{2028}\u{2029}".contains(c) {
-            format!("\\u{:04x}", u32::from(c))
-        } else {
-            c.into()
-        }
-    };
-    format!("\"{}\"", text.chars().map(escape).collect::<String>())
-}
-
-fn array(items: impl IntoIterator<Item = impl ToString>) -> String {
-    format!("[{}]", items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(","))
-}
-
-/// The nodes that the steps show, and the number of each.
-fn nodes(graph: &Graph, steps: &[&Step]) -> (String, HashMap<Id, usize>) {
-    let order = graph.postorder(&steps.iter().flat_map(|step| [step.before, step.after]).collect::<Vec<_>>());
-    let numbers: HashMap<Id, usize> = order.iter().enumerate().map(|(number, id)| (*id, number)).collect();
-    let node = |id: &Id| {
-        array([
-            string(&label(graph, *id)),
-            string(&type_text(graph, *id)),
-            array(graph.operands(*id).iter().map(|src| numbers[src])),
-        ])
-    };
-    (array(order.iter().map(node)), numbers)
 }
 
 impl Trace {
     /// How often each rule matched and fired, and the time that it took.
     pub fn statistics(&self) -> Statistics {
-        Statistics::new(self.lowered.logs.iter().map(|log| &log.1))
+        Statistics::new(self.logs.iter().map(|log| &log.1))
     }
 
     /// Why the last stage has no source code, if it has none. The page shows the stages before it all the same.
     pub fn error(&self) -> Option<&crate::Error> {
-        self.error.as_ref()
+        self.rendered.as_ref().err()
     }
 
     pub(crate) fn fired(&self) -> impl Iterator<Item = RuleRef> {
-        self.lowered.logs.iter().flat_map(|log| log.1.fired())
+        self.logs.iter().flat_map(|log| log.1.fired())
     }
 
-    /// A page that needs nothing else, to step through the stages, the rewrites and the e-classes.
+    /// Runs the program on these arguments for a moment, and measures the limits of the compiler's device. The page
+    /// then has each kernel's time and its share of those limits.
+    pub fn timed(self, inputs: &[Buffer]) -> Result<Trace> {
+        let timing = Timing::new(&self.compiler, &self.program, inputs)?;
+        Ok(Trace { timing: Some(timing), ..self })
+    }
+
+    /// A page that needs nothing else, with each stage's graph and text, the rewrites, the e-classes and the kernels.
     pub fn html(&self) -> String {
-        let logs = &self.lowered.logs;
-        let (nodes, numbers) =
-            nodes(&self.lowered.graph, &logs.iter().flat_map(|log| &log.1.steps).collect::<Vec<_>>());
-        let mut rules: Vec<Option<RuleRef>> = Vec::new();
-        let mut step = |step: &Step| {
-            let rule = rules.iter().position(|known| *known == step.rule).unwrap_or(rules.len());
-            rules.extend((rule == rules.len()).then_some(step.rule));
-            array([rule, numbers[&step.before], numbers[&step.after]])
-        };
-        let class = |class: &Class| {
-            let members = class.members.iter().map(|(text, cost)| array([string(text), cost.to_string()]));
-            array([string(&class.name), class.chosen.map_or("-1".into(), |chosen| chosen.to_string()), array(members)])
-        };
-        let stages = self.texts.iter().map(|(stage, text)| {
-            let own = || logs.iter().filter(|log| log.0 == *stage).map(|log| &log.1);
-            let (steps, classes) = (
-                array(own().flat_map(|log| &log.steps).map(&mut step)),
-                array(own().flat_map(|log| &log.classes).map(class)),
-            );
-            format!(
-                "{{\"name\":{},\"text\":{},\"steps\":{steps},\"classes\":{classes}}}",
-                string(stage.name()),
-                string(text)
-            )
-        });
-        let stages = array(stages);
-        let rule = |rule: &Option<RuleRef>| match rule {
-            Some(rule) => array([rule.name, rule.text, &format!("{}:{}", rule.set.file, rule.line)].map(string)),
-            None => array(["fold", "An op on constants is evaluated.", "built in"].map(string)),
-        };
-        let [name, program, statistics] =
-            [self.program.name(), &self.program.to_string(), &self.statistics().to_string()].map(string);
-        let rules = array(rules.iter().map(rule));
-        let data = format!(
-            "{{\"name\":{name},\"program\":{program},\"statistics\":{statistics},\"rules\":{rules},\"nodes\":{nodes},\"stages\":{stages}}}"
-        );
-        include_str!("page.html").replace("/*SCRIPT*/", include_str!("page.js")).replace("/*DATA*/", &data)
+        let data = serde_json::to_string(&data::gather(self)).expect("its keys are strings and numbers");
+        // With no `<`, nothing in it can end its element.
+        let data = data.replace('<', "\\u003c");
+        include_str!("page/page.html")
+            .replace("/*STYLE*/", include_str!("page/page.css"))
+            .replace("/*SCRIPT*/", &SCRIPT.concat())
+            .replace("/*DATA*/", &data)
     }
 }

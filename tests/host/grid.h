@@ -81,9 +81,16 @@ template <class... Params> void launch(void (*kernel)(Params...), Arguments argu
             for (blockIdx.x = 0; blockIdx.x < sizes[0]; blockIdx.x++) run_group(sizes + 3);
 }
 
+// The bytes of each parameter, and then 0.
+template <class... Params> const unsigned *widths(void (*)(Params...)) {
+    static const unsigned all[] = {sizeof(Params)..., 0};
+    return all;
+}
+
 inline float from_f16(unsigned short bits) { return __builtin_bit_cast(_Float16, bits); }
 inline float from_bf16(unsigned short bits) { return __builtin_bit_cast(float, (unsigned)bits << 16); }
 }  // namespace grid
 
 #define ENTRY(name) \
+    extern "C" const unsigned *widths_##name() { return grid::widths(name); } \
     extern "C" void run_##name(void **each, const char *block, const unsigned *sizes) { grid::launch(name, {each, block}, sizes); }

@@ -198,7 +198,14 @@ void hsa_signal_store_screlease(hsa_signal_t doorbell, hsa_signal_value_t index)
 }
 
 hsa_signal_value_t hsa_signal_wait_scacquire(hsa_signal_t signal, hsa_signal_condition_t condition, hsa_signal_value_t value, uint64_t, hsa_wait_state_t state) {
-    DEMAND(is(signal.handle, "signal", 0) && condition == HSA_SIGNAL_CONDITION_EQ && value == 0 && state == HSA_WAIT_STATE_BLOCKED);
-    for (auto &thing : things) if (thing.second.kind == "queue") run_packets((Queue *)thing.first);
+    DEMAND(is(signal.handle, "signal", 0) && condition == HSA_SIGNAL_CONDITION_EQ && state == HSA_WAIT_STATE_BLOCKED);
+    bool has_stopped = false;
+    for (auto &thing : things) {
+        if (thing.second.kind != "queue") continue;
+        run_packets((Queue *)thing.first);
+        has_stopped |= ((Queue *)thing.first)->stopped;
+    }
+    // Otherwise the wait would never end.
+    DEMAND(has_stopped || *(int64_t *)signal.handle == value);
     return *(int64_t *)signal.handle;
 }

@@ -116,7 +116,7 @@ fn bad_input_gets_an_error_and_no_output() {
         "run a.uop --dim n=1 --device gpu",
         "run a.uop --dim n=1 --without colect",
         "CC=no-such-cc run a.uop --dim n=1",
-        "CC= PATH=/nowhere run a.uop --dim n=1",
+        "CC= PATH=/nowhere run a.uop --dim n=1 --device cpu",
         "UPAT_THREADS=many run a.uop --dim n=1",
         "emit a.uop --target cpu:avx1024",
     ];

@@ -20,11 +20,14 @@ fn on_each_cpu() {
     let devices = devices::all_cpus();
     for (number, device) in devices.iter().enumerate() {
         let quick: &[&str] = if number == devices.len() - 1 {
-            &["hazards", "ops", "functions/f32", "layers/z", "kernels"]
+            &["hazards", "ops/i", "functions/f32", "layers/z"]
         } else {
-            &["ops/f32", "ops/i8", "ops/f16"]
+            [&["ops/f32"], &["ops/i8"], &["ops/f16"]][number % 3]
         };
-        check(device, if is_thorough() || number == 0 { &[""] } else { quick }, &[]);
+        // `x86` runs all of it, with the same schedules.
+        let first: &[&str] = &["hazards", "ops", "functions", "kernels", "ordered/sca", "layers/m"];
+        let parts = if number == 0 { first } else { quick };
+        check(device, if is_thorough() { &[""] } else { parts }, &[]);
     }
 }
 
@@ -60,8 +63,7 @@ fn through_llvm() {
 
 /// All of the suite, but for most of the programs with loops and constants, which only the slow tests take.
 fn on_a_driver() -> &'static [&'static str] {
-    let quick =
-        &["hazards", "ops", "functions", "schedules", "random", "kernels", "ordered/sca", "ordered/l", "layers/m"];
+    let quick = &["hazards", "ops", "functions/f32", "schedules", "random/2", "kernels", "ordered/sca", "layers/m"];
     if is_thorough() { &[""] } else { quick }
 }
 

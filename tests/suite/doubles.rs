@@ -1,8 +1,9 @@
 //! The CUDA and HSA devices, and CUDA's libraries, end to end against the test doubles in `tests/host`.
 #![cfg(feature = "cuda")]
 
-use crate::devices::{agrees, small_inputs};
+use crate::devices::{interpret, small_inputs};
 use crate::host::{FOLDER, build_for_host, has_compiler, shared_library};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use upat::cuda::{Capability, Library};
@@ -31,13 +32,18 @@ fn use_device(name: &str) -> Result<()> {
     let (device, program) = (Device::open(name)?, Program::parse(PROGRAM)?);
     let inputs = small_inputs(&program, 0, |_| 9);
     let Some(folder) = std::env::var_os("UPAT_SAVED").map(PathBuf::from) else {
-        return agrees(&Compiler::new(&device), &program, &inputs)
-            .and_then(|()| use_kernel(&Kernel::parse(KERNEL)?, &device));
+        let compiled = Compiler::new(&device).compile(&program)?;
+        // The second call has its result elsewhere.
+        let results = [compiled.run(&inputs)?, compiled.run(&inputs)?];
+        let wanted = interpret(&program, &inputs)?;
+        results.iter().try_for_each(|own| own[0].check_against(&wanted[0]).map(drop))?;
+        drop(compiled);
+        return use_kernel(&Kernel::parse(KERNEL)?, &device);
     };
     let (library, kernel) =
         (Library::load(folder.join("program.upatlib"))?, Library::load(folder.join("kernel.upatlib"))?);
     for _ in 0..2 {
-        library.compiled(&device)?.run(&inputs)?[0].check_against(&crate::devices::interpret(&program, &inputs)?[0])?;
+        library.compiled(&device)?.run(&inputs)?[0].check_against(&interpret(&program, &inputs)?[0])?;
         use_kernel(&kernel.kernel()?, &device)?;
     }
     assert!(
@@ -53,69 +59,75 @@ fn with_a_double() {
     println!("outcome: {:?}", use_device(&std::env::var("UPAT_DEVICE").unwrap()));
 }
 
-struct Double(tempfile::TempDir);
+pub struct Double(pub tempfile::TempDir);
 
 impl Double {
-    /// The double of a library, and the kernels that it runs.
-    fn new(source: &str, library: &str, target: &str) -> Option<Double> {
+    /// The double of a library, with the kernels of these sources.
+    pub fn with_kernels(source: &str, library: &str, target: &str, kernels: &[String]) -> Option<Double> {
         let has_header = !target.starts_with("amd") || Path::new("/usr/include/hsa/hsa.h").exists();
         assert!(has_header || std::env::var_os("CI").is_none(), "libhsa-runtime-dev is not installed");
         if !has_header || !has_compiler(target) {
             eprintln!("skipped: {source} or its kernels cannot be built");
             return None;
         }
-        let (folder, compiler) = (tempfile::tempdir().unwrap(), Compiler::for_target(target).unwrap());
-        let sources = [
-            compiler.emit(&Program::parse(PROGRAM).unwrap(), Stage::Source),
-            compiler.emit_kernel(&Kernel::parse(KERNEL).unwrap(), Stage::Source),
-        ];
-        let parts = ["program.so", "kernel.so"].map(|name| folder.path().join(name));
-        sources
-            .iter()
-            .zip(&parts)
-            .for_each(|(source, part)| build_for_host(target, source.as_ref().unwrap(), part).unwrap());
-        let [first, second] = parts.each_ref().map(|part| part.to_str().unwrap());
-        shared_library(
-            Path::new("/dev/null"),
-            &folder.path().join("kernels.so"),
-            &["-x", "none", "-Wl,--no-as-needed", first, second],
-        )
-        .unwrap();
-        shared_library(&Path::new(FOLDER).join(source), &folder.path().join(library), &["-lstdc++", "-Wl,-z,nodelete"])
-            .unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let mut flags = ["-x", "none", "-Wl,--no-as-needed"].map(String::from).to_vec();
+        for (number, source) in kernels.iter().enumerate() {
+            let part = folder.path().join(format!("part{number}.so"));
+            build_for_host(target, source, &part).unwrap();
+            flags.push(part.display().to_string());
+        }
+        let flags: Vec<&str> = flags.iter().map(String::as_str).collect();
+        shared_library(Path::new("/dev/null"), &folder.path().join("kernels.so"), &flags).unwrap();
+        let flags = ["-O0", "-lstdc++", "-Wl,-z,nodelete"];
+        shared_library(&Path::new(FOLDER).join(source), &folder.path().join(library), &flags).unwrap();
         Some(Double(folder))
     }
 
-    /// What `use_device` gives, and how often it called each function. The double must have no complaint.
-    fn run(&self, device: &str, settings: &[(&str, &str)]) -> (String, Vec<(String, usize)>) {
-        let (path, mut command) = (self.0.path(), Command::new(std::env::current_exe().unwrap()));
+    /// With the kernels that `use_device` runs.
+    fn new(source: &str, library: &str, target: &str) -> Option<Double> {
+        let compiler = Compiler::for_target(target).unwrap();
+        let program = compiler.emit(&Program::parse(PROGRAM).unwrap(), Stage::Source).unwrap();
+        let kernel = compiler.emit_kernel(&Kernel::parse(KERNEL).unwrap(), Stage::Source).unwrap();
+        Double::with_kernels(source, library, target, &[program, kernel])
+    }
+
+    /// Runs an ignored test in a process that has the double. It gives what that printed, and how often it called each
+    /// function. The double must have no complaint.
+    pub fn run_test(&self, test: &str, settings: &[(&str, &str)]) -> (String, Vec<(String, usize)>) {
+        let path = self.0.path();
+        let mut command = Command::new(std::env::current_exe().unwrap());
         command
             .env("LD_LIBRARY_PATH", path)
             .env("DOUBLE_KERNELS", path.join("kernels.so"))
             .env("DOUBLE_CALLS", path.join("calls"));
-        command.env("UPAT_CACHE", path).env("UPAT_DEVICE", device).envs(settings.iter().copied());
-        let output = command.args(["--ignored", "--exact", "doubles::with_a_double", "--nocapture"]).output().unwrap();
+        command.env("UPAT_CACHE", path).envs(settings.iter().copied());
+        let output = command.args(["--ignored", "--exact", test, "--nocapture"]).output().unwrap();
         let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         assert!(
-            output.status.success() && !errors.contains("double:"),
-            "{settings:?}: {}: {out}{errors}",
+            output.status.success() && out.contains("1 passed") && !errors.contains("double:"),
+            "{test} {settings:?}: {}: {out}{errors}",
             output.status
         );
         let call =
             |line: &str| line.split_once(' ').map(|(name, count)| (name.to_string(), count.parse().unwrap())).unwrap();
-        (
-            out.split_once("outcome: ").unwrap().1.lines().next().unwrap().into(),
-            std::fs::read_to_string(path.join("calls")).unwrap().lines().map(call).collect(),
-        )
+        (out.into(), std::fs::read_to_string(path.join("calls")).unwrap().lines().map(call).collect())
+    }
+
+    /// What `use_device` gives, and the calls.
+    fn run(&self, device: &str, settings: &[(&str, &str)]) -> (String, Vec<(String, usize)>) {
+        let (out, calls) = self.run_test("doubles::with_a_double", &[&[("UPAT_DEVICE", device)], settings].concat());
+        (out.split_once("outcome: ").unwrap().1.lines().next().unwrap().into(), calls)
     }
 
     /// Fails the first and the last call of each function in turn.
     fn check(&self, device: &str, loads: &str) {
         let (outcome, calls) = self.run(device, &[]);
         assert!(outcome == "Ok(())" && calls.contains(&(loads.into(), 2)) && calls.len() > 12, "{outcome} {calls:?}");
-        for (name, number) in calls.iter().flat_map(|(name, count)| [(name, 1), (name, *count)]) {
+        let failures: BTreeSet<_> = calls.iter().flat_map(|(name, count)| [(name, 1), (name, *count)]).collect();
+        for (name, number) in failures {
             let outcome = self.run(device, &[("DOUBLE_FAILS", &format!("{name}:{number}"))]).0;
-            // The last wait is that of a queue which is being dropped, and has been waited for.
+            // The last wait is that of a destructor, after all results have been read.
             let is_reported = outcome.contains(&format!("{} failed", name.replace("dispatch", "queue")));
             assert!(is_reported || name == "cuStreamSynchronize" && number > 1, "{name}:{number} gives {outcome}");
         }
@@ -128,9 +140,21 @@ fn cuda() {
     // A toolkit's stub has this name.
     shared_library(Path::new("/dev/null"), &double.0.path().join("libcuda.so"), &[]).unwrap();
     assert!(double.run("cuda", &[("DOUBLE_VERSION", "11080")]).0.contains("needs version 525"));
-    let home = double.0.path().to_str().unwrap();
-    let outcome = double.run("cuda", &[("DOUBLE_VERSION", "12040"), ("UPAT_CUDA", home)]).0;
-    assert!(outcome.contains("pip install nvidia-cuda-nvrtc-cu12"), "{outcome}");
+    // The double finds none of the kernels that were built for the host, so each of these must give it PTX.
+    let interpreter = std::env::current_exe().unwrap().with_file_name("libptx_interpreter.so");
+    let only_ptx = [("DOUBLE_PTX", interpreter.to_str().unwrap()), ("DOUBLE_KERNELS", "/nowhere")];
+    let only_cuda_13 = double.0.path().join("toolkit");
+    std::fs::create_dir(&only_cuda_13).unwrap();
+    for name in ["libnvrtc.so.13", "libnvJitLink.so.13"] {
+        std::fs::write(only_cuda_13.join(name), "").unwrap();
+    }
+    for (device, settings) in [
+        ("ptx:sm_86", &[][..]),
+        ("cuda", &[("UPAT_CUDA", "/nowhere")]),
+        ("cuda", &[("DOUBLE_VERSION", "12040"), ("UPAT_CUDA", only_cuda_13.to_str().unwrap())]),
+    ] {
+        assert_eq!(double.run(device, &[&only_ptx, settings].concat()).0, "Ok(())", "{device} {settings:?}");
+    }
     double.check("cuda", "cuModuleLoadData");
     assert_eq!(["cuda:1", "cuda:sm_86"].map(|name| double.run(name, &[]).0), ["Ok(())"; 2]);
     assert!(double.run("cuda:2", &[]).0.contains("cuda:0 is sm_90, cuda:1 is sm_86"));
@@ -236,7 +260,7 @@ fn files_link_and_are_carried_by_a_saved_library() {
         let bytes = std::fs::read(&saved).unwrap();
         for (bytes, cause) in [
             (&bytes[..bytes.len() - 1], "cut short"),
-            (b"upat cuda library 3\n", "version 3"),
+            (b"upat cuda library 4\n", "version 4"),
             (b"", "not a saved library"),
         ] {
             std::fs::write(&saved, bytes).unwrap();

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-const RUN: &str = "UPAT_CACHE=cache run a.uop --input x=20";
+const RUN: &str = "UPAT_CACHE=cache run a.uop --input x=20 --device cpu";
 
 fn folder() -> Folder {
     Folder::with("fn main(x: i32) { x * 2 + 2 }")
@@ -89,7 +89,7 @@ fn the_cache_is_bounded_and_can_be_cleared() {
     let [old, mine] = ["0".repeat(64), "notes".into()].map(|name| folder.path().join("cache/v1").join(name));
     [&old, &mine].iter().for_each(|path| std::fs::write(path, vec![0; 990_000]).unwrap());
     std::fs::File::open(&old).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
-    folder.run(&format!("UPAT_CACHE_MB=1 {RUN} --device cpu:portable")).unwrap();
+    folder.run(&format!("UPAT_CACHE_MB=1 {RUN}:portable")).unwrap();
     // Each device has a lowered program and a library.
     assert!(!old.exists() && folder.run("UPAT_CACHE=cache cache").unwrap().contains("v1: 4 entries"));
     assert!(

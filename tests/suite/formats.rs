@@ -49,6 +49,14 @@ fn version_1_of_each_format_opens() {
 }
 
 #[test]
+fn later_versions_of_a_library_open() {
+    for version in [2, 3] {
+        let library = Library::load(format!("{STORED}/version{version}_kernel.upatlib")).unwrap();
+        assert_eq!(library.kernel().unwrap().name(), "step");
+    }
+}
+
+#[test]
 fn a_source_may_be_saved_in_any_style() {
     let text = "\u{feff}/* a /* nested */ comment */\r\nfn größe(\r\n\t变量: i32[2,],\r\n) {\r\n\t// so\r\n\t(reshape(变量, [2, 1,],) * 0 + 7,)\r\n}\r\n";
     assert_eq!(Folder::with(text).run("run a.uop").unwrap(), "i32[2, 1] = [7, 7]\n");

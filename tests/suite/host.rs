@@ -37,6 +37,7 @@ pub fn build_for_host(target: &str, source: &str, library: &Path) -> Result<()> 
         text += &[if own.contains(" asm") { "" } else { own }, rest].concat();
     }
     let text = text.replace("alignas(32) threadgroup ", "alignas(32) static ");
+    let text = text.replace("extern __shared__", "static").replace(" pool[];", " pool[99 << 10];");
     let kernels = source.lines().filter(|line| line.contains(" __global__ void") || line.contains("]] kernel void"));
     let kernels = kernels.map(|line| line.rsplit_once('(').unwrap().0.rsplit(' ').next().unwrap());
     let (entries, file): (String, _) =
@@ -66,6 +67,17 @@ pub fn has_compiler(target: &str) -> bool {
     outcome.inspect_err(|error| eprintln!("skipped: {error}")).is_ok()
         && clang().is_some()
         && tool(&["llvm-readelf-19", "llvm-readelf"]).is_some()
+}
+
+/// Waits until no queue has a thread. One lets go of its device just after its last list is done, and a double would
+/// take that for a leak if the process ended first.
+pub fn outlast_queue_threads() {
+    let is_of_a_queue = |task: std::fs::DirEntry| {
+        std::fs::read_to_string(task.path().join("comm")).is_ok_and(|name| name.trim() == "upat-queue")
+    };
+    while std::fs::read_dir("/proc/self/task").unwrap().flatten().any(is_of_a_queue) {
+        std::thread::yield_now();
+    }
 }
 
 /// A driver whose memory is the host's.

@@ -4,7 +4,7 @@ use crate::conformance::check;
 use crate::devices::{agrees, cpu, from_values, is_thorough, small_inputs};
 use upat::{Compiler, Device, Math, Program, Stage, Verdict};
 
-const CONVOLUTIONS: &str = "
+pub const CONVOLUTIONS: &str = "
 fn conv(x, w) {
     let windows = unfold(unfold(pad(x, [[0, 0], [0, 0], [1, 1], [1, 1]]), 2, 3, 1), 3, 3, 1);
     let terms = reshape(windows, [1, 1, 16, size(x, 2), size(x, 3), 3, 3]) * reshape(w, [16, 16, 1, 1, 3, 3]);
@@ -13,7 +13,7 @@ fn conv(x, w) {
 fn main(x: f32[1, 16, SIDE, SIDE], const a: f32[16, 16, 3, 3], const b: f32[16, 16, 3, 3]) { conv(max(conv(x, a), 0.0), b) }";
 
 /// With other small whole numbers for each constant.
-fn with_constants(text: &str) -> Program {
+pub fn with_constants(text: &str) -> Program {
     let mut rng = fastrand::Rng::with_seed(0);
     let mut program = Program::parse(text).unwrap();
     for constant in program.constants() {
@@ -186,5 +186,19 @@ fn the_gaps_of_a_stride_are_not_multiplied() {
     let text = "fn f(x: f32[64, 1], w: f32[8]) { reduce_add(unfold(reshape(pad(x, [[0, 0], [0, 3]]), [256]), 0, 8, 1) * w, [1]) }";
     for (math, terms) in [(Math::Strict, "; 8]"), (Math::Default, "; 2]")] {
         assert!(emit("cpu:avx2", math, text, Stage::Loops).contains(terms));
+    }
+}
+
+#[test]
+fn rows_of_padding_are_not_multiplied() {
+    let text = CONVOLUTIONS.replace("SIDE", "6");
+    let window_loops = |math| {
+        let loops = emit("cpu:avx2", math, &text, Stage::Loops);
+        loops.lines().filter(|line| line.trim_start().starts_with("for ") && line.contains(" in max(")).count()
+    };
+    assert_eq!([window_loops(Math::Default), window_loops(Math::Strict)], [2, 0]);
+    for side in ["1", "2", "6", "7"] {
+        let program = with_constants(&CONVOLUTIONS.replace("SIDE", side));
+        agrees(&Compiler::new(&cpu()), &program, &small_inputs(&program, 0, |_| 0)).unwrap();
     }
 }

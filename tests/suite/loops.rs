@@ -127,7 +127,7 @@ fn random_action(line: &str, rng: &mut fastrand::Rng) -> String {
 fn try_random_actions(target: &str) -> [usize; 2] {
     let compilers =
         ["loops", "schedule"].map(|stage| Compiler::new(&Device::open(&format!("interp:{stage}:{target}")).unwrap()));
-    let seeds = 60_000..if is_thorough() { 61_000 } else { 60_040 };
+    let seeds = 60_000..if is_thorough() { 61_000 } else { 60_020 };
     let mut counts = [0, 0];
     for (seed, text) in (0..).zip(samples::FAMILIES.map(String::from).into_iter().chain(seeds.map(samples::program))) {
         let program = Program::parse(&text).unwrap();

@@ -1,5 +1,6 @@
 //! The test suite. It is one binary, so that it links once.
 
+mod assembly;
 mod attention;
 mod browser;
 mod command;
@@ -20,6 +21,8 @@ mod language;
 mod layers;
 mod library;
 mod loops;
+mod matrices;
+mod models;
 mod mutants;
 mod notation;
 mod onnx;
@@ -27,8 +30,10 @@ mod ordered;
 mod outside;
 mod page;
 mod proofs;
+mod ptx;
 mod queues;
 mod random;
+mod replays;
 mod rgp;
 mod samples;
 mod schedules;
@@ -38,3 +43,4 @@ mod snapshots;
 mod tensors;
 mod vendors;
 mod verdicts;
+mod x86;

@@ -110,7 +110,9 @@ fn rules_on_tensors_are_tested_without_a_solver() {
 
 #[test]
 fn each_shipped_rule_fires_and_is_proved_or_tested() {
-    let (has_solver, report) = (tool(&["z3"]).is_some(), upat::verify(&upat::shipped_rules()));
+    // To prove them all takes minutes, so the quick tests only run each rule.
+    let has_solver = crate::devices::is_thorough() && tool(&["z3"]).is_some();
+    let report = upat::Verifier::new().solver(has_solver.then(|| "z3".into())).verify(&upat::shipped_rules());
     assert!(report.is_ok() && report.warnings().is_empty(), "{report}");
     let idle: Vec<&str> =
         report.findings().iter().filter(|finding| !finding.has_fired).map(|finding| finding.rule.name).collect();
@@ -126,6 +128,10 @@ fn each_shipped_rule_fires_and_is_proved_or_tested() {
     let proved = tensor.iter().filter(|finding| finding.verdict == Verdict::Proved).count();
     eprintln!("{proved} of {} rules on tensors are proved; {} rules have Rust", tensor.len(), with_rust.len());
     assert!(tensor.len() >= 60 && (!has_solver || proved * 10 >= tensor.len() * 8), "{report}");
+    let selections: Vec<_> = report.findings().iter().filter(|finding| finding.rule.set.name == "x86").collect();
+    let proved = selections.iter().filter(|finding| finding.verdict == Verdict::Proved).count();
+    eprintln!("{proved} of {} rules that select instructions are proved", selections.len());
+    assert!(selections.len() >= 100 && (!has_solver || proved * 10 >= selections.len() * 9), "{report}");
     // An approximation of a float function is no rule on integers, whatever it does with their bits.
     let exact = scalar.iter().filter(|finding| finding.rule.math == upat::Math::Strict);
     let integer: Vec<_> = exact.filter(|finding| finding.dtypes.iter().any(|dtype| !dtype.is_float())).collect();

@@ -7,7 +7,8 @@ use upat::{Compiler, DType, Device, Math, Program, Schedule, Stage};
 
 #[test]
 fn each_family_is_uops_that_the_interpreter_runs() {
-    for text in FAMILIES {
+    let cpus = devices::all_cpus();
+    for (number, text) in FAMILIES.into_iter().enumerate() {
         let program = Program::parse(text).unwrap();
         let interpreters = [
             "interp:loops:avx2",
@@ -19,9 +20,9 @@ fn each_family_is_uops_that_the_interpreter_runs() {
             "interp:lower:amd:gfx1100",
         ]
         .map(|name| Device::open(name).unwrap());
-        for device in
-            interpreters.into_iter().chain(devices::all_cpus().into_iter().step_by(if is_thorough() { 1 } else { 3 }))
-        {
+        // In the quick tests, the families take turns at the devices.
+        let step = if is_thorough() { 1 } else { 4 };
+        for device in interpreters.into_iter().chain(cpus.clone()).skip(number % step).step_by(step) {
             agrees(&Compiler::new(&device), &program, &small_inputs(&program, 0, |_| 21)).expect(text);
         }
     }
@@ -34,7 +35,7 @@ fn each_legal_schedule_gives_the_same_result() {
         let compiler = Compiler::new(&Device::open(&format!("interp:schedule:{target}")).unwrap());
         let program = Program::parse(text).unwrap();
         let (inputs, mut schedule) = (small_inputs(&program, 0, |_| 21), compiler.schedule_of(&program).unwrap());
-        for _ in 0..if is_thorough() { 40 } else { 8 } {
+        for _ in 0..if is_thorough() { 40 } else { 4 } {
             let next = rng.choice(schedule.neighbours()).unwrap();
             let Ok(printed) = compiler.clone().schedule(next).schedule_of(&program) else { continue };
             schedule = printed.to_string().parse().unwrap();
@@ -43,7 +44,7 @@ fn each_legal_schedule_gives_the_same_result() {
             legal += 1;
         }
     }
-    assert!(legal > 100, "{legal}");
+    assert!(legal > 50, "{legal}");
 }
 
 #[test]

@@ -98,7 +98,7 @@ fn each_gpu() {
         "kernel fn count(x: u8[n], hits: f32[1]) { if x[global_id(0)] > 7 { atomic_add(hits, 0, 0.5); } }",
     )
     .unwrap();
-    for target in ["opencl", "webgpu", "cuda:sm_90", "amd:gfx1100", "llvm:gfx1100", "metal"] {
+    for target in ["opencl", "webgpu", "cuda:sm_90", "ptx:sm_90", "amd:gfx1100", "llvm:gfx1100", "metal"] {
         let family = target.split(':').next().unwrap();
         let text = "fn centre(x: i32[8, 32], bias: i8[8, 1]) { i8(reduce_add(x, [1])) + bias }";
         insta::assert_snapshot!(format!("centre_{family}"), emit(text, target, Stage::Source));

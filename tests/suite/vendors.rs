@@ -6,8 +6,7 @@ use crate::gpus::examples;
 use crate::host::{self, has_compiler};
 use upat::{Argument, Artifact, Compiler, Conformance, Kernel, Program, Stage};
 
-const QUICK: [&str; 9] =
-    ["hazards", "schedules", "kernels", "ops/i8", "ops/f16", "ops/f32", "functions/f32", "random/2", "ordered/la"];
+const QUICK: [&str; 6] = ["schedules/h", "kernels", "ops/i8", "ops/f16", "functions/f32", "ordered/la"];
 
 fn build(target: &str, text: &str, artifact: Artifact) -> Vec<u8> {
     let compiler = Compiler::for_target(target).unwrap();

@@ -9,6 +9,10 @@ use std::sync::{Arc, Mutex};
 use upat_engine::{Result, bail};
 
 const MOST_PACKETS: u32 = 1024;
+/// A queue's memory for arguments. It grows if one submission needs more.
+const ARGUMENT_BYTES: usize = 256 << 10;
+/// A queue's signal counts down from here.
+const FIRST_GOAL: i64 = 1 << 62;
 /// How long a wait lasts, in the runtime's ticks, before it looks for a failure.
 const PATIENCE: u64 = 10_000_000;
 
@@ -34,19 +38,25 @@ struct Module {
     _code: Vec<u8>,
 }
 
-/// Some packets that may not be done.
-struct Submission {
-    /// The last of them takes it from 1 to 0. The host only reads it, since its own change could race with the card's.
-    signal: Owned,
-    arguments: Owned,
-}
-
 struct Queue {
     ring: Owned,
+    /// The last packet of each submission lowers it by 1. The host only reads it, since its own change could race with
+    /// the card's.
+    signal: Owned,
     /// Whoever has the lock may write packets.
-    pending: Mutex<Vec<Submission>>,
+    pending: Mutex<Pending>,
     /// The status with which the runtime has stopped it.
     failure: Box<AtomicU32>,
+}
+
+/// The submissions that may not be done.
+struct Pending {
+    /// The value of the queue's signal once they are.
+    goal: i64,
+    /// Their arguments take the first `used` of its `size` bytes.
+    arguments: Owned,
+    size: usize,
+    used: usize,
 }
 
 struct Agent {
@@ -162,16 +172,9 @@ impl Agent {
         info(|out| hsa!(self.runtime, hsa_agent_get_info(self.object, what, out)?)).map(|words| words[0] as u32)
     }
 
-    fn submission(&self, arguments: &[u8]) -> Result<Submission> {
+    fn argument_memory(&self, bytes: usize) -> Result<Owned> {
         let runtime = &self.runtime;
-        let signal =
-            own(runtime, runtime.0.hsa_signal_destroy, |out| hsa!(runtime, hsa_signal_create(1, 0, null(), out)?))?;
-        let memory = own(runtime, runtime.0.hsa_memory_free, |out| {
-            hsa!(runtime, hsa_memory_allocate(self.kernarg, arguments.len(), out)?)
-        })?;
-        // SAFETY: the host can write this region, and the memory has room.
-        unsafe { (memory.object as *mut u8).copy_from(arguments.as_ptr(), arguments.len()) };
-        Ok(Submission { signal, arguments: memory })
+        own(runtime, runtime.0.hsa_memory_free, |out| hsa!(runtime, hsa_memory_allocate(self.kernarg, bytes, out)?))
     }
 
     fn queue(&self) -> Result<Queue> {
@@ -184,13 +187,49 @@ impl Agent {
                 hsa_queue_create(self.object, size, hsa::QUEUE_SINGLE, note_failure, data, u32::MAX, u32::MAX, out)?
             )
         })?;
-        Ok(Queue { ring, pending: Mutex::default(), failure })
+        let create = |out| hsa!(runtime, hsa_signal_create(FIRST_GOAL, 0, null(), out)?);
+        let signal = own(runtime, runtime.0.hsa_signal_destroy, create)?;
+        let arguments = self.argument_memory(ARGUMENT_BYTES)?;
+        let pending = Pending { goal: FIRST_GOAL, arguments, size: ARGUMENT_BYTES, used: 0 };
+        Ok(Queue { ring, signal, pending: pending.into(), failure })
     }
 }
 
 impl Queue {
     fn check(&self) -> Result<()> {
         self.ring.runtime.check("queue", self.failure.load(Ordering::SeqCst))
+    }
+
+    /// Waits for all submissions, whose argument memory is then free.
+    fn wait(&self, pending: &mut Pending) -> Result<()> {
+        let runtime = &self.ring.runtime;
+        let signal = self.signal.object;
+        let goal = pending.goal;
+        while hsa!(runtime, hsa_signal_wait_scacquire(signal, hsa::CONDITION_EQUAL, goal, PATIENCE, hsa::WAIT_BLOCKED))
+            != goal
+        {
+            self.check()?;
+        }
+        self.check()?;
+        pending.used = 0;
+        Ok(())
+    }
+
+    /// Copies a submission's arguments to where the card reads them, and gives their address.
+    fn place(&self, agent: &Agent, pending: &mut Pending, block: &[u8]) -> Result<u64> {
+        if pending.used + block.len() > pending.size {
+            self.wait(pending)?;
+        }
+        if block.len() > pending.size {
+            let size = block.len().next_power_of_two();
+            pending.arguments = agent.argument_memory(size)?;
+            pending.size = size;
+        }
+        let address = pending.arguments.object + pending.used as u64;
+        pending.used += block.len();
+        // SAFETY: the host can write this region, the memory has room, and no packet names this part of it.
+        unsafe { (address as *mut u8).copy_from(block.as_ptr(), block.len()) };
+        Ok(address)
     }
 
     /// The caller has the lock on `pending`.
@@ -292,11 +331,9 @@ impl Driver for Hsa {
         if dispatches.is_empty() {
             return Ok(());
         }
-        let submission = self.agent.submission(&block)?;
-        let first = submission.arguments.object;
-        let signal = submission.signal.object;
         let mut pending = lock(&queue.pending);
-        pending.push(submission);
+        let first = queue.place(&self.agent, &mut pending, &block)?;
+        pending.goal -= 1;
         for (number, Dispatch { kernel, groups, threads, .. }) in dispatches.iter().enumerate() {
             let Kernel { object, bytes: [_, group_bytes, private_bytes] } = kernels[*kernel];
             queue.check()?;
@@ -308,7 +345,7 @@ impl Driver for Hsa {
                 group_bytes,
                 kernel: object,
                 arguments: first + starts[number] as u64,
-                signal: if number + 1 == dispatches.len() { signal } else { 0 },
+                signal: if number + 1 == dispatches.len() { queue.signal.object } else { 0 },
                 ..Packet::default()
             })?;
         }
@@ -317,18 +354,6 @@ impl Driver for Hsa {
 
     fn finish(&self, queue: Option<&Handle>) -> Result<()> {
         let queue = queue.map_or(&self.queue, Handle::get);
-        let mut pending = lock(&queue.pending);
-        // Each packet waits for those before it.
-        if let Some(signal) = pending.last().map(|last| last.signal.object) {
-            while hsa!(
-                self.agent.runtime,
-                hsa_signal_wait_scacquire(signal, hsa::CONDITION_EQUAL, 0, PATIENCE, hsa::WAIT_BLOCKED)
-            ) != 0
-            {
-                queue.check()?;
-            }
-        }
-        pending.clear();
-        queue.check()
+        queue.wait(&mut lock(&queue.pending))
     }
 }

@@ -1,5 +1,6 @@
 //! The AMD backend: HIP, built by clang with no ROCm, and run through HSA.
 
+mod assembly;
 mod device;
 mod hsa;
 mod rules;
@@ -7,9 +8,10 @@ mod rules;
 use crate::c::{Keywords, integer_types};
 use crate::gpu::{self, GpuBackend};
 use crate::runtime::{Clang, Dialect, Settings};
+pub use assembly::{Argument as AssemblyArgument, Assembly};
 pub use hsa::PACKET_LAYOUT;
 use std::sync::Arc;
-use upat_engine::matrix::WMMA;
+use upat_engine::matrix::{MFMA, WMMA, WMMA_12};
 use upat_engine::{Result, bail};
 use upat_planner::{Gpu, Target};
 use upat_rules::lower;
@@ -65,9 +67,10 @@ fn target(processor: &str, units: usize) -> Result<Target> {
     let mut target = gpu::target(format!("amd:{processor}"), limits(processor)?, units, own, rules::hip());
     target.lower.retain(|rule| !matches!(rule.name, "widen_f16" | "round_f16"));
     let terms = lower::matrix_terms() + lower::brain_matrix_terms();
-    target
-        .instructions
-        .extend(processor.starts_with("gfx11").then_some(upat_planner::Instruction::Matrices { unit: &WMMA, terms }));
+    // The MFMA of gfx90a flushes subnormals.
+    let units = [("gfx11", &WMMA), ("gfx120", &WMMA_12), ("gfx94", &MFMA), ("gfx95", &MFMA)];
+    let unit = units.into_iter().find(|own| processor.starts_with(own.0));
+    target.instructions.extend(unit.map(|(_, unit)| upat_planner::Instruction::Matrices { unit, terms }));
     Ok(target)
 }
 

@@ -46,6 +46,36 @@ upat! {
         widen_half: f32(x: f16) => unary "(float)__builtin_bit_cast(_Float16, (uint16_t){x:unary})";
         round_half: f16(x: f32) => "__builtin_bit_cast(uint16_t, (_Float16){x:unary})";
 
+        // These four give the transpose of the product, so their operands change places.
+        half_mfma: matrix_product(a: f16<4>, b, c) => "mfma_f16({a}, {b}, {c})" needs "
+            static inline {c:type} mfma_f16({a:type} a, {b:type} b, {c:type} c) {{
+                typedef _Float16 In __attribute__((ext_vector_type(4)));
+                typedef float Out __attribute__((ext_vector_type(4)));
+                Out d = __builtin_amdgcn_mfma_f32_16x16x16f16(__builtin_bit_cast(In, b), __builtin_bit_cast(In, a), __builtin_bit_cast(Out, c), 0, 0, 0);
+                return __builtin_bit_cast({c:type}, d);
+            }}";
+        brain_mfma: matrix_product(a: bf16<4>, b, c) => "mfma_bf16({a}, {b}, {c})" needs "
+            static inline {c:type} mfma_bf16({a:type} a, {b:type} b, {c:type} c) {{
+                typedef short In __attribute__((ext_vector_type(4)));
+                typedef float Out __attribute__((ext_vector_type(4)));
+                Out d = __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(__builtin_bit_cast(In, b), __builtin_bit_cast(In, a), __builtin_bit_cast(Out, c), 0, 0, 0);
+                return __builtin_bit_cast({c:type}, d);
+            }}";
+        half_wmma_12: matrix_product(a: f16<8>, b, c) => "wmma_f16({a}, {b}, {c})" needs "
+            static inline {c:type} wmma_f16({a:type} a, {b:type} b, {c:type} c) {{
+                typedef _Float16 In __attribute__((ext_vector_type(8)));
+                typedef float Out __attribute__((ext_vector_type(8)));
+                Out d = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(__builtin_bit_cast(In, b), __builtin_bit_cast(In, a), __builtin_bit_cast(Out, c));
+                return __builtin_bit_cast({c:type}, d);
+            }}";
+        brain_wmma_12: matrix_product(a: bf16<8>, b, c) => "wmma_bf16({a}, {b}, {c})" needs "
+            static inline {c:type} wmma_bf16({a:type} a, {b:type} b, {c:type} c) {{
+                typedef short In __attribute__((ext_vector_type(8)));
+                typedef float Out __attribute__((ext_vector_type(8)));
+                Out d = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(__builtin_bit_cast(In, b), __builtin_bit_cast(In, a), __builtin_bit_cast(Out, c));
+                return __builtin_bit_cast({c:type}, d);
+            }}";
+
         half_product: matrix_product(a: f16, b, c) => "wmma_f16({a}, {b}, {c})" needs "
             static inline {c:type} wmma_f16({a:type} a, {b:type} b, {c:type} c) {{
                 typedef _Float16 In __attribute__((ext_vector_type(16)));

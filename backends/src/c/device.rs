@@ -67,6 +67,13 @@ impl Keywords {
         let (mut params, mut lines) = (Vec::new(), Vec::new());
         for param in &signature.params {
             let (ty, name, constness) = (&param.ty, &param.name, if param.is_written { "" } else { "const " });
+            if let Some(offset) = param.offset {
+                lines.extend(
+                    (offset == 0).then(|| format!("extern {} __attribute__((aligned(128))) char pool[];", self.local)),
+                );
+                lines.push(format!("{ty} *{name} = ({ty} *)(pool + {offset});"));
+                continue;
+            }
             match (param.arg, param.length) {
                 (Arg::Own(Space::Group), Some(length)) => {
                     lines.push(format!("{} {ty} {name}[{length}] __attribute__((aligned(32)));", self.local))

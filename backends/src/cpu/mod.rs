@@ -3,12 +3,15 @@
 mod level;
 mod pool;
 mod program;
-mod rules;
+pub mod rules;
 mod source;
 mod toolchain;
 
 use crate::runtime::{Artifact, Backend, Cache, Executable, Rendered, Settings};
 pub use level::Level;
+pub use pool::cores;
+pub use program::{Entry, Loaded};
+pub use rules::outgrows_caches;
 pub use toolchain::C_FLAGS;
 use toolchain::Toolchain;
 use upat_engine::{Graph, Program, Result, bail};
@@ -22,6 +25,14 @@ pub struct Cpu {
     is_llvm: bool,
 }
 
+/// A level's target, with this machine's cores and cache or with the usual ones.
+pub fn target(level: Level, settings: &Settings, is_host: bool) -> Target {
+    match is_host {
+        true => level.target(settings.threads.unwrap_or(usize::MAX).min(pool::cores()), level::host_cache()),
+        false => level.target(level::USUAL_THREADS, level::USUAL_CACHE),
+    }
+}
+
 impl Cpu {
     /// Code for a named level that is only emitted is the same on every machine.
     pub fn open(level: Option<&str>, settings: &Settings, runs: bool) -> Result<Cpu> {
@@ -29,11 +40,7 @@ impl Cpu {
         if runs && !level.runs_here() {
             bail!("this processor cannot run `cpu:{}`; its best is `cpu:{}`", level.name(), Level::host().name());
         }
-        let target = match is_host {
-            true => level.target(settings.threads.unwrap_or(usize::MAX).min(pool::cores()), level::host_cache()),
-            false => level.target(level::USUAL_THREADS, level::USUAL_CACHE),
-        };
-        Ok(Cpu { level, target, settings: settings.clone(), is_llvm: false })
+        Ok(Cpu { level, target: target(level, settings, is_host), settings: settings.clone(), is_llvm: false })
     }
 
     /// The same processor, through LLVM IR.
@@ -91,7 +98,14 @@ impl Backend for Cpu {
         let cache = self.cache().filter(|_| uses_cache);
         let files = rendered.source.files(pool::cores());
         let libraries = upat_engine::parallel::map(files, || (), |(), text| toolchain.load(&text, cache.clone()));
-        let libraries = libraries.into_iter().collect::<Result<_>>()?;
-        Ok(Box::new(program::Loaded::new(graph, rendered, libraries, self.target.machine.threads)?))
+        let libraries = libraries.into_iter().collect::<Result<Vec<_>>>()?;
+        let entry = |number: &usize| {
+            let name = rendered.source.kernels[*number].name.as_bytes();
+            // SAFETY: the source defines each of these symbols with the signature of `Entry`.
+            unsafe { libraries[number % libraries.len()].get::<Entry>(name) }.map(|entry| *entry)
+        };
+        let entries = rendered.kernels.iter().map(entry).collect::<Result<_, _>>();
+        let entries = entries.map_err(|error| upat_engine::Error::because("cannot find a kernel", error))?;
+        Ok(Box::new(Loaded::new(graph, rendered, entries, Box::new(libraries), self.target.machine.threads)))
     }
 }

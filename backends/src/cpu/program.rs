@@ -2,14 +2,14 @@
 
 use super::pool;
 use crate::runtime::{Arg, Call, Executable, Given, Homes, Memory, Rendered};
-use libloading::Library;
 use smallvec::SmallVec;
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 use upat_engine::interp::Traffic;
-use upat_engine::{Bindings, Error, Graph, Result};
+use upat_engine::{Bindings, Graph, Result};
 
-type Entry = unsafe extern "C" fn(args: *const *mut u8, first: i64, last: i64);
+/// A kernel, which runs the tasks `first..last`.
+pub type Entry = unsafe extern "C" fn(args: *const *mut u8, first: i64, last: i64);
 
 /// Scratch buffers start on a cache line, and those of two threads share none.
 const ALIGNMENT: usize = 128;
@@ -21,8 +21,7 @@ pub struct Loaded {
     threads: usize,
     /// Scratch memory that no call is using.
     spare: Mutex<Vec<Memory>>,
-    /// The entries point into these.
-    _libraries: Vec<Library>,
+    _code: Box<dyn Send + Sync>,
 }
 
 /// One argument for all threads: its address for the first, and how much further on it lies for each next one.
@@ -32,19 +31,15 @@ struct Address(*mut u8, usize);
 unsafe impl Sync for Address {}
 
 impl Loaded {
-    pub fn new(graph: Graph, rendered: Rendered, libraries: Vec<Library>, threads: usize) -> Result<Loaded> {
-        let Rendered { source, kernels, .. } = &rendered;
-        let entry = |number: &usize| {
-            let name = source.kernels[*number].name.as_bytes();
-            // SAFETY: `source` defines each of these symbols with the signature of `Entry`.
-            unsafe { libraries[number % libraries.len()].get::<Entry>(name) }.map(|entry| *entry)
-        };
-        let entries = kernels
-            .iter()
-            .map(entry)
-            .collect::<Result<_, _>>()
-            .map_err(|error| Error::because("cannot find a kernel", error))?;
-        Ok(Loaded { graph, rendered, entries, threads, spare: Mutex::default(), _libraries: libraries })
+    /// `entries` has one for each command, and `code` holds them.
+    pub fn new(
+        graph: Graph,
+        rendered: Rendered,
+        entries: Vec<Entry>,
+        code: Box<dyn Send + Sync>,
+        threads: usize,
+    ) -> Loaded {
+        Loaded { graph, rendered, entries, threads, spare: Mutex::default(), _code: code }
     }
 
     fn room(&self, bindings: &Bindings, buffer: upat_engine::Id) -> Result<usize> {

@@ -183,7 +183,7 @@ upat! {
     }
 }
 
-fn outgrows_caches(graph: &Graph, buffer: Id) -> bool {
+pub fn outgrows_caches(graph: &Graph, buffer: Id) -> bool {
     const STREAMED_BYTES: i128 = 64 << 20;
     let least = graph
         .dims(buffer)

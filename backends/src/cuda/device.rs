@@ -1,67 +1,30 @@
-//! An NVIDIA card, through its driver. All work is in the card's primary context, which is current only during a call.
+//! An NVIDIA card, through its driver.
+//!
+//! Copies, and calls with no queue, go to one stream in order, and the host waits only when it reads. Each queue has a
+//! stream of its own, whose launches follow all that the device's stream was given before them.
 
 use super::Capability;
-use super::driver::{self, NON_BLOCKING, Object, call};
-use crate::gpu::{Dispatch, Driver, Handle, Opened, Source, pack};
-use std::ffi::{CString, c_void};
-use std::ptr::null_mut;
-use std::sync::Arc;
+use super::context::{Context, Event, Stream};
+use super::driver::{self, Object, call};
+use super::module::Module;
+use super::pool::{Block, Pool};
+use super::staging::Staging;
+use crate::gpu::{Dispatch, Driver, Handle, Opened, Source, lock};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use upat_engine::{Result, bail};
 
-struct Context {
-    device: i32,
-    handle: usize,
-}
-
-/// Something of a context, which `free` ends.
-struct Owned {
-    context: Arc<Context>,
-    handle: usize,
-    free: fn(usize) -> Result<()>,
-}
-
-struct Module {
-    functions: Vec<usize>,
-    _code: Owned,
-}
-
 struct Cuda {
     description: String,
-    stream: Owned,
+    stream: Arc<Stream>,
+    pool: Arc<Pool>,
+    staging: Staging,
 }
 
-impl Context {
-    fn with<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        call!(cuCtxPushCurrent_v2(self.handle))?;
-        let outcome = work();
-        call!(cuCtxPopCurrent_v2(&mut 0)).and(outcome)
-    }
-
-    fn own(
-        self: &Arc<Self>,
-        make: impl FnOnce(*mut Object) -> Result<()>,
-        free: fn(usize) -> Result<()>,
-    ) -> Result<Owned> {
-        let mut handle = 0usize;
-        self.with(|| make(&mut handle)).map(|()| Owned { context: self.clone(), handle, free })
-    }
-
-    fn stream(self: &Arc<Self>) -> Result<Owned> {
-        self.own(|stream| call!(cuStreamCreate(stream, NON_BLOCKING)), |stream| call!(cuStreamDestroy_v2(stream)))
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        _ = call!(cuDevicePrimaryCtxRelease_v2(self.device));
-    }
-}
-
-impl Drop for Owned {
-    fn drop(&mut self) {
-        _ = self.context.with(|| (self.free)(self.handle));
-    }
+struct Queue {
+    stream: Stream,
+    /// The point of the device's stream that it last followed.
+    start: Mutex<Event>,
 }
 
 fn attribute(ordinal: usize, attribute: u32) -> Result<u32> {
@@ -101,30 +64,38 @@ pub fn open(ordinal: usize) -> Result<Opened> {
     let units = attribute(ordinal, driver::MULTIPROCESSOR_COUNT)?;
     let mut device = 0;
     let mut name = [0u8; 256];
-    let mut handle = 0;
+    let mut card_bytes = 0;
     call!(cuDeviceGet(&mut device, ordinal as i32))?;
     call!(cuDeviceGetName(name.as_mut_ptr(), 255, device))?;
-    call!(cuDevicePrimaryCtxRetain(&mut handle, device))?;
-    let (stream, name) =
-        (Arc::new(Context { device, handle }).stream()?, String::from_utf8_lossy(&name).replace('\0', ""));
-    Ok((
-        super::target(capability, units as usize),
-        Arc::new(Cuda { description: format!("{name}, {capability}, {units} multiprocessors"), stream }),
-    ))
+    call!(cuDeviceTotalMem_v2(&mut card_bytes, device))?;
+    let name = String::from_utf8_lossy(&name).replace('\0', "");
+    let stream = Arc::new(Context::retain(device)?.stream()?);
+    let cuda = Cuda {
+        description: format!("{name}, {capability}, {units} multiprocessors"),
+        pool: Pool::new(&stream, card_bytes),
+        staging: Staging::new(&stream)?,
+        stream,
+    };
+    Ok((super::target(capability, units as usize), Arc::new(cuda)))
 }
 
 impl Cuda {
-    fn stream(&self, queue: Option<&Handle>) -> Object {
-        queue.map_or(&self.stream, Handle::get).handle
+    fn context(&self) -> &Arc<Context> {
+        self.stream.context()
     }
 
-    fn with<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.stream.context.with(work)
+    /// The stream for a queue's next work, which follows all that the device's own has been given.
+    fn next_on<'a>(&'a self, queue: Option<&'a Handle>) -> Result<&'a Stream> {
+        let Some(Queue { stream, start }) = queue.map(Handle::get) else { return Ok(&self.stream) };
+        let start = lock(start);
+        self.stream.record(&start)?;
+        stream.follow(&start)?;
+        Ok(stream)
     }
 }
 
-fn raw(handle: &Handle) -> usize {
-    handle.get::<Owned>().handle
+fn address(memory: &Handle) -> Object {
+    memory.get::<Block>().address()
 }
 
 impl Driver for Cuda {
@@ -132,90 +103,63 @@ impl Driver for Cuda {
         self.description.clone()
     }
 
+    fn runs_behind(&self) -> bool {
+        true
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Handle> {
-        self.stream
-            .context
-            .own(|memory| call!(cuMemAlloc_v2(memory, bytes)), |memory| call!(cuMemFree_v2(memory)))
-            .map(Handle::new)
+        self.pool.take(bytes).map(Handle::new)
     }
 
     fn write(&self, memory: &Handle, bytes: &[u8]) -> Result<()> {
-        self.with(|| call!(cuMemcpyHtoDAsync_v2(raw(memory), bytes.as_ptr(), bytes.len(), self.stream(None))))
-            .and(self.finish(None))
+        self.staging.write(address(memory), bytes)
     }
 
     fn read(&self, memory: &Handle, bytes: &mut [u8]) -> Result<()> {
-        self.with(|| call!(cuMemcpyDtoHAsync_v2(bytes.as_mut_ptr(), raw(memory), bytes.len(), self.stream(None))))
-            .and(self.finish(None))
+        self.staging.read(address(memory), bytes)
     }
 
     fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
-        let [to, from] = [to, from].map(|(memory, offset)| raw(memory) + offset);
-        self.with(|| call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream(None)))).and(self.finish(None))
+        let [to, from] = [to, from].map(|(memory, offset)| address(memory) + offset);
+        self.context().with(|| call!(cuMemcpyDtoDAsync_v2(to, from, bytes, self.stream.handle())))
     }
 
     fn load(&self, source: &Source, object: &[u8]) -> Result<Handle> {
         // PTX must end with a zero byte, which does a cubin no harm.
         let image = [object, &[0]].concat();
-        let code = self
-            .stream
-            .context
-            .own(|module| call!(cuModuleLoadData(module, image.as_ptr())), |module| call!(cuModuleUnload(module)));
+        let load = |module| call!(cuModuleLoadData(module, image.as_ptr()));
+        let code = self.context().own(load, |module| call!(cuModuleUnload(module)));
         let version = driver::version()?;
         let code = code
             .map_err(|error| error.note(format_args!("this driver loads what CUDA {version} or earlier has built")))?;
-        let find = |kernel: &crate::runtime::Kernel| {
-            let mut function = 0;
-            let name = CString::new(kernel.name.clone()).unwrap_or_default();
-            call!(cuModuleGetFunction(&mut function, code.handle, name.as_ptr())).map(|()| function)
-        };
-        Ok(Handle::new(Module { functions: self.with(|| source.kernels.iter().map(find).collect())?, _code: code }))
+        Module::new(&self.stream, code, source).map(Handle::new)
     }
 
     fn queue(&self) -> Result<Handle> {
-        self.stream.context.stream().map(Handle::new)
+        let start = self.context().event(driver::DISABLE_TIMING)?.into();
+        Ok(Handle::new(Queue { stream: self.context().stream()?, start }))
     }
 
     fn submit(&self, queue: Option<&Handle>, module: &Handle, dispatches: &[Dispatch]) -> Result<()> {
-        let launch = |Dispatch { kernel, groups, threads, args }: &Dispatch| {
-            let (mut bytes, places) = pack(args.iter().map(|arg| arg.packed(|memory| raw(memory) as u64)));
-            let (start, function) = (bytes.as_mut_ptr(), module.get::<Module>().functions[*kernel]);
-            let mut values: Vec<*mut c_void> =
-                places.iter().map(|place| start.wrapping_add(place.start).cast()).collect();
-            let ([x, y, z], [wide, high, deep]) = (groups.map(|count| count as u32), threads.map(|count| count as u32));
-            call!(cuLaunchKernel(
-                function,
-                x,
-                y,
-                z,
-                wide,
-                high,
-                deep,
-                0,
-                self.stream(queue),
-                values.as_mut_ptr(),
-                null_mut()
-            ))
-        };
-        self.with(|| dispatches.iter().try_for_each(launch))
+        module.get::<Module>().submit(self.next_on(queue)?, dispatches, address)
     }
 
     fn finish(&self, queue: Option<&Handle>) -> Result<()> {
-        self.with(|| call!(cuStreamSynchronize(self.stream(queue))))
+        queue.map_or(&*self.stream, |queue| &queue.get::<Queue>().stream).wait()
     }
 
     fn event(&self, queue: Option<&Handle>) -> Result<Handle> {
-        let event =
-            self.stream.context.own(|event| call!(cuEventCreate(event, 0)), |event| call!(cuEventDestroy_v2(event)))?;
-        self.with(|| call!(cuEventRecord(event.handle, self.stream(queue)))).map(|()| Handle::new(event))
+        let event = self.context().event(0)?;
+        self.next_on(queue)?.record(&event)?;
+        Ok(Handle::new(event))
     }
 
     fn elapsed(&self, start: &Handle, end: &Handle) -> Result<Duration> {
+        let [start, end] = [start, end].map(Handle::get::<Event>);
         let mut milliseconds = 0f32;
-        self.with(|| {
-            [start, end].into_iter().try_for_each(|event| call!(cuEventSynchronize(raw(event))))?;
-            call!(cuEventElapsedTime(&mut milliseconds, raw(start), raw(end)))
-        })?;
+        start.wait()?;
+        end.wait()?;
+        self.context().with(|| call!(cuEventElapsedTime(&mut milliseconds, start.0.handle, end.0.handle)))?;
         Ok(Duration::from_secs_f32(milliseconds.max(0.0) / 1e3))
     }
 }

@@ -6,13 +6,30 @@ use std::path::Path;
 use std::sync::OnceLock;
 use upat_engine::{Result, bail};
 
-/// A context, a stream, an event, a module, a function, or an address on the card.
+/// A context, a stream, an event, a module, a function, a graph, or an address on the card.
 pub type Object = usize;
 
 pub const MULTIPROCESSOR_COUNT: u32 = 16;
 pub const CAPABILITY_MAJOR: u32 = 75;
 pub const CAPABILITY_MINOR: u32 = 76;
 pub const NON_BLOCKING: u32 = 1;
+pub const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
+pub const DISABLE_TIMING: u32 = 2;
+pub const OUT_OF_MEMORY: u32 = 2;
+
+/// `CUDA_KERNEL_NODE_PARAMS_v2`
+#[repr(C)]
+pub struct KernelNode {
+    pub function: Object,
+    pub groups: [u32; 3],
+    pub threads: [u32; 3],
+    pub shared_bytes: u32,
+    pub args: *mut *mut c_void,
+    pub extra: *mut *mut c_void,
+    /// These two are read only where there is no function.
+    pub kernel: Object,
+    pub context: Object,
+}
 
 foreign!(Functions {
     cuDriverGetVersion(*mut u32);
@@ -22,6 +39,7 @@ foreign!(Functions {
     cuDeviceGet(*mut i32, i32);
     cuDeviceGetName(*mut u8, i32, i32);
     cuDeviceGetAttribute(*mut u32, u32, i32);
+    cuDeviceTotalMem_v2(*mut usize, i32);
     cuDevicePrimaryCtxRetain(*mut Object, i32);
     cuDevicePrimaryCtxRelease_v2(i32);
     cuCtxGetDevice(*mut i32);
@@ -30,15 +48,26 @@ foreign!(Functions {
     cuStreamCreate(*mut Object, u32);
     cuStreamDestroy_v2(Object);
     cuStreamSynchronize(Object);
+    cuStreamWaitEvent(Object, Object, u32);
     cuMemAlloc_v2(*mut Object, usize);
     cuMemFree_v2(Object);
+    cuMemAllocHost_v2(*mut Object, usize);
+    cuMemFreeHost(Object);
     cuMemcpyHtoDAsync_v2(Object, *const u8, usize, Object);
     cuMemcpyDtoHAsync_v2(*mut u8, Object, usize, Object);
     cuMemcpyDtoDAsync_v2(Object, Object, usize, Object);
     cuModuleLoadData(*mut Object, *const u8);
     cuModuleUnload(Object);
     cuModuleGetFunction(*mut Object, Object, *const c_char);
+    cuFuncSetAttribute(Object, u32, u32);
     cuLaunchKernel(Object, u32, u32, u32, u32, u32, u32, u32, Object, *mut *mut c_void, *mut *mut c_void);
+    cuGraphCreate(*mut Object, u32);
+    cuGraphDestroy(Object);
+    cuGraphAddKernelNode_v2(*mut Object, Object, *const Object, usize, *const KernelNode);
+    cuGraphInstantiateWithFlags(*mut Object, Object, u64);
+    cuGraphExecDestroy(Object);
+    cuGraphExecKernelNodeSetParams_v2(Object, Object, *const KernelNode);
+    cuGraphLaunch(Object, Object);
     cuEventCreate(*mut Object, u32);
     cuEventDestroy_v2(Object);
     cuEventRecord(Object, Object);
@@ -46,16 +75,22 @@ foreign!(Functions {
     cuEventElapsedTime(*mut f32, Object, Object);
 });
 
+/// Calls one of the driver's functions, and gives its status.
+macro_rules! status {
+    ($function:ident($($arg:expr),*)) => {
+        // SAFETY: each caller passes live handles of the current context, and memory of the size that it states.
+        $crate::cuda::driver::functions().map(|functions| unsafe { (functions.$function)($($arg),*) })
+    };
+}
+
 /// Calls one of the driver's functions, whose failure becomes an error that names it.
 macro_rules! call {
     ($function:ident($($arg:expr),*)) => {
-        $crate::cuda::driver::functions().and_then(|functions| {
-            // SAFETY: each caller passes live handles of the current context, and memory of the size that it states.
-            functions.check(stringify!($function), unsafe { (functions.$function)($($arg),*) })
-        })
+        $crate::cuda::driver::status!($function($($arg),*))
+            .and_then(|status| $crate::cuda::driver::functions()?.check(stringify!($function), status))
     };
 }
-pub(super) use call;
+pub(super) use {call, status};
 
 /// Only the driver has this name. `libcuda.so` may be a toolkit's stub, whose functions all fail.
 pub fn functions() -> Result<&'static Functions> {

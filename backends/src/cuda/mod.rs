@@ -1,12 +1,20 @@
 //! The CUDA backend: CUDA C, built by NVRTC and nvJitLink and run by NVIDIA's driver.
 
 #[cfg(feature = "cuda")]
+mod context;
+#[cfg(feature = "cuda")]
 mod device;
 #[cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports, reason = "only its version is asked then"))]
 mod driver;
 mod library;
+#[cfg(feature = "cuda")]
+mod module;
+#[cfg(feature = "cuda")]
+mod pool;
 mod rules;
 mod saved;
+#[cfg(feature = "cuda")]
+mod staging;
 mod toolchain;
 
 use crate::c::{Keywords, integer_types};
@@ -15,9 +23,9 @@ use crate::runtime::{Dialect, Settings};
 pub use library::{Build, Code, Library};
 use std::sync::Arc;
 pub use toolchain::Nvidia;
-use upat_engine::matrix::{M16N8K8, M16N8K16};
+use upat_engine::matrix::{M16N8K8, M16N8K8_WORDS, M16N8K16, M16N8K32};
 use upat_engine::{Error, Result, bail};
-use upat_planner::{Gpu, Target};
+use upat_planner::{Gpu, Instruction, Target};
 use upat_rules::lower;
 
 const KEYWORDS: Keywords = Keywords {
@@ -34,6 +42,7 @@ const HEAD: &str = concat!(
 
 const DIALECT: Dialect = Dialect {
     qualifier: "__device__ ",
+    static_local_bytes: LIMITS.local_bytes,
     ..Dialect::new(HEAD, |renderer, signature| KEYWORDS.kernel(renderer, signature))
 };
 
@@ -46,11 +55,13 @@ pub const LIMITS: Gpu = Gpu {
     subgroup: 32,
     buffers: 256,
 };
+/// What each card since sm_80 gives a group that asks for it at its launch.
+const LARGE_LOCAL_BYTES: usize = 99 << 10;
 const USUAL_UNITS: usize = 128;
 
 /// A generation of NVIDIA's GPUs. It parses from and prints as `sm_90`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Capability(u32);
+pub struct Capability(pub(crate) u32);
 
 impl Capability {
     /// What is assumed where there is no card to ask.
@@ -80,27 +91,40 @@ impl std::fmt::Display for Capability {
 }
 
 fn target(capability: Capability, units: usize) -> Target {
+    let limits = if capability.0 >= 80 { Gpu { local_bytes: LARGE_LOCAL_BYTES, ..LIMITS } } else { LIMITS };
     // Its library has each function within 4 ulp.
     let mut target = Target {
         has_library: true,
-        ..gpu::target(format!("cuda:{capability}"), LIMITS, units, Default::default(), rules::cuda())
+        ..gpu::target(format!("cuda:{capability}"), limits, units, Default::default(), rules::cuda())
     };
     target.lower = target.lower.except(&lower::f16_conversions());
-    let (unit, terms) = match capability.0 {
-        80.. => (&M16N8K16, lower::matrix_terms() + lower::brain_matrix_terms()),
-        75.. => (&M16N8K8, lower::matrix_terms()),
-        _ => return target,
-    };
-    target.instructions.push(upat_planner::Instruction::Matrices { unit, terms });
+    target.instructions = instructions(capability);
+    if capability.0 >= 80 {
+        target.lower.retain(|rule| rule.name != "round_bf16");
+    }
     target
+}
+
+fn instructions(capability: Capability) -> Vec<Instruction> {
+    match capability.0 {
+        80.. => vec![
+            Instruction::Matrices { unit: &M16N8K16, terms: lower::matrix_terms() + lower::brain_matrix_terms() },
+            Instruction::Matrices { unit: &M16N8K32, terms: lower::byte_matrix_terms() },
+            Instruction::Matrices { unit: &M16N8K8_WORDS, terms: lower::short_matrix_terms() },
+            Instruction::MatrixLoads,
+            Instruction::CopiesAhead,
+        ],
+        75.. => vec![Instruction::Matrices { unit: &M16N8K8, terms: lower::matrix_terms() }, Instruction::MatrixLoads],
+        _ => Vec::new(),
+    }
 }
 
 /// The capability that a CUDA target is for.
 pub fn capability_of(target: &Target) -> Result<Capability> {
-    target
-        .name
-        .strip_prefix("cuda:")
-        .map_or_else(|| bail!("this needs a `cuda` device, not `{}`", target.name), str::parse)
+    match target.name.split_once(':') {
+        Some(("cuda" | "ptx", capability)) => capability.parse(),
+        _ => bail!("this needs a `cuda` device, not `{}`", target.name),
+    }
 }
 
 /// `variant` is a card's number or a capability.

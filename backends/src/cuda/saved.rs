@@ -15,7 +15,7 @@ use upat_engine::stored::{StoredNode, StoredVariable, Storer, restore};
 use upat_engine::{Facts, Id, Op, Overwrite, Place, Program, Requirement, Result, Role, bail};
 
 const HEADER: &str = "upat cuda library ";
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 
 type StoredPlace = (String, u32, u32);
 /// A kernel's name, its groups, its threads, and its arguments with the slots of those that are scratch.
@@ -54,6 +54,9 @@ struct Control {
     /// A parameter, and the result that takes over its buffer.
     overwrites: Vec<(usize, usize)>,
 }
+
+/// From version 3 on, a list of these follows, with one for each build: each launch's dynamic shared memory.
+type SharedBytes = Vec<usize>;
 
 #[derive(Serialize, Deserialize)]
 enum Kind {
@@ -139,7 +142,12 @@ fn store(library: &Arc<Library>, capability: Capability) -> Result<(SavedBuild, 
     Ok((saved, control))
 }
 
-fn read(name: &str, saved: SavedBuild, control: Control) -> Result<Build> {
+fn shared_bytes(build: &Build) -> SharedBytes {
+    let Rendered { source, kernels, .. } = &build.rendered;
+    kernels.iter().map(|kernel| source.kernels[*kernel].shared_bytes).collect()
+}
+
+fn read(name: &str, saved: SavedBuild, control: Control, shared_bytes: &[usize]) -> Result<Build> {
     let (mut graph, ids) = restore(&saved.nodes, &saved.variables)?;
     let id = |place: &u32| ids.get(*place as usize).copied().map_or_else(|| bail!("it has no node {place}"), Ok);
     let (all, place) = (
@@ -174,7 +182,13 @@ fn read(name: &str, saved: SavedBuild, control: Control) -> Result<Build> {
             origin: Default::default(),
         });
         rendered.kernels.push(rendered.kernels.len());
-        rendered.source.kernels.push(Entry { name, text: String::new(), threads: None, read_only: Vec::new() });
+        rendered.source.kernels.push(Entry {
+            name,
+            text: String::new(),
+            threads: None,
+            read_only: Vec::new(),
+            shared_bytes: shared_bytes.get(number).copied().unwrap_or(0),
+        });
     }
     let root = if let Kind::Program { results } = &saved.kind { graph.list(&all(results)?) } else { nothing };
     let requirement = |(number, (condition, failure, at)): (usize, (u32, String, Option<StoredPlace>))| {
@@ -253,7 +267,9 @@ impl Library {
         if builds.is_empty() {
             bail!("the library `{}` has not been built for any capability; ask for a cubin first", self.name);
         }
-        let content = (File { name: self.name.clone(), builds }, controls);
+        let shared_of = |saved: &SavedBuild| self.build(Capability(saved.capability)).map(|build| shared_bytes(&build));
+        let shared = builds.iter().map(shared_of).collect::<Result<Vec<_>>>()?;
+        let content = (File { name: self.name.clone(), builds }, controls, shared);
         let header = format!("{HEADER}{VERSION}\n").into_bytes();
         let bytes = postcard::to_extend(&content, header).map_err(upat_engine::Error::new)?;
         Ok([&bytes[..], &Sha256::digest(&bytes)].concat())
@@ -270,17 +286,22 @@ impl Library {
         let whole =
             bytes.split_last_chunk::<32>().filter(|(content, digest)| Sha256::digest(content)[..] == digest[..]);
         let decode = |content: &[u8]| match version {
-            1 => postcard::from_bytes(content).map(|file| (file, Vec::new())),
-            _ => postcard::from_bytes::<(File, Vec<Control>)>(content),
+            1 => postcard::from_bytes(content).map(|file| (file, Vec::new(), Vec::new())),
+            2 => postcard::from_bytes(content).map(|(file, controls)| (file, controls, Vec::new())),
+            _ => postcard::from_bytes::<(File, Vec<Control>, Vec<SharedBytes>)>(content),
         };
         let content = whole.and_then(|whole| decode(whole.0.get(line.len() + 1..)?).ok());
-        let Some((File { name, builds }, controls)) = content.filter(|content| !content.0.builds.is_empty()) else {
+        let Some((File { name, builds }, controls, shared)) = content.filter(|content| !content.0.builds.is_empty())
+        else {
             bail!("it is cut short or corrupt")
         };
         let builds = builds
             .into_iter()
             .zip(controls.into_iter().chain(std::iter::repeat_with(Control::default)))
-            .map(|(saved, control)| Ok((Capability(saved.capability), Arc::new(read(&name, saved, control)?))))
+            .zip(shared.into_iter().chain(std::iter::repeat_with(SharedBytes::new)))
+            .map(|((saved, control), shared)| {
+                Ok((Capability(saved.capability), Arc::new(read(&name, saved, control, &shared)?)))
+            })
             .collect::<Result<_>>()?;
         Ok(Library {
             name,

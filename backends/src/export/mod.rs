@@ -129,7 +129,11 @@ impl Export {
         let each = |line: &dyn Fn(&str) -> String| {
             rendered.source.kernels.iter().map(|kernel| line(&kernel.name)).collect::<String>()
         };
-        let kernels = each(&|kernel| format!("Function {kernel}{{{name}_code, \"{kernel}\"}};\n"));
+        let function = |kernel: &crate::runtime::Kernel| match (&kernel.name, kernel.shared_bytes) {
+            (kernel, 0) => format!("Function {kernel}{{{name}_code, \"{kernel}\"}};\n"),
+            (kernel, shared_bytes) => format!("Function {kernel}{{{name}_code, \"{kernel}\", {shared_bytes}}};\n"),
+        };
+        let kernels: String = rendered.source.kernels.iter().map(function).collect();
         let line = |line: &str| format!("\n        {}", literal(&format!("{line}\n")).replace("\\012", "\\n"));
         let lines: String = source.lines().filter(|_| self.is_metal()).map(line).collect();
         let (declarations, extension) = if part.on_cpu || !self.is_gpu() {

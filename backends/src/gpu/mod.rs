@@ -1,10 +1,11 @@
 //! What all GPU backends share: a backend is a target, a dialect of source code, and a driver.
 
 mod program;
+mod sizes;
 
-pub use crate::runtime::Source;
 pub use crate::runtime::{Allocation, Dispatch, Driver, Handle, Queue, Value, copy_through_host, lock, pack};
 use crate::runtime::{Artifact, Backend, Built, Cache, Dialect, Executable, Rendered, Settings, Toolchain, render};
+pub use crate::runtime::{Kernel, Source};
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
@@ -163,6 +164,7 @@ impl GpuBackend {
             rendered.kernels.len(),
         );
         let executable = Box::new(program::Loaded {
+            sizes: sizes::LastSizes::new(&graph, &rendered),
             graph,
             rendered,
             module,

@@ -1,7 +1,8 @@
 //! A loaded program: turns its commands and the arguments of one call into dispatches.
 
+use super::sizes::{LastSizes, Sizes};
 use super::{Allocation, Dispatch, Driver, Handle, Queue, Value};
-use crate::runtime::{Call, Command, Data, Executable, Given, Homes, Recorder, Rendered, lock};
+use crate::runtime::{Call, Data, Executable, Given, Homes, Recorder, Rendered, lock};
 use std::cell::OnceCell;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,6 +12,7 @@ use upat_engine::{Bindings, Error, Graph, Id, Result};
 pub struct Loaded {
     pub graph: Graph,
     pub rendered: Rendered,
+    pub sizes: LastSizes,
     pub module: Handle,
     pub driver: Arc<dyn Driver>,
     /// Of one dispatch.
@@ -46,24 +48,24 @@ impl Loaded {
     fn bring(&self, data: Data, is_read: bool, recorder: Option<&Recorder>) -> Result<Arc<Allocation>> {
         match data {
             Data::Device(allocation) if self.is_here(data) => Ok(allocation.clone()),
-            _ if is_read => {
-                Recorder::copy([None, recorder], data.size(), || Allocation::with(&self.driver, &data.read()?))
-            }
+            _ if is_read => Recorder::copy([None, recorder], data.size(), || {
+                let copy = Allocation::with(&self.driver, &data.read()?)?;
+                recorder.map_or(Ok(()), |_| copy.settle()).map(|()| copy)
+            }),
             _ => Allocation::new(&self.driver, data.size()),
         }
     }
 
-    fn scratch(&self, bindings: &Bindings) -> Result<Vec<Arc<Allocation>>> {
+    fn scratch(&self, sizes: &Sizes) -> Result<Vec<Arc<Allocation>>> {
         let mut spare = lock(&self.spare).pop().unwrap_or_default().into_iter();
-        let slot = |bytes: Result<usize>| {
-            let bytes = bytes?;
+        let slot = |&bytes: &usize| {
             let allocate = || {
                 Allocation::new(&self.driver, bytes)
                     .map_err(|error| Error::because("a tensor between two kernels", error))
             };
             spare.next().filter(|old| old.size >= bytes).map_or_else(allocate, Ok)
         };
-        self.rendered.slot_bytes(&self.graph, bindings).map(slot).collect()
+        sizes.slot_bytes.iter().map(slot).collect()
     }
 
     /// Runs dispatches by themselves, and times them by the device's clock if it has one.
@@ -80,15 +82,17 @@ impl Loaded {
 
     fn dispatch(
         &self,
-        command: &Command,
-        kernel: &usize,
+        number: usize,
+        [groups, threads]: [[usize; 3]; 2],
         call: &Call,
         bindings: &Bindings,
         homes: &Homes<Home>,
         all: &mut Vec<Dispatch>,
     ) -> Result<()> {
-        let ([groups, threads], most) = (command.sizes(&self.graph, bindings)?, self.most_groups);
-        let (mut args, mut firsts) = (Vec::new(), Vec::new());
+        let command = &self.rendered.commands.kernels[number];
+        let most = self.most_groups;
+        let mut args = Vec::new();
+        let mut firsts = Vec::new();
         for (id, given) in command.bind(&self.graph, homes) {
             firsts.extend(if let Given::FirstGroup(axis) = given { Some((args.len(), axis)) } else { None });
             args.push(match given {
@@ -113,7 +117,7 @@ impl Loaded {
                 }
             }
             all.push(Dispatch {
-                kernel: *kernel,
+                kernel: self.rendered.kernels[number],
                 groups: [0, 1, 2].map(|axis| (groups[axis] - first[axis]).min(most[axis])),
                 threads,
                 args: args.clone(),
@@ -125,7 +129,8 @@ impl Loaded {
 
 impl Executable for Loaded {
     fn run(&self, call: Call) -> Result<Option<Traffic>> {
-        let scratch = self.scratch(call.bindings)?;
+        let sizes = self.sizes.of_call(&self.graph, &self.rendered, call.bindings)?;
+        let scratch = self.scratch(&sizes)?;
         let is_read = |result: usize| self.writes_whole.get(result) != Some(&true);
         let homes = Homes {
             inputs: call.inputs.iter().map(|input| Home::of(*input, true)).collect(),
@@ -138,9 +143,10 @@ impl Executable for Loaded {
             slots: scratch.iter().map(|slot| Home::of(Data::Device(slot), false)).collect(),
         };
         let mut dispatches = Vec::new();
-        let Rendered { commands, kernels, .. } = &self.rendered;
-        commands.replay(&self.graph, call.bindings, |number, bindings| {
-            self.dispatch(&commands.kernels[number], &kernels[number], &call, bindings, &homes, &mut dispatches)?;
+        let mut launches = sizes.launches.iter();
+        self.rendered.commands.replay(&self.graph, call.bindings, |number, bindings| {
+            let launch = *launches.next().expect("the sizes are those of the same replay");
+            self.dispatch(number, launch, &call, bindings, &homes, &mut dispatches)?;
             if let Some(recorder) = call.recorder {
                 let (start, length) = (Instant::now(), self.time(call.queue, &std::mem::take(&mut dispatches))?);
                 recorder.kernel(self.rendered.launch(&self.graph, number, bindings)?, start, length);
@@ -159,6 +165,7 @@ impl Executable for Loaded {
                 // Meanwhile another thread may have read an input, and found this queue idle.
                 inputs.iter().flatten().try_for_each(|input| input.pass_to(call.queue))?;
             }
+            None if self.driver.runs_behind() => self.driver.submit(None, &self.module, &dispatches)?,
             // Some kernels may have started before an error.
             None => self.driver.submit(None, &self.module, &dispatches).and(self.driver.finish(None))?,
         }

@@ -1,6 +1,6 @@
 //! LLVM IR, which clang builds for this machine's CPU or for a GPU.
 
-mod flatten;
+mod form;
 mod rules;
 
 use crate::cuda::{self, Nvidia};
@@ -16,16 +16,21 @@ use upat_rules::lower;
 pub const FOR_CPU: Dialect = dialect(on_cpu);
 
 const fn dialect(kernel: fn(&mut Renderer, &Signature) -> Result<String>) -> Dialect {
-    Dialect { legal: |name| format!("%{}", legal(name)), prepare: flatten::flatten, finish, ..Dialect::new("", kernel) }
+    Dialect {
+        comment: ";",
+        legal: |name| format!("%{}", legal(name)),
+        prepare: form::prepare,
+        finish,
+        ..Dialect::new("", kernel)
+    }
 }
 
-/// Where a label is defined it has no `%`, and comments start with `;`.
+/// Where a label is defined it has no `%`.
 fn finish(text: String) -> String {
-    let line = |line: &str| match line.trim_start().strip_prefix('%').filter(|label| label.ends_with(':')) {
-        Some(label) => label.into(),
-        None => line.strip_prefix("//").map_or(line.into(), |comment| format!(";{comment}")),
-    };
-    text.lines().map(line).collect::<Vec<String>>().join("\n")
+    let lines = text
+        .lines()
+        .map(|line| line.trim_start().strip_prefix('%').filter(|label| label.ends_with(':')).unwrap_or(line));
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 fn expansions() -> RuleSet {

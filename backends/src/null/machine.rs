@@ -1,13 +1,13 @@
 //! The state of one null device: its addresses, its clock, and what it has been sent.
 
 use super::{Batch, Event, Stream};
-use crate::gpu::{Dispatch, Driver, Handle, Source, lock};
-use crate::runtime::Recorder;
+use crate::gpu::{Dispatch, Driver, Handle, Source, Value, lock};
+use crate::runtime::{Encoder, Launch, Recorder, Word};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
-use upat_engine::{Result, bail};
+use upat_engine::{Op, Result, bail};
 
 /// The top byte of an address says whose it is.
 const ADDRESS_BITS: u32 = 56;
@@ -104,6 +104,17 @@ impl Machine {
             Event::Kernel(launch) => recorder.kernel(launch.clone(), start, STEP),
             Event::Copy { from, to, bytes } => recorder.copied(from, to, *bytes, start, STEP),
         }
+    }
+
+    /// Takes one launch of code that upat did not compile.
+    pub fn launch(self: &Arc<Self>, launch: Launch, args: &[Value], recorder: Option<&Recorder>) -> Result<()> {
+        let word = |arg: &Value| Word::Fixed(arg.packed(|memory| memory.get::<Region>().address).1);
+        let arguments: Vec<Word> = args.iter().map(word).collect();
+        let mut encoder = Encoder::default();
+        encoder.push(Op::Run, &[Word::Argument(0), Word::Fixed(args.len() as u64), Word::Fixed(0)]);
+        let batch = Batch::new(Some(self), &encoder.encode()?, &arguments, [Event::Kernel(launch)].into(), |_| 0)?;
+        self.pass(&batch.events[0], recorder);
+        Ok(())
     }
 
     pub(super) fn note(&self, batch: &Arc<Batch>) {

@@ -31,7 +31,7 @@ pub struct Command {
     /// If it changes a part of a buffer: that buffer's place among its arguments, and the most elements that it touches.
     pub amends: Option<(usize, Id)>,
     pub work: Vec<super::work::Work>,
-    /// The names of the model's nodes that it computes, between commas.
+    /// The labels of what it computes, between commas.
     pub origin: std::sync::Arc<str>,
 }
 

@@ -178,8 +178,11 @@ impl Preparation {
         }
         let graph = &program.graph;
         let own_options = Options { schedule: None, progress: None, ..options.clone() };
-        let texts: Vec<String> =
-            self.folds.iter().map(|fold| function(&fold.program, &fold.program.graph, fold.program.root)).collect();
+        let texts: Vec<String> = self
+            .folds
+            .iter()
+            .map(|fold| function(&fold.program, &fold.program.graph, fold.program.root).text)
+            .collect();
         let distinct: BTreeMap<&String, &Fold> = texts.iter().zip(&self.folds).collect();
         let build =
             |(): &mut (), (text, fold): (_, &Fold)| Ok((text, backend.build(&fold.program, &own_options, uses_cache)?));
@@ -256,7 +259,8 @@ pub fn compile(backend: &dyn Backend, program: &Arc<Program>, options: &Options,
     let mut built = backend.build(program, options, uses_cache)?;
     let start = Instant::now();
     let held = std::mem::take(&mut built.preparation).run(backend, program, options, uses_cache)?;
-    if !held.is_empty() {
+    if let Some(last) = held.last() {
+        last.data().settle()?;
         built.executable = Box::new(WithConstants { code: built.executable, params: program.params.len(), held });
         built.toolchain_time += start.elapsed();
     }

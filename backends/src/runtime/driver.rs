@@ -69,6 +69,12 @@ pub fn pack(values: impl IntoIterator<Item = (usize, u64)>) -> (Vec<u8>, Vec<Ran
 pub trait Driver: Send + Sync {
     fn describe(&self) -> String;
 
+    /// Whether its own queue runs behind the host, which then waits only to read. Such a driver keeps that queue's
+    /// copies and kernels in order, starts those of another queue after them, and frees nothing that they still use.
+    fn runs_behind(&self) -> bool {
+        false
+    }
+
     /// An error if no buffer can be so large.
     fn admits(&self, _bytes: usize) -> Result<()> {
         Ok(())
@@ -77,11 +83,11 @@ pub trait Driver: Send + Sync {
     /// Memory with any content, aligned for any vector. The size is a positive multiple of 16.
     fn allocate(&self, bytes: usize) -> Result<Handle>;
 
-    /// Both copy from the start of the memory, and are done when they return.
+    /// Both copy from the start of the memory, and are done with `bytes` when they return.
     fn write(&self, memory: &Handle, bytes: &[u8]) -> Result<()>;
     fn read(&self, memory: &Handle, bytes: &mut [u8]) -> Result<()>;
 
-    /// Copies between two buffers, each from an offset, and is done when it returns.
+    /// Copies between two buffers, each from an offset. It is done before anything else uses them.
     fn copy(&self, to: (&Handle, usize), from: (&Handle, usize), bytes: usize) -> Result<()> {
         copy_through_host(self, to, from, bytes)
     }
@@ -197,6 +203,11 @@ impl Allocation {
         } else {
             self.driver.copy((&self.memory, offset), (&from.memory, bytes.start), bytes.len())
         }
+    }
+
+    /// Waits until the copies to it are done.
+    pub fn settle(&self) -> Result<()> {
+        if self.driver.runs_behind() { self.driver.finish(None) } else { Ok(()) }
     }
 
     pub fn write(&self, bytes: &[u8]) -> Result<()> {

@@ -18,7 +18,7 @@ mod translation;
 mod work;
 
 pub use cache::Cache;
-pub use commands::{Arg, Command, Commands, Given, Homes};
+pub use commands::{Arg, Command, Commands, Given, Homes, variables_of};
 pub use constants::{Preparation, compile};
 pub use driver::{Allocation, Dispatch, Driver, Handle, Queue, Value, copy_through_host, lock, pack};
 pub use files::{Staged, write_all};
@@ -27,8 +27,8 @@ pub use leftovers::remove_leftovers;
 pub use memory::Memory;
 pub use packets::{Encoder, Packet, Word};
 pub use process::Workshop;
-pub use profile::{Profile, Recorder};
-pub use source::{Dialect, Kernel, Param, Rendered, Signature, Source, legal, orders_all_memory, render};
+pub use profile::{Profile, Recorder, Spent};
+pub use source::{Dialect, Kernel, Names, Param, Rendered, Signature, Source, legal, orders_all_memory, render};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -62,6 +62,11 @@ pub trait Backend: std::any::Any + Send + Sync {
     /// What its compiler makes of source code.
     fn artifact(&self, _source: &str, _artifact: Artifact) -> Result<Vec<u8>> {
         bail!("only its driver compiles `{}`; choose the stage `source`", self.target().name)
+    }
+
+    /// The backend that takes its place for a user who has `spell` rules, if there is another.
+    fn for_own_spellings(&self) -> Option<Arc<dyn Backend>> {
+        None
     }
 
     /// Whether it only pretends to run, so that its buffers hold nothing.
@@ -128,6 +133,8 @@ pub struct Settings {
     pub clang: Option<PathBuf>,
     /// The only folder in which to look for NVIDIA's compilers.
     pub cuda_home: Option<PathBuf>,
+    /// Whether machine code of our own is named in the file that `perf` reads.
+    pub tells_perf: bool,
     /// Whether a null device runs its target's compiler, and whether its buffers may be read.
     pub null_compiles: bool,
     pub null_reads: bool,
@@ -165,6 +172,7 @@ impl Settings {
             threads: count_in("UPAT_THREADS")?,
             clang: variable("UPAT_CLANG").map(Into::into),
             cuda_home: variable("UPAT_CUDA").map(Into::into),
+            tells_perf: variable("UPAT_PERF_MAP").is_some(),
             ..Settings::default()
         })
     }

@@ -3,6 +3,7 @@
 use super::Launch;
 use super::lock;
 use serde_json::json;
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,7 +13,7 @@ const MOST_SPANS: usize = 1 << 20;
 
 /// The compilations, kernels and copies of the devices that were opened with it. A clone is the same profile.
 ///
-/// It prints as a table with the time and the rates of each kernel.
+/// It prints as a table with the time, the rates, the shape and the origin of each kernel.
 #[derive(Clone, Debug)]
 pub struct Profile(Arc<(Instant, Mutex<Record>)>);
 
@@ -38,12 +39,30 @@ struct Span {
 struct Total {
     device: usize,
     name: Arc<str>,
-    /// That of its first call.
+    /// Those of its first call.
+    shape: String,
     origin: Arc<str>,
+    /// The other origins that it has run for, as a model's layers share kernels.
+    other_origins: HashSet<Arc<str>>,
     calls: u64,
     time: Duration,
     flops: f64,
     bytes: f64,
+}
+
+/// What one of a program's steps has taken.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spent {
+    pub time: Duration,
+    pub flops: f64,
+    pub bytes: f64,
+}
+
+/// As in `[128, 3072; 768]`, with the reduced sizes last. A kernel that is no formula has none.
+fn shape_text(launch: &Launch) -> String {
+    let list = |sizes: &Vec<u64>| sizes.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
+    let lists: Vec<String> = launch.shape.iter().filter(|sizes| !sizes.is_empty()).map(list).collect();
+    if lists.is_empty() { String::new() } else { format!("[{}]", lists.join("; ")) }
 }
 
 impl Default for Profile {
@@ -63,6 +82,27 @@ impl Profile {
         let mut record = lock(&self.0.1);
         record.spans.retain(|span| span.engine != "compute");
         record.totals.clear();
+    }
+
+    /// The time that each of a program's steps has taken, by its number. It forgets all that it has noted.
+    #[doc(hidden)]
+    pub fn take_steps(&self) -> Vec<Duration> {
+        self.take_spent().iter().map(|spent| spent.time).collect()
+    }
+
+    /// As [`Profile::take_steps`], with the work that each has done.
+    #[doc(hidden)]
+    pub fn take_spent(&self) -> Vec<Spent> {
+        let mut steps = Vec::new();
+        for Span { launch, length, .. } in lock(&self.0.1).spans.drain(..) {
+            if let Some(Launch { step, flops, bytes, .. }) = launch {
+                steps.resize(steps.len().max(step + 1), Spent::default());
+                steps[step].time += length;
+                steps[step].flops += flops;
+                steps[step].bytes += bytes as f64;
+            }
+        }
+        steps
     }
 
     /// It in the JSON format of Chrome's traces. Each device is a process, with tracks for compiling, computing and copying.
@@ -92,8 +132,10 @@ impl Profile {
             let args = match launch {
                 Some(launch) => {
                     let mut args = json!({"groups": launch.groups, "threads": launch.threads, "flops": launch.flops, "bytes": bytes});
-                    if !launch.origin.is_empty() {
-                        args["origin"] = json!(*launch.origin);
+                    for (key, text) in [("shape", &*shape_text(launch)), ("origin", &launch.origin)] {
+                        if !text.is_empty() {
+                            args[key] = json!(text);
+                        }
                     }
                     args
                 }
@@ -113,18 +155,23 @@ impl fmt::Display for Profile {
         let names: Vec<String> =
             record.totals.iter().map(|total| format!("{} {}", record.devices[total.device], total.name)).collect();
         let width = names.iter().map(String::len).fold(6, usize::max);
-        writeln!(f, "{:width$} {:>7} {:>12} {:>10} {:>10}", "kernel", "calls", "us each", "GFLOP/s", "GB/s")?;
-        record.totals.iter().zip(names).try_for_each(|(Total { origin, calls, time, flops, bytes, .. }, name)| {
+        let shapes = record.totals.iter().map(|total| total.shape.len()).fold(5, usize::max);
+        write!(f, "{:width$} {:>7} {:>12} {:>10} {:>10}", "kernel", "calls", "us each", "GFLOP/s", "GB/s")?;
+        writeln!(f, "  {:shapes$}  origin", "shape")?;
+        for (Total { shape, origin, other_origins, calls, time, flops, bytes, .. }, name) in
+            record.totals.iter().zip(names)
+        {
             let nanos = time.as_nanos().max(1) as f64;
-            let origin = if origin.is_empty() { String::new() } else { format!("  {}", origin.escape_debug()) };
-            writeln!(
-                f,
-                "{name:width$} {calls:>7} {:>12.1} {:>10.1} {:>10.1}{origin}",
-                nanos / 1e3 / *calls as f64,
-                flops / nanos,
-                bytes / nanos
-            )
-        })
+            let each = nanos / 1e3 / *calls as f64;
+            let mut row =
+                format!("{name:width$} {calls:>7} {each:>12.1} {:>10.1} {:>10.1}", flops / nanos, bytes / nanos);
+            row += &format!("  {shape:shapes$}  {}", origin.escape_debug());
+            if !other_origins.is_empty() {
+                row += &format!(" and {} more", other_origins.len());
+            }
+            writeln!(f, "{}", row.trim_end())?;
+        }
+        Ok(())
     }
 }
 
@@ -161,6 +208,8 @@ impl Recorder {
                     totals.push(Total {
                         device,
                         name: name.clone(),
+                        shape: launch.as_ref().map(shape_text).unwrap_or_default(),
+                        other_origins: HashSet::new(),
                         origin: launch.as_ref().map(|launch| launch.origin.clone()).unwrap_or_default(),
                         calls: 0,
                         time: Duration::ZERO,
@@ -172,6 +221,8 @@ impl Recorder {
             let (total, flops) = (&mut totals[place], launch.as_ref().map_or(0.0, |launch| launch.flops));
             (total.calls, total.time) = (total.calls + 1, total.time + length);
             (total.flops, total.bytes) = (total.flops + flops, total.bytes + bytes as f64);
+            let other = launch.as_ref().map(|launch| launch.origin.clone()).filter(|origin| *origin != total.origin);
+            total.other_origins.extend(other);
         }
         if record.spans.len() < MOST_SPANS {
             record.spans.push(Span { device, engine, name, start, length, launch, bytes });

@@ -1,17 +1,19 @@
 //! Lays out a program's kernels as source code, in the parts that no dialect changes.
 
-use super::{Arg, Commands};
+use super::{Arg, Command, Commands};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use upat_engine::print::name_text;
 use upat_engine::render::Renderer;
-use upat_engine::{Facts, Graph, Id, Op, Result, Role, order};
+use upat_engine::{Facts, Graph, Id, Op, Result, Role, Space, order};
 use upat_planner::{Gpu, Lowered, Options, Stage, Target};
 
 #[derive(Clone, Copy)]
 pub struct Dialect {
     /// What each file starts with.
     pub head: &'static str,
+    /// What a line of comment starts with.
+    pub comment: &'static str,
     /// What stands before each `static` function.
     pub qualifier: &'static str,
     /// A user's name as an identifier.
@@ -21,11 +23,22 @@ pub struct Dialect {
     pub kernel: fn(&mut Renderer, &Signature) -> Result<String>,
     /// The last touch to each function's text.
     pub finish: fn(String) -> String,
+    /// The most local memory that a kernel may declare. One that needs more gets it all from its launch.
+    pub static_local_bytes: usize,
 }
 
 impl Dialect {
     pub const fn new(head: &'static str, kernel: fn(&mut Renderer, &Signature) -> Result<String>) -> Dialect {
-        Dialect { head, qualifier: "", legal, prepare: |_, root| root, kernel, finish: |text| text }
+        Dialect {
+            head,
+            comment: "//",
+            qualifier: "",
+            legal,
+            prepare: |_, root| root,
+            kernel,
+            finish: |text| text,
+            static_local_bytes: usize::MAX,
+        }
     }
 }
 
@@ -40,6 +53,8 @@ pub struct Param {
     pub is_shared: bool,
     /// Of a buffer, if that is fixed.
     pub length: Option<i128>,
+    /// Where it starts, if it lies in the local memory that the launch gives.
+    pub offset: Option<usize>,
 }
 
 pub struct Signature {
@@ -71,6 +86,8 @@ pub struct Kernel {
     pub threads: Option<usize>,
     /// For each buffer among its arguments, whether that is one of the program's inputs.
     pub read_only: Vec<bool>,
+    /// The dynamic shared memory that a launch must give each of its groups.
+    pub shared_bytes: usize,
 }
 
 impl Source {
@@ -100,6 +117,42 @@ pub struct Rendered {
     pub commands: Commands,
     /// The kernel that runs each command, where equal ones share one.
     pub kernels: Vec<usize>,
+}
+
+/// Names a program's kernels. Those with equal text are one.
+pub struct Names {
+    stem: String,
+    /// What a line of comment starts with.
+    comment: &'static str,
+    numbers: HashMap<String, usize>,
+    pub kernels: Vec<Kernel>,
+}
+
+impl Names {
+    pub fn new(program: &str, comment: &'static str) -> Names {
+        let stem = legal(program).trim_end_matches('_').into();
+        Names { stem, comment, numbers: HashMap::new(), kernels: Vec::new() }
+    }
+
+    /// The number of the kernel with this text, in which [`Signature::NAME`] stands for its name.
+    pub fn add(&mut self, text: String, command: &Command, schedule: &[String], threads: Option<usize>) -> usize {
+        *self.numbers.entry(text).or_insert_with_key(|text| {
+            let name = format!("{}_k{}", self.stem, self.kernels.len());
+            let origin = (!command.origin.is_empty()).then(|| name_text(&command.origin));
+            let comments: String =
+                origin.iter().chain(schedule).map(|line| format!("{} {line}\n", self.comment)).collect();
+            let buffers =
+                command.args.iter().filter(|arg| matches!(arg.1, Arg::Input(_) | Arg::Output(_) | Arg::Shared(_)));
+            self.kernels.push(Kernel {
+                text: comments + &text.replace(Signature::NAME, &name),
+                name,
+                threads,
+                read_only: buffers.map(|arg| matches!(arg.1, Arg::Input(_))).collect(),
+                shared_bytes: 0,
+            });
+            self.kernels.len() - 1
+        })
+    }
 }
 
 /// A user's name as an identifier that is no language's keyword, type or macro.
@@ -136,6 +189,25 @@ pub fn orders_all_memory(graph: &Graph, statements: Id) -> bool {
     graph.find(statements, Op::Barrier).into_iter().any(|barrier| graph.is_true(graph.operands(barrier)[0]))
 }
 
+/// If a kernel's local buffers take more than it may declare, gives each a place in one block, and says how large that is.
+fn place_in_launch(graph: &Graph, params: &mut [Param], most_declared: usize) -> usize {
+    let bytes = |param: &Param| match (param.arg, param.length) {
+        (Arg::Own(Space::Group), Some(length)) => {
+            (length as usize * graph.dtype(param.id).bytes()).next_multiple_of(32)
+        }
+        _ => 0,
+    };
+    if params.iter().map(bytes).sum::<usize>() <= most_declared {
+        return 0;
+    }
+    let mut end = 0;
+    for param in params.iter_mut().filter(|param| matches!(param.arg, Arg::Own(Space::Group))) {
+        param.offset = Some(end);
+        end += bytes(param);
+    }
+    end
+}
+
 pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options: &Options) -> Result<Rendered> {
     let (root, graph) = (lowered.root(), &mut lowered.graph);
     let root = target.machine.gpu.map_or(root, |gpu| number_groups(graph, root, &gpu));
@@ -148,7 +220,9 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
     commands.share_work(lowered);
     let mut renderer = Renderer::new(&mut lowered.graph, &rules, &target.name, options.math);
     let qualified = |text: &str| text.replacen("static ", &format!("{}static ", dialect.qualifier), 1) + "\n";
-    let (mut functions, mut texts, mut numbers, mut kernels) = (String::new(), Vec::new(), HashMap::new(), Vec::new());
+    let mut functions = String::new();
+    let mut names = Names::new(&lowered.name, dialect.comment);
+    let mut kernels = Vec::new();
     for function in &commands.functions {
         let function = renderer.text(*function)?;
         functions += &format!("\n{}", qualified(&(dialect.finish)(renderer.name(&function, dialect.legal))));
@@ -173,28 +247,18 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
                 is_written: written.contains(&id),
                 is_shared: shared.contains(&id),
                 length,
+                offset: None,
             });
         }
+        let shared_bytes = place_in_launch(renderer.graph(), &mut params, dialect.static_local_bytes);
         let graph = renderer.graph();
         let sizes = graph.operands(graph.operands(command.id)[1]).iter().map(|size| Some(graph.int(*size)? as usize));
         let threads = target.machine.gpu.and_then(|_| sizes.product());
         let text =
             (dialect.kernel)(&mut renderer, &Signature { params, threads, command: command.id, body: command.body })?;
-        let number = *numbers.entry(renderer.name(&text, dialect.legal)).or_insert_with_key(|text| {
-            let name = format!("{}_k{}", legal(&lowered.name).trim_end_matches('_'), texts.len());
-            let origin = (!command.origin.is_empty()).then(|| name_text(&command.origin));
-            let comments: String = origin.iter().chain(schedule).map(|line| format!("// {line}\n")).collect();
-            let text = (dialect.finish)(comments + &text.replace(Signature::NAME, &name)) + "\n";
-            let buffers =
-                command.args.iter().filter(|arg| matches!(arg.1, Arg::Input(_) | Arg::Output(_) | Arg::Shared(_)));
-            texts.push(Kernel {
-                name,
-                text,
-                threads,
-                read_only: buffers.map(|arg| matches!(arg.1, Arg::Input(_))).collect(),
-            });
-            texts.len() - 1
-        });
+        let text = (dialect.finish)(renderer.name(&text, dialect.legal)) + "\n";
+        let number = names.add(text, command, schedule, threads);
+        names.kernels[number].shared_bytes = shared_bytes;
         spelled.insert(command.id, number);
         kernels.push(number);
     }
@@ -205,7 +269,7 @@ pub fn render(lowered: &mut Lowered, target: &Target, dialect: &Dialect, options
         .partition(|need| need.starts_with('#') || need.starts_with("enable "));
     let lines = |needs: Vec<&str>| needs.into_iter().map(qualified).collect::<String>();
     Ok(Rendered {
-        source: Source { head: lines(first) + dialect.head + &lines(later) + &functions, kernels: texts },
+        source: Source { head: lines(first) + dialect.head + &lines(later) + &functions, kernels: names.kernels },
         commands,
         kernels,
     })

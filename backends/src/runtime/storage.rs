@@ -31,7 +31,7 @@ pub struct Call<'c, 'a> {
     pub bindings: &'c Bindings,
     pub inputs: &'c [Data<'a>],
     pub outputs: &'c mut [DataMut<'a>],
-    /// With one, a GPU need not be done when the call returns.
+    /// With one, or with a driver that runs behind the host, a GPU need not be done when the call returns.
     pub queue: Option<&'c Arc<Queue>>,
     pub recorder: Option<&'c super::Recorder>,
 }
@@ -75,6 +75,11 @@ impl<'a> Data<'a> {
         allocation.virtual_address().map_or(Ok(()), |_| allocation.driver.read(&allocation.memory, &mut []))?;
         let mut bytes = upat_engine::interp::filled(allocation.size, 0)?;
         allocation.read(&mut bytes).map(|()| bytes.into())
+    }
+
+    /// Waits until the copies to it are done, for those who time them or signal their end.
+    pub fn settle(self) -> Result<()> {
+        if let Data::Device(allocation) = self { allocation.settle() } else { Ok(()) }
     }
 
     pub fn virtual_address(self) -> Option<u64> {

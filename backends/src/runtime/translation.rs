@@ -8,7 +8,7 @@ use upat_engine::{Graph, Id, Op, Program, Result};
 use upat_planner::{Options, Stage, Target};
 
 /// The version of [`Entry`]. It is a part of each key, so an entry of another is never read.
-const FORMAT: &str = "upat translation 2";
+const FORMAT: &str = "upat translation 3";
 
 pub struct Translation {
     pub graph: Graph,
@@ -48,9 +48,9 @@ struct StoredCommand {
 /// Rules are code, so there is none with a user's. Ours are known by the version and the running file.
 fn key(program: &Program, target: &Target, options: &Options) -> Option<String> {
     let graph = &program.graph;
-    let rules = || target.lower.rules().chain(target.spell.rules()).chain(target.loops.rules());
+    let rules = target.rules();
     let has_own_code = !options.rules.is_empty() || options.tensor_cost.is_some() || !options.instructions.is_empty();
-    let is_ours = !has_own_code && graph.own_ops().is_empty() && rules().all(|rule| rule.set.is_shipped);
+    let is_ours = !has_own_code && graph.own_ops().is_empty() && rules.rules().all(|rule| rule.set.is_shipped);
     if program.is_kernel() || graph.has_launches() || !is_ours {
         return None;
     }
@@ -58,9 +58,9 @@ fn key(program: &Program, target: &Target, options: &Options) -> Option<String> 
     let Options { math, greedy, off, schedule, fuel, costs, rules: _, instructions: _, tensor_cost: _, progress: _ } =
         options;
     let choices = (math, greedy, off, schedule, fuel, costs);
-    let rule_names: Vec<&str> = rules().map(|rule| rule.name).collect();
+    let rule_names: Vec<&str> = rules.names().collect();
     let hardware = (&target.name, target.machine, target.instructions.len(), rule_names);
-    let origins: Vec<_> = graph.postorder(&[program.root]).into_iter().map(|id| graph.origin(id)).collect();
+    let origins: Vec<_> = graph.postorder(&[program.root]).into_iter().map(|id| graph.origin(id)?.label()).collect();
     let settings = format!("{:?}", (build, hardware, choices, &program.name, &program.overwrites, origins));
     let mut storer = Storer::with_variables(graph);
     let root = storer.add(graph, program.root);

@@ -1,10 +1,9 @@
 //! What each kernel does in one call: its launch, its arithmetic and its memory.
 
 use super::{Arg, Command, Commands, Rendered};
-use std::collections::HashMap;
 use std::sync::Arc;
 use upat_engine::{Bindings, Graph, Group, Id, Op, Result};
-use upat_planner::{Lowered, Stage};
+use upat_planner::{Lowered, Repeat, Stage};
 
 /// One run of a kernel.
 #[derive(Clone, Debug, PartialEq)]
@@ -12,7 +11,8 @@ use upat_planner::{Lowered, Stage};
 pub struct Launch {
     /// Its name in the source code.
     pub name: Arc<str>,
-    /// The names of the model's nodes that it computes, between commas. Empty unless the program is a model's.
+    /// What it computes, between commas: the names of a model's nodes, or lines as in `mlp.uop:6`. Empty for a program
+    /// that is in no file.
     pub origin: Arc<str>,
     /// Along each axis. A CPU's tasks count as groups of one thread.
     pub groups: [usize; 3],
@@ -22,6 +22,10 @@ pub struct Launch {
     pub flops: f64,
     /// The size of its buffers in global memory, each counted once. Of one that a scatter changes, only the updates count.
     pub bytes: u64,
+    /// Which of the program's steps it is.
+    pub(crate) step: usize,
+    /// The sizes of its largest formula, and those that it reduces.
+    pub(crate) shape: [Vec<u64>; 2],
 }
 
 /// So many operations at each point of these sizes.
@@ -37,57 +41,59 @@ fn operations(graph: &Graph, value: Id) -> (u32, Option<Id>) {
     (parts.iter().map(count).sum(), parts.into_iter().find(|id| graph.op(*id).group() == Group::Reduction))
 }
 
+/// The work of a formula, and then that of its reduction.
+fn work_of(graph: &Graph, formula: Id) -> Vec<Work> {
+    let (Op::Define, &[buffer, _, value]) = (graph.op(formula), graph.operands(formula)) else { return Vec::new() };
+    let (outer, reduction) = operations(graph, value);
+    let sizes = graph.dims(buffer);
+    let mut work = vec![(outer, sizes.to_vec())];
+    if let Some([term, axes]) = reduction.map(|id| graph.srcs(id)) {
+        let lengths = graph.operands(axes).iter().map(|axis| graph.operands(*axis)[0]);
+        // A scan adds one term for each element.
+        let lengths = lengths.filter(|length| graph.find(*length, Op::Axis).is_empty());
+        let count = operations(graph, term).0 + u32::from(graph.dtype(term).is_float());
+        work.push((count, sizes.iter().copied().chain(lengths).collect()));
+    }
+    work
+}
+
 impl Commands {
     /// Gives the work and the origin of each formula to the kernel that does it.
-    pub(super) fn share_work(&mut self, lowered: &mut Lowered) {
-        let formulas = upat_planner::unnested(&mut lowered.graph, lowered.stages[Stage::Simplify as usize].1);
+    pub(crate) fn share_work(&mut self, lowered: &mut Lowered) {
+        // Like formulas are simplified once, so only before that has each its own origin.
+        let [fused, formulas] = [Stage::Fuse, Stage::Simplify]
+            .map(|stage| upat_planner::unnested(&mut lowered.graph, lowered.stages[stage as usize].1));
         let graph = &lowered.graph;
-        // The first kernel that has a buffer writes it. Where buffers are shared, steps know them by other names.
-        let mut writers = HashMap::new();
-        for (number, step) in lowered.steps.iter().enumerate().take(self.kernels.len()).rev() {
-            writers.extend(step.buffers.iter().map(|buffer| (*buffer, number)));
-        }
-        let mut waiting = Vec::new();
-        let mut origins = Vec::<&str>::new();
-        let mut next = 0;
-        for (formula, _) in formulas.into_iter().filter(|own| graph.op(own.0) == Op::Define) {
-            let [buffer, _, value] = graph.srcs(formula);
-            let ((outer, reduction), sizes) = (operations(graph, value), graph.dims(buffer));
-            waiting.push((outer, sizes.to_vec()));
-            origins.extend(graph.origin(buffer).map(|name| &**name));
-            if let Some([term, axes]) = reduction.map(|id| graph.srcs(id)) {
-                let lengths = graph.operands(axes).iter().map(|axis| graph.operands(*axis)[0]);
-                // A scan adds one term for each element.
-                let lengths = lengths.filter(|length| graph.find(*length, Op::Axis).is_empty());
-                let count = operations(graph, term).0 + u32::from(graph.dtype(term).is_float());
-                waiting.push((count, sizes.iter().copied().chain(lengths).collect()));
+        let label = |&(formula, _): &(Id, _)| {
+            let fills_buffer = matches!(graph.op(formula), Op::Define | Op::HandOver);
+            graph.origin(if fills_buffer { graph.operands(formula)[0] } else { formula })?.label()
+        };
+        let mut last: Option<&Repeat> = None;
+        for (command, step) in self.kernels.iter_mut().zip(&lowered.steps) {
+            let mut labels: Vec<String> = fused[step.formulas.clone()].iter().filter_map(label).collect();
+            labels.dedup();
+            command.origin = labels.join(", ").into();
+            // Of the kernels of a split reduction, the first does nearly all. Each variant has a first of its own.
+            if last.is_none_or(|last| last.formulas != step.formulas || last.after_usual < step.after_usual) {
+                command.work = formulas[step.formulas.clone()].iter().flat_map(|own| work_of(graph, own.0)).collect();
             }
-            // A formula that no kernel stores is part of the next that does. Of the kernels of a split reduction, the
-            // first does nearly all.
-            if let Some(&writer) = writers.get(&graph.node(buffer).arg) {
-                self.kernels[writer.min(next)].work.append(&mut waiting);
-                for command in &mut self.kernels[writer.min(next)..=writer] {
-                    let mut names: Vec<&str> =
-                        command.origin.split_terminator(", ").chain(origins.iter().copied()).collect();
-                    names.dedup();
-                    command.origin = names.join(", ").into();
-                }
-                origins.clear();
-                next = next.max(writer + 1);
-                next += lowered.steps[next..].iter().take_while(|step| step.after_usual > 0).count();
-            }
-        }
-        for (number, pair) in (1..self.kernels.len()).zip(lowered.steps.windows(2)) {
-            if pair[1].after_usual > pair[0].after_usual {
-                let Command { work, origin, .. } = self.kernels[number - pair[1].after_usual].clone();
-                self.kernels[number].work = work;
-                self.kernels[number].origin = origin;
-            }
+            last = Some(step);
         }
     }
 }
 
 impl Command {
+    /// The sizes of its largest formula, and those that it reduces.
+    fn shape(&self, graph: &Graph, bindings: &Bindings) -> [Vec<u64>; 2] {
+        let values = |work: &Work| work.1.iter().map(|size| bindings.value(graph, *size).unwrap_or(0)).collect();
+        let all: Vec<Vec<u64>> = self.work.iter().map(values).collect();
+        let points = |place: &usize| all[*place].iter().fold(1, |count: u64, size| count.saturating_mul(*size));
+        let Some(largest) = (0..all.len()).rev().max_by_key(points) else { return Default::default() };
+        // The work of a reduction follows that of its formula, and has its sizes first.
+        let formula = all[..largest].last().filter(|sizes| all[largest].starts_with(sizes)).unwrap_or(&all[largest]);
+        [formula.clone(), all[largest][formula.len()..].to_vec()]
+    }
+
     /// Its groups, and the threads of each.
     pub fn sizes(&self, graph: &Graph, bindings: &Bindings) -> Result<[[usize; 3]; 2]> {
         if graph.op(self.id) == Op::Exec {
@@ -126,6 +132,8 @@ impl Rendered {
             threads,
             flops,
             bytes,
+            step: number,
+            shape: command.shape(graph, bindings),
         })
     }
 

@@ -302,13 +302,29 @@ ops! {
         #[doc(hidden)] Exchange "exchange" VALUE (T, Int) -> T;
         /// `matrix_product(a, b, c)`: `a * b + c` on matrices that a subgroup's threads hold in their vectors. Its
         /// word says in which layout.
-        #[doc(hidden)] MatrixProduct "matrix_product" FLOAT (U, U, T) -> T;
+        #[doc(hidden)] MatrixProduct "matrix_product" NUMBER (U, U, T) -> T;
+        /// `load_matrices(buffer, position, COUNT, TURNED)`: 32 threads read matrices of 8 rows of 16 bytes from their
+        /// group's memory. Thread `8 * m + r` says where row `r` of matrix `m` starts. From each matrix, or from its
+        /// transpose, thread `t` gets word `t % 4` of row `t / 4`.
+        #[doc(hidden)] LoadMatrices "load_matrices" VALUE (T, Int, Int, Bool) -> T;
         /// `call(function, arguments..)`
         Call "call" VALUE (T; Any) -> T;
         /// `address(buffer, position)`: the buffer from there on, for a target that computes addresses apart.
         #[doc(hidden)] Address "address" VALUE (T, Int) -> T;
         /// `space(buffer)`: stands for the memory in which it lies, for `spell` rules.
         #[doc(hidden)] Space "space" VALUE (T) -> T;
+        /// `pointer(buffer)`: the address of its first element. This and the next five serve targets that select instructions.
+        #[doc(hidden)] Pointer "pointer" VALUE (U) -> U;
+        /// `read_at(buffer, address, mask, fill)`: a `load` of the elements from an address on. The mask may be a scalar.
+        /// They have the type of the fill, which may be `u32` for a buffer of bytes.
+        #[doc(hidden)] ReadAt "read_at" VALUE (Any, Int, Bool, T) -> T;
+        /// `read_lanes(buffer, positions, mask, fill)`: a `load` that one instruction does, from a position for each lane.
+        #[doc(hidden)] ReadLanes "read_lanes" VALUE (T, Int, Bool, T) -> T;
+        /// The first half of a vector's lanes.
+        #[doc(hidden)] LowHalf "low_half" VALUE (T) -> T;
+        #[doc(hidden)] HighHalf "high_half" VALUE (T) -> T;
+        /// `joined(low, high)`: the vector that has these halves.
+        #[doc(hidden)] Joined "joined" VALUE (T, T) -> T;
         /// `parameter(local)`, in a `function`.
         Parameter "parameter" VALUE (T) -> T;
     }
@@ -321,6 +337,17 @@ ops! {
         #[doc(hidden)] HandOver "hand_over" VALUE (T, T) -> Void;
         /// `store(buffer, position, value, mask)`
         Store "store" VALUE (T, Int, T, Bool) -> Void;
+        /// `start_copy(to, position, from, position, mask, BYTES)`: an aligned copy to the group's memory, of zeros if
+        /// the mask is false. It has landed only after an `await_copies`.
+        #[doc(hidden)] StartCopy "start_copy" VALUE (T, Int, T, Int, Bool, Int) -> Void;
+        /// Makes a batch of the copies that the thread has started since the last.
+        #[doc(hidden)] CommitCopies "commit_copies" ANY () -> Void;
+        /// `await_copies(LEFT)`: until all of the thread's batches but the last so many have landed.
+        #[doc(hidden)] AwaitCopies "await_copies" ANY (Int) -> Void;
+        /// `write_at(buffer, address, value, mask)`: the `store` that goes with `read_at`.
+        #[doc(hidden)] WriteAt "write_at" VALUE (T, Int, T, Bool) -> Void;
+        /// `write_lanes(buffer, positions, value, mask)`: the one that goes with `read_lanes`.
+        #[doc(hidden)] WriteLanes "write_lanes" VALUE (T, Int, T, Bool) -> Void;
         /// `fence(version)`: names the state of memory after the statements before it.
         #[doc(hidden)] Fence "fence" ANY (Void) -> Void;
         Seq "seq" ANY (; Void) -> Void;
@@ -426,6 +453,10 @@ ops! {
         #[doc(hidden)] Set "set" VALUE (T, T) -> Void;
         /// `now(update)`: its values are computed here, and not where they are first needed.
         #[doc(hidden)] Now "now" ANY (Void) -> Void;
+        /// `packed(x)`: a vector that a register holds whole, on a machine that otherwise computes on its lanes.
+        #[doc(hidden)] Packed "packed" VALUE (T) -> T;
+        /// `ahead(store)`: it need not be done before the `await_copies` of its batch.
+        #[doc(hidden)] Ahead "ahead" ANY (Void) -> Void;
         /// `reset(name, value)`: sets each register of this name.
         #[doc(hidden)] Reset "reset" VALUE (T, T) -> Void;
         /// `join_lanes([states], COPIES, LANES)`: merges the partial totals of a tile.
@@ -457,7 +488,9 @@ ops! {
         #[doc(hidden)] InTotals "in_totals" ANY (Any, Void, Index) -> Void;
         #[doc(hidden)] InPanels "in_panels" ANY (Any, Void, Void, Void, Index, Index) -> Void;
         #[doc(hidden)] InRegisters "in_registers" ANY (Any, Void, Void) -> Void;
-        #[doc(hidden)] InGroupTile "in_group_tile" ANY (Any, Void, Void, Index, Index) -> Void;
+        #[doc(hidden)] InGroupTile "in_group_tile" ANY (Any, Void, Void, Index, Index, Void) -> Void;
+        #[doc(hidden)] ZeroPast "zero_past" VALUE (T, Void, Void) -> T;
+        #[doc(hidden)] InFragments "in_fragments" ANY (Any, Void, Void) -> Void;
         #[doc(hidden)] HandedOver "handed_over" ANY (Any, Void, Void, Index) -> Void;
         #[doc(hidden)] Halves "halves" ANY (Void) -> Void;
         #[doc(hidden)] Pipelined "pipelined" ANY (Void, Void, Void, Void, Void) -> Void;
@@ -499,6 +532,9 @@ ops! {
         #[doc(hidden)] KeepInGroup "keep_in_group" ANY (Index, Void, Void) -> Void;
         #[doc(hidden)] KeepInside "keep_inside" ANY (Index, Void, Void) -> Void;
         #[doc(hidden)] Prefetch "prefetch" ANY (Index) -> Void;
+        #[doc(hidden)] CopyAhead "copy_ahead" ANY (Index, Index) -> Void;
+        #[doc(hidden)] InBands "in_bands" ANY (Index) -> Void;
+        #[doc(hidden)] PairColumns "pair_columns" ANY (Index, Void, Index, Index) -> Void;
         #[doc(hidden)] TransposeLoads "transpose_loads" ANY (Index, Void) -> Void;
         #[doc(hidden)] UseMatrices "use_matrices" ANY (Index, Any, Void, Void, Void) -> Void;
         #[doc(hidden)] Running "running" VALUE (T, T, T, Void) -> Void;
@@ -558,6 +594,7 @@ impl Op {
         matches!(self, Log1p | Expm1 | Tan | Asin | Acos | Atan | Atan2 | Rsqrt | Ceil | Round | Weights)
             || matches!(self, Rotl | Popcount | Clz | Ctz | MulHigh | PlaceOfMax | PlaceOfMin)
             || matches!(self, Threefry | ToE4m3 | ToE5m2 | FromE4m3 | FromE5m2 | EachPoint | HandOver)
+            || matches!(self, Pointer | ReadAt | ReadLanes | LowHalf | HighHalf | Joined | WriteAt | WriteLanes)
             || matches!(self.group(), Group::Ordered | Group::Control | Group::Composite | Group::Loops)
     }
 

@@ -7,6 +7,9 @@ mod float8;
 use crate::{DType, Op};
 use half::{bf16, f16};
 
+/// Past this size, `far_sin` and `far_cos` compute their function.
+pub const FAR_ANGLE: f64 = 5e5;
+
 #[inline]
 pub fn to_int(dtype: DType, bits: u64) -> i128 {
     if dtype.is_signed() { (bits as i64).into() } else { bits.into() }
@@ -247,8 +250,8 @@ fn float(op: Op, a: f64, b: f64) -> f64 {
         Op::Ceil => a.ceil(),
         Op::Round => a.round_ties_even(),
         Op::Pow => libm::pow(a, b),
-        Op::FarSin if b.abs() > 5e5 => libm::sin(b),
-        Op::FarCos if b.abs() > 5e5 => libm::cos(b),
+        Op::FarSin if b.abs() > FAR_ANGLE => libm::sin(b),
+        Op::FarCos if b.abs() > FAR_ANGLE => libm::cos(b),
         Op::FarSin | Op::FarCos => a,
         Op::Scale if b.is_nan() => b,
         Op::Scale => libm::scalbn(a, b as i32),

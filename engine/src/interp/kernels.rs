@@ -2,9 +2,10 @@
 //!
 //! The threads of a group run in step. A value holds each lane of each thread that is active, in order.
 
+mod together;
+
 use super::filled;
 use super::watch::{Access, History, Kind, Traffic};
-use crate::matrix::THREADS;
 use crate::print::excerpt;
 use crate::{Bindings, Error, Graph, Id, Op, Program, Result, Role, Space, bail, eval};
 use rustc_hash::FxHashMap;
@@ -35,6 +36,7 @@ pub fn run_kernels(
         grid: None,
         threads: 1,
         epochs: [0; 2],
+        copies: together::Copies::default(),
     };
     let variables = graph.find(root, Op::Var);
     let is_hand_written = graph.launches.iter().any(|launch| launch.code == root);
@@ -97,6 +99,7 @@ struct Machine<'a> {
     threads: usize,
     /// How many barriers have ordered global and group memory.
     epochs: [u32; 2],
+    copies: together::Copies,
 }
 
 impl Machine<'_> {
@@ -137,6 +140,7 @@ impl Machine<'_> {
 
     /// Forgets what one task or group left in its own memory.
     fn clear(&mut self) -> Result<()> {
+        self.copies = together::Copies::default();
         for memory in self.buffers.values_mut().filter(|memory| memory.space != Space::Global) {
             memory.elements =
                 filled(memory.length * if memory.space == Space::Private { self.threads } else { 1 }, None)?;
@@ -253,6 +257,9 @@ impl Machine<'_> {
                 let elements = &mut self.buffers.get_mut(&buffer).expect("it was just accessed").elements;
                 places.into_iter().for_each(|(lane, at)| elements[at] = Some(values[lane]));
             }
+            (Op::StartCopy, _) => self.start_copy(id, active)?,
+            (Op::CommitCopies, _) => self.copies.commit(),
+            (Op::AwaitCopies, &[left]) => self.await_copies(graph.node(left).arg as usize)?,
             (Op::Atomic, &[old, buffer, positions, new, statements]) => {
                 let (positions, all): (_, Lanes) = (self.value(positions, active)?, smallvec![1; active.len()]);
                 for (place, at) in self.access(Kind::Atomic, buffer, site, active, &positions, &all)? {
@@ -355,7 +362,8 @@ impl Machine<'_> {
 
     fn value(&mut self, id: Id, active: &[usize]) -> Result<Lanes> {
         let (graph, node) = (self.graph, self.graph.node(id));
-        let (lanes, skipped) = (usize::from(node.ty.lanes), usize::from(matches!(node.op, Op::Load | Op::Call)));
+        let (lanes, skipped) =
+            (usize::from(node.ty.lanes), usize::from(matches!(node.op, Op::Load | Op::LoadMatrices | Op::Call)));
         let operands = node.srcs[skipped..]
             .iter()
             .map(|src| self.value(*src, active))
@@ -394,31 +402,12 @@ impl Machine<'_> {
                 };
                 active.iter().map(|thread| ids(*thread)[operands[0][0] as usize] as u64).collect()
             }
-            Op::Exchange | Op::MatrixProduct if active.len() < self.threads => {
+            Op::Exchange | Op::MatrixProduct | Op::LoadMatrices if active.len() < self.threads => {
                 bail!("only some threads reach `{}`", excerpt(graph, id))
             }
             Op::Exchange => all.map(|at| operands[0][at ^ operands[1][at] as usize]).collect(),
-            Op::MatrixProduct => {
-                let Some(unit) = graph.matrix_units.get((node.arg as usize).wrapping_sub(1)) else {
-                    bail!("no GPU has `{}`", excerpt(graph, id))
-                };
-                let float = |at: usize| {
-                    operands[at]
-                        .iter()
-                        .map(|bits| eval::to_f64(graph.dtype(node.srcs[at]), *bits) as f32)
-                        .collect::<Vec<_>>()
-                };
-                let ([a, b, mut c], subgroups) = ([0, 1, 2].map(float), self.threads / THREADS as usize);
-                for ((a, b), c) in a
-                    .chunks(a.len() / subgroups)
-                    .zip(b.chunks(b.len() / subgroups))
-                    .zip(c.chunks_mut(all.len() / subgroups))
-                {
-                    unit.multiply([a, b], c);
-                }
-                self.traffic.multiply_adds += subgroups as u64 * unit.sizes.iter().product::<i64>() as u64;
-                c.into_iter().map(|total| total.to_bits().into()).collect()
-            }
+            Op::MatrixProduct => self.matrix_product(id, &operands)?,
+            Op::LoadMatrices => self.load_matrices(id, &operands[0])?,
             Op::Call => {
                 let function = self.functions[&node.srcs[0]];
                 if graph.op(function) == Op::External {

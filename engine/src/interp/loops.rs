@@ -73,7 +73,7 @@ impl Runner<'_> {
     fn statement(&mut self, id: Id) -> Result<()> {
         let graph = self.graph;
         match (graph.op(id), graph.operands(id)) {
-            (Op::Seq | Op::Now | Op::Stage | Op::GroupStage, parts) => {
+            (Op::Seq | Op::Now | Op::Ahead | Op::Stage | Op::GroupStage, parts) => {
                 parts.iter().try_for_each(|part| self.statement(*part))?
             }
             (Op::Loop, &[counter, .., body]) => {
@@ -88,7 +88,7 @@ impl Runner<'_> {
                 );
             }
             (Op::Implemented, &[loops, _]) => self.statement(loops)?,
-            (Op::Barrier | Op::JoinLanes | Op::JoinThreads, _) => {}
+            (Op::Barrier | Op::CommitCopies | Op::AwaitCopies | Op::JoinLanes | Op::JoinThreads, _) => {}
             (Op::Kernel, &[_, spans, body]) => self.blocks(graph.operands(spans), body)?,
             (Op::Blocks, &[span, _, body]) => self.blocks(&[span], body)?,
             (Op::Serial | Op::Tile, &[range, .., body]) => {
@@ -181,6 +181,7 @@ impl Runner<'_> {
                     let (name, slots) = self.place(id)?;
                     self.registers.get(&name).and_then(|own| own.values.get(&slots).copied().or(own.first))
                 }
+                Op::Packed => Some(operands[0]),
                 Op::Load if operands[2] == 0 => Some(operands[3]),
                 Op::Load => *self.element(node.srcs[0], operands[1])?,
                 op if op.is_elementwise() => graph.evaluate(node, &operands),

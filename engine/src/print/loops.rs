@@ -17,6 +17,7 @@ impl Writer<'_> {
         self.printer.prepare(roots, &mut lets);
         lets.iter().for_each(|line| self.line(line));
         let texts = roots.iter().map(|root| self.printer.text(*root)).collect();
+        self.mark = self.printer.mark(roots);
         self.printer.texts.retain(|id, _| is_name(*id));
         texts
     }
@@ -95,6 +96,9 @@ impl Writer<'_> {
                 self.block(if op == Op::Stage { "stage" } else { "stage in group" }, |this| this.loops(fill));
                 self.loops(body);
             }
+            (Op::Ahead, &[store]) => self.block("ahead", |this| this.loops(store)),
+            // It only moves values between registers.
+            (Op::Implemented, &[loops, _]) if graph.operands(loops).is_empty() => {}
             (Op::Implemented, &[loops, code]) => {
                 let way =
                     if graph.find(code, Op::MatrixProduct).is_empty() { "by shuffles" } else { "by matrix_product" };

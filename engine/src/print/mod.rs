@@ -1,10 +1,12 @@
 //! Prints values in the notation, so that a function reads back as the same graph.
 
 mod control;
+mod listing;
 mod loops;
 mod statements;
 
 use crate::{DType, Facts, Graph, Id, MOST_DIM, Number, Op, Overwrite, Program, Role, Slot, eval};
+pub use listing::{Listing, Names, nest};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use statements::statements;
 use std::fmt::Write;
@@ -114,7 +116,7 @@ pub fn term(graph: &Graph, id: Id) -> String {
 }
 
 /// The program's signature, with `root`, a list of results, as its body.
-pub fn function(program: &Program, graph: &Graph, root: Id) -> String {
+pub fn function(program: &Program, graph: &Graph, root: Id) -> Listing {
     let (mut printer, mut stated, mut lines) = (Printer::new(graph), FxHashSet::default(), Vec::new());
     let range = |id: Id, usual: Facts| match graph.facts(id) {
         facts if (facts.lo, facts.hi) == (usual.lo, usual.hi) => String::new(),
@@ -142,8 +144,10 @@ pub fn function(program: &Program, graph: &Graph, root: Id) -> String {
     for &Overwrite { param, result } in &program.overwrites {
         results[result] = format!("overwrite({}, {})", printer.name(program.params[param]), results[result]);
     }
-    lines.push(if let [only] = &results[..] { only.clone() } else { format!("({})", results.join(", ")) });
-    format!("fn {}({}) {{\n    {}\n}}\n", name_text(&program.name), params.join(", "), lines.join("\n    "))
+    let result = if let [only] = &results[..] { only.clone() } else { format!("({})", results.join(", ")) };
+    lines.push(printer.mark(&[root]) + &result);
+    let text = format!("fn {}({}) {{\n    {}\n}}\n", name_text(&program.name), params.join(", "), lines.join("\n    "));
+    Listing { text, names: printer.names(|_| true), sections: Vec::new() }
 }
 
 impl<'a> Printer<'a> {
@@ -220,7 +224,8 @@ impl<'a> Printer<'a> {
                 && (uses > 1 || self.named.contains(&id) || text.text.len() > LONGEST_TEXT && !roots.contains(&id))
             {
                 let name = self.fresh("v", true);
-                lines.push(format!("let {name} = {};", std::mem::replace(&mut text.text, name.clone())));
+                let value = std::mem::replace(&mut text.text, name.clone());
+                lines.push(format!("{}let {name} = {value};", self.mark(&[id])));
                 text.level = ATOM;
             }
             self.texts.insert(id, text);

@@ -1,11 +1,11 @@
 //! Prints the later stages, which are statements, in the style of the notation.
 
-use super::{Printer, excerpt, type_text};
-use crate::{Graph, Id, Op, Role, Space};
+use super::{Listing, Printer, excerpt, type_text};
+use crate::{Graph, Id, Mark, Op, Role, Space};
 
 /// The text of a tree of statements. Its loops must have been put in [`order`](crate::order).
-pub fn statements(graph: &Graph, root: Id) -> String {
-    let mut writer = Writer { graph, printer: Printer::new(graph), text: String::new(), depth: 0 };
+pub fn statements(graph: &Graph, root: Id) -> Listing {
+    let mut writer = Writer::new(graph);
     let buffers: Vec<Id> =
         graph.find(root, Op::Var).into_iter().filter(|id| graph.variable(*id).role != Role::Local).collect();
     let (scratch, given): (Vec<Id>, Vec<Id>) =
@@ -21,19 +21,28 @@ pub fn statements(graph: &Graph, root: Id) -> String {
         writer.line(&line);
     }
     writer.statement(root);
-    writer.text
+    Listing { names: writer.printer.names(|_| true), ..writer.listing }
 }
 
 pub(super) struct Writer<'a> {
     pub graph: &'a Graph,
     pub printer: Printer<'a>,
-    text: String,
+    pub listing: Listing,
+    /// What the next line starts with.
+    pub mark: String,
     depth: usize,
+    is_in_section: bool,
 }
 
-impl Writer<'_> {
+impl<'a> Writer<'a> {
+    pub fn new(graph: &'a Graph) -> Self {
+        let printer = Printer::new(graph);
+        Writer { graph, printer, listing: Listing::default(), mark: String::new(), depth: 0, is_in_section: false }
+    }
+
     pub fn line(&mut self, line: &str) {
-        self.text += &format!("{:1$}{line}\n", "", self.depth * 4);
+        let mark = std::mem::take(&mut self.mark);
+        self.listing.text += &format!("{:1$}{mark}{line}\n", "", self.depth * 4);
     }
 
     pub fn values<const N: usize>(&mut self, ids: [Id; N]) -> [String; N] {
@@ -52,7 +61,21 @@ impl Writer<'_> {
         self.line("}");
     }
 
+    /// Each formula and each kernel is a section. The host's loops lie around those.
     fn statement(&mut self, id: Id) {
+        let op = self.graph.op(id);
+        if !self.graph.is_marking() || self.is_in_section || matches!(op, Op::Seq | Op::Loop | Op::Function) {
+            return self.write(id);
+        }
+        self.listing.text.push(Mark::SECTION);
+        self.is_in_section = true;
+        self.write(id);
+        self.is_in_section = false;
+        let has_own_names = matches!(op, Op::Define | Op::EachPoint);
+        self.listing.sections.push(if has_own_names { self.printer.names(|op| op != Op::Var) } else { Vec::new() });
+    }
+
+    fn write(&mut self, id: Id) {
         let graph = self.graph;
         match (graph.op(id), graph.operands(id)) {
             (Op::Seq, statements) => statements.iter().for_each(|statement| self.statement(*statement)),
@@ -65,7 +88,7 @@ impl Writer<'_> {
                 let (ranges, mut lines) = (ranges.collect::<Vec<_>>().join(", "), Vec::new());
                 let head = format!("{}[{ranges}] =", self.printer.name(tensor));
                 self.printer.prepare(&[value], &mut lines);
-                lines.push(self.printer.text(value));
+                lines.push(self.printer.mark(&[value]) + &self.printer.text(value));
                 self.block(&head, |this| lines.iter().for_each(|line| this.line(line)));
             }
             (Op::EachPoint, &[axes, job]) => {
@@ -76,7 +99,7 @@ impl Writer<'_> {
                 let ranges = graph.operands(axes).iter().map(range).collect::<Vec<_>>().join(", ");
                 let mut lines = Vec::new();
                 self.printer.prepare(&[job], &mut lines);
-                lines.push(self.printer.text(job));
+                lines.push(self.printer.mark(&[job]) + &self.printer.text(job));
                 self.block(&format!("each [{ranges}]"), |this| lines.iter().for_each(|line| this.line(line)));
             }
             (Op::Launched, operands) => {
@@ -122,6 +145,7 @@ impl Writer<'_> {
             (op @ (Op::Declare | Op::Assign), &[local, value]) => {
                 let [name, value] = self.values([local, value]);
                 let ty = type_text(graph, local);
+                self.mark = self.printer.mark(&[id]);
                 self.line(&if op == Op::Declare {
                     format!("let {name}: {ty} = {value};")
                 } else {
@@ -131,6 +155,7 @@ impl Writer<'_> {
             (Op::Store, &[buffer, position, value, mask]) => {
                 let [buffer, position, value, condition] = self.values([buffer, position, value, mask]);
                 let condition = if graph.is_true(mask) { String::new() } else { format!(" if {condition}") };
+                self.mark = self.printer.mark(&[id]);
                 self.line(&format!("{buffer}[{position}] = {value}{condition};"));
             }
             _ => {

@@ -1,7 +1,6 @@
 //! Prices terms as DAGs, and picks the cheapest one out of an e-graph.
 
-use super::Log;
-use crate::print::{excerpt, label};
+use super::search::Outcome;
 use crate::{Graph, Id, Node, Op};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -38,15 +37,6 @@ pub fn cost(graph: &Graph, root: Id, costs: &Costs) -> u64 {
     graph.postorder(&[root]).into_iter().fold(0, |total, id| total.saturating_add(weighted(graph, id, costs)))
 }
 
-/// An e-class, for a trace.
-pub struct Class {
-    pub name: String,
-    /// The text of each node, and the cost of its cheapest tree.
-    pub members: Vec<(String, u64)>,
-    /// The member that was extracted, if the result uses this class.
-    pub chosen: Option<usize>,
-}
-
 struct Extractor<'a> {
     view: &'a Graph,
     roots: &'a [Id],
@@ -60,8 +50,8 @@ struct Extractor<'a> {
 }
 
 impl Extractor<'_> {
-    /// Chooses the cheapest tree for each class, and gives their costs in units of 1/`TIE_BREAK`.
-    fn choose_trees(&mut self) -> Vec<u64> {
+    /// Chooses the cheapest tree for each class.
+    fn choose_trees(&mut self) {
         let (mut best, mut improved) = (vec![u64::MAX; self.view.size()], true);
         while std::mem::take(&mut improved) {
             for (id, node) in self.view.nodes.iter().enumerate() {
@@ -77,7 +67,6 @@ impl Extractor<'_> {
                 }
             }
         }
-        best
     }
 
     /// The cost of the present choice and its classes, operands first; none if it has a cycle.
@@ -121,14 +110,29 @@ impl Extractor<'_> {
         }
         order
     }
+
+    fn outcome(&mut self, form: Id, is_used: bool) -> Outcome {
+        let class = self.view.class(form).index();
+        let chosen = std::mem::replace(&mut self.choice[class], form);
+        let total = if is_used { self.price(&mut Vec::new()) } else { None };
+        self.choice[class] = chosen;
+        let cost = self.prices[form.index()] as f64;
+        Outcome { is_extracted: is_used && form == chosen, cost, total: total.map(|total| total as f64) }
+    }
 }
 
-/// Builds in `graph` a cheap term for each of the `roots` of a view.
-pub(super) fn extract(view: &Graph, roots: &[Id], costs: &Costs, graph: &mut Graph, log: Option<&mut Log>) -> Vec<Id> {
+/// Builds in `graph` a cheap term for each of the `roots` of a view. `outcomes` gets one for each node of the view.
+pub(super) fn extract(
+    view: &Graph,
+    roots: &[Id],
+    costs: &Costs,
+    graph: &mut Graph,
+    outcomes: Option<&mut Vec<Outcome>>,
+) -> Vec<Id> {
     let ids = || (0..view.size() as u32).map(Id);
     let (prices, visits) = (ids().map(|id| weighted(view, id, costs)).collect(), vec![(0, 0); view.size()]);
     let mut extractor = Extractor { view, roots, prices, choice: ids().collect(), visits, clock: 0, fuel: SEARCH_FUEL };
-    let trees = extractor.choose_trees();
+    extractor.choose_trees();
     let mut built: FxHashMap<Id, Id> = FxHashMap::default();
     for class in extractor.share() {
         let node = view.node(extractor.choice[class.index()]);
@@ -138,33 +142,8 @@ pub(super) fn extract(view: &Graph, roots: &[Id], costs: &Costs, graph: &mut Gra
         };
         built.insert(class, id);
     }
-    if let Some(log) = log {
-        let first = log.classes.len();
-        let heads: Vec<Id> = ids().filter(|id| view.class(*id) == *id).collect();
-        let leaf = |id: Id| {
-            if view.op(id) == Op::Var { excerpt(graph, Id(view.node(id).arg as u32)) } else { label(view, id) }
-        };
-        let name = |id: &Id| match view.operands(*id).is_empty() && view.members(*id).count() == 1 {
-            true => leaf(*id),
-            false => format!("#{}", first + heads.partition_point(|head| head < id)),
-        };
-        let member = |(id, node): (Id, &Node)| {
-            let cost = node
-                .srcs
-                .iter()
-                .fold(extractor.prices[id.index()], |cost, src| cost.saturating_add(trees[src.index()] / TIE_BREAK));
-            let text = match (node.op.symbol(), &node.srcs.iter().map(name).collect::<Vec<_>>()[..]) {
-                (_, []) => leaf(id),
-                (Some((symbol, _)), [a, b]) => format!("{a} {symbol} {b}"),
-                (_, operands) => format!("{}({})", label(view, id), operands.join(", ")),
-            };
-            (text, cost)
-        };
-        log.classes.extend(heads.iter().enumerate().map(|(number, head)| Class {
-            name: format!("#{}", first + number),
-            members: view.members(*head).map(member).collect(),
-            chosen: built.contains_key(head).then(|| extractor.choice[head.index()].index() - head.index()),
-        }));
+    if let Some(outcomes) = outcomes {
+        outcomes.extend(ids().map(|form| extractor.outcome(form, built.contains_key(&view.class(form)))));
     }
     roots.iter().map(|root| built[root]).collect()
 }

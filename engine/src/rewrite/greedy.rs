@@ -1,11 +1,11 @@
 //! The greedy driver: at each node the first rule that matches fires, until none does.
 
 use super::set::Part;
-use super::{Apply, Kind, Matcher, Math, Piece, Refusal, RuleRef, RuleSet};
-use crate::{Error, Graph, Id, Result, bail};
+use super::{Apply, Kind, Log, Matcher, Math, Piece, Refusal, RuleRef, RuleSet, Step};
+use crate::{Error, Graph, Id, Op, Result};
 use smallvec::SmallVec;
 use std::any::Any;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 /// How many rewrites may wait on one another, beyond one for each node of the input.
 const LONGEST_CHAIN: usize = 5_000;
@@ -13,41 +13,6 @@ const LONGEST_CHAIN: usize = 5_000;
 const FUEL_AT_A_NODE: usize = 1 << 18;
 /// How many additions are treated as one sum, under `#[whole_sums]`.
 const WHOLE_SUM: u32 = 32;
-
-/// One firing of a rule.
-#[derive(Clone, Copy)]
-pub struct Step {
-    /// None where constants were folded.
-    pub rule: Option<RuleRef>,
-    pub before: Id,
-    pub after: Id,
-}
-
-/// What a driver did, for traces and statistics.
-#[derive(Default)]
-pub struct Log {
-    pub steps: Vec<Step>,
-    /// Each time that a pattern matched: the rule, and the time that its guard and result took.
-    pub tries: Vec<(RuleRef, Duration)>,
-    /// The rule of each union that saturation made.
-    pub unions: Vec<RuleRef>,
-    /// Why each saturation stopped.
-    pub stops: Vec<super::Stop>,
-    /// The e-classes that saturation ended with.
-    pub classes: Vec<super::Class>,
-}
-
-impl Step {
-    pub fn name(&self) -> &'static str {
-        self.rule.map_or("fold", |rule| rule.set.rules[rule.number].name)
-    }
-}
-
-impl Log {
-    pub fn fired(&self) -> impl Iterator<Item = RuleRef> {
-        self.steps.iter().filter_map(|step| step.rule).chain(self.unions.iter().copied())
-    }
-}
 
 enum Frame {
     Enter(Id),
@@ -179,7 +144,8 @@ impl<'a> Rewriter<'a> {
         }
         for id in graph.postorder(&[root]) {
             if let (Some(rule), [Piece::Text(reason)]) = (self.describe(graph, id, Kind::Check), &self.pieces[..]) {
-                bail!("{reason}: `{}` (check `{}`)", crate::print::excerpt(graph, id), rule.name);
+                let term = crate::print::excerpt(graph, id);
+                return Err(graph.blame(id, Error::new(format_args!("{reason}: `{term}` (check `{}`)", rule.name))));
             }
         }
         Ok(())
@@ -234,6 +200,11 @@ impl<'a> Rewriter<'a> {
                 Frame::Enter(id) if self.state(id) != NEW => continue,
                 Frame::Enter(id) => match self.top_down.then(|| self.change(graph, id)).flatten() {
                     None => {
+                        if let Some(log) = &mut self.log
+                            && matches!(graph.op(id), Op::Define | Op::EachPoint | Op::StoredIn)
+                        {
+                            log.enter(id);
+                        }
                         stack.push(Frame::Rebuild(id));
                         let first = stack.len();
                         self.parts_of(graph, id, &mut WHOLE_SUM.clone(), &mut |part| stack.push(Frame::Enter(part)));
@@ -351,6 +322,7 @@ impl<'a> Rewriter<'a> {
         let names: Vec<String> = self.endless.iter().map(name).collect();
         self.state.clear();
         let term = crate::print::excerpt(graph, steps[start].before);
-        Error::new(format_args!("these rules never finish with `{term}`: {}", names.join(", then ")))
+        let message = format!("these rules never finish with `{term}`: {}", names.join(", then "));
+        graph.blame(steps[start].before, Error::new(message))
     }
 }

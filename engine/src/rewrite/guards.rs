@@ -27,7 +27,11 @@ impl Apply<'_> {
     fn bounds_of_expression(&mut self, value: Id) -> [Number; 2] {
         match self.graph.dtype(value) {
             DType::Index => self.graph.sum_bounds(value).map(|bound| bound.map_or(Number::Undefined, Number::Int)),
-            _ => self.bounds(value),
+            // Wrapping cannot change a sum in which all that varies cancels.
+            dtype => match linear::terms(self.graph, value).as_deref().filter(|_| dtype.is_int()) {
+                Some([only]) if only.atom == Id::NONE => [Number::Int(dtype.wrap(only.coefficient.into())); 2],
+                _ => self.bounds(value),
+            },
         }
     }
 

@@ -4,6 +4,7 @@
 //! the nodes of a class stand together, so the matcher that rewrites greedily also searches here.
 
 use super::extract::{self, Costs};
+use super::search::{Outcome, Reader, Search, Union};
 use super::{Fuel, Kind, Log, Math, Rewriter, RuleRef, RuleSet, Stop};
 use crate::{Facts, Graph, Id, Node, Op, Result, Type, bail};
 use egg::{Analysis, DidMerge, EGraph, Language};
@@ -85,6 +86,10 @@ pub struct Saturation {
     /// The class of each value that was added.
     classes: FxHashMap<Id, egg::Id>,
     own_ops: Vec<&'static crate::OwnOp>,
+    /// For a trace.
+    search: Option<Search>,
+    /// With a search, each node as it was added, and the union that added it.
+    added: Vec<(ENode, Option<usize>)>,
 }
 
 /// The classes of an e-graph, laid out for the matcher. The first node of each class is its cheapest as a tree.
@@ -99,7 +104,8 @@ impl Saturation {
     /// An e-graph of `roots`, down to the first values that are not elementwise.
     pub fn new(graph: &Graph, roots: &[Id]) -> Self {
         let egraph = EGraph::default();
-        let mut this = Saturation { egraph, classes: FxHashMap::default(), own_ops: graph.own_ops.clone() };
+        let own_ops = graph.own_ops.clone();
+        let mut this = Saturation { egraph, classes: FxHashMap::default(), own_ops, search: None, added: Vec::new() };
         for id in graph.postorder_within(roots, |id| graph.op(id).is_elementwise()) {
             let Node { op, ty, arg, srcs } = graph.node(id);
             let node = if op.is_elementwise() || *op == Op::Const {
@@ -159,7 +165,9 @@ impl Saturation {
             let Node { op, ty, arg, srcs } = view.graph.node(id);
             if view.classes[id.index()].is_none() {
                 let srcs = srcs.iter().filter_map(|src| view.classes[src.index()]).collect();
-                view.classes[id.index()] = Some(self.egraph.add(ENode { op: *op, ty: *ty, arg: *arg, srcs }));
+                let node = ENode { op: *op, ty: *ty, arg: *arg, srcs };
+                self.added.extend(self.search.as_ref().map(|search| (node.clone(), Some(search.unions.len()))));
+                view.classes[id.index()] = Some(self.egraph.add(node));
             }
         }
         view.classes[root.index()].expect("it was just added")
@@ -190,6 +198,7 @@ impl Saturation {
                 });
             }
             let (mut changed, mut names) = (false, Vec::new());
+            let mut terms = FxHashMap::default();
             for (rule, old, new) in equal {
                 if self.egraph.total_size() >= most_nodes || greedy.terms_tried > fuel.terms {
                     break;
@@ -199,8 +208,13 @@ impl Saturation {
                 let new = greedy.rewrite(&mut view.graph, new).inspect_err(|_| greedy.restart(known)).unwrap_or(new);
                 if view.is_elementwise(new) {
                     let name = rule.map_or("fold", |rule| rule.set.rules[rule.number].name);
-                    let (old, new) = (self.import(&mut view, old), self.import(&mut view, new));
-                    let is_new = self.egraph.union(old, new);
+                    let [old_class, new_class] = [old, new].map(|id| self.import(&mut view, id));
+                    let is_new = self.egraph.union(old_class, new_class);
+                    if let Some(search) = self.search.as_mut().filter(|_| is_new) {
+                        let reader = Reader { graph: &view.graph, outside: &|id| view.outside(id), stand_in: &|id| id };
+                        let [before, after] = [old, new].map(|id| search.term(&reader, id, &mut terms));
+                        search.unions.push(Union { rule, before, after });
+                    }
                     rewriter.log.iter_mut().for_each(|log| log.unions.extend(rule.filter(|_| is_new)));
                     changed |= is_new;
                     self.check(&[name])?;
@@ -220,6 +234,24 @@ impl Saturation {
         Ok(Stop::Rounds)
     }
 
+    fn record_in(&mut self, search: Search) {
+        self.search = Some(search);
+        self.added = self.egraph.classes().flat_map(|class| &class.nodes).map(|node| (node.clone(), None)).collect();
+    }
+
+    /// The record, with the classes of the last view.
+    fn into_search(self, view: &View, roots: &[Id], outcomes: Vec<Outcome>) -> Option<Search> {
+        let mut search = self.search?;
+        let mut unions = FxHashMap::default();
+        for (node, union) in &self.added {
+            unions.entry(node.to_node(|class| view.head(self.egraph.find(class)))).or_insert(*union);
+        }
+        let union_of = |member: Id| unions.get(view.graph.node(member)).copied().flatten();
+        let reader = Reader { graph: &view.graph, outside: &|id| view.outside(id), stand_in: &|id| id };
+        search.note_classes(&reader, (0..).map(Id).zip(outcomes), roots, union_of, &mut FxHashMap::default());
+        Some(search)
+    }
+
     fn check(&self, suspects: &[&str]) -> Result<()> {
         if self.egraph.analysis.is_contradicted {
             bail!("the rule `{}` is wrong: it made two values equal that cannot be", suspects.join("` or `"));
@@ -231,6 +263,12 @@ impl Saturation {
 impl View {
     pub fn head(&self, class: egg::Id) -> Id {
         self.heads[usize::from(class)]
+    }
+
+    /// The value that a variable stands for.
+    fn outside(&self, id: Id) -> Option<Id> {
+        let node = self.graph.node(id);
+        (node.op == Op::Var).then_some(Id(node.arg as u32))
     }
 
     /// The classes to match at: all but constants, and the sums that only rules made and only sums use.
@@ -271,12 +309,16 @@ pub fn saturate(
         return Ok(root);
     }
     let mut saturation = Saturation::new(graph, &roots);
+    if let Some(search) = log.as_ref().and_then(|log| log.new_search(root)) {
+        saturation.record_in(search);
+    }
     let stop = saturation.run(rules, math, fuel, log.as_deref_mut())?;
     log.iter_mut().for_each(|log| log.stops.push(stop));
     let view = saturation.view();
     graph.own_ops.clone_from(&view.graph.own_ops);
     let heads: Vec<Id> = roots.iter().map(|id| view.head(saturation.egraph.find(saturation.class(*id)))).collect();
-    let chosen = extract::extract(&view.graph, &heads, costs, graph, log);
+    let mut outcomes = Vec::new();
+    let chosen = extract::extract(&view.graph, &heads, costs, graph, saturation.search.as_ref().map(|_| &mut outcomes));
     // A class can hold a term that reads more than its root did, such as a counter from outside its loop.
     let leaves = |graph: &Graph, id| graph.postorder_within(&[id], |id| graph.op(id).is_elementwise());
     let stays_in_scope = |(old, new): &(Id, Id)| {
@@ -303,5 +345,9 @@ pub fn saturate(
         }
         done.insert(id, new);
     }
-    Ok(if extract::cost(graph, done[&root], costs) < extract::cost(graph, root, costs) { done[&root] } else { root })
+    let is_taken = extract::cost(graph, done[&root], costs) < extract::cost(graph, root, costs);
+    if let Some((log, search)) = log.zip(saturation.into_search(&view, &heads, outcomes)) {
+        log.searches.push(Search { stop, is_taken, ..search });
+    }
+    Ok(if is_taken { done[&root] } else { root })
 }

@@ -8,8 +8,6 @@ use crate::{DType, DTypes, Facts, Graph, Id, Math, Number, Op, Role, RuleSet, Ty
 use std::collections::HashMap;
 use upat_ops::rule::{Case, Func, Kind, Lanes, Term};
 
-/// How deep own ops may expand to others.
-pub const DEEPEST_EXPANSION: usize = 16;
 /// The name by which a solver's model gives the lanes.
 pub const LANES: &str = "lanes()";
 
@@ -103,22 +101,6 @@ fn fire(rules: &RuleSet, graph: &mut Graph, root: Id) -> (Vec<Id>, bool) {
     };
     rewriter.each(graph, root, |_| true, keep);
     (results, rewriter.has_met_unfit_constant())
-}
-
-/// A term with each own op that has no `rust` block expanded, so that what the expansion leaves open is seen.
-fn expanded(graph: &mut Graph, mut root: Id) -> Id {
-    for _ in 0..if graph.own_ops().is_empty() { 0 } else { DEEPEST_EXPANSION } {
-        let before = root;
-        root = graph.transform(root, |graph, id, operands| {
-            let op = (graph.op(id) == Op::Own).then(|| graph.own_ops()[graph.node(id).arg as usize])?;
-            let call = graph.again(id, operands).filter(|_| !op.has_evaluation())?;
-            Rewriter::new(&op.expansion(), Math::Strict).step(graph, call).map(|step| step.1)
-        });
-        if root == before {
-            break;
-        }
-    }
-    root
 }
 
 fn is_scalar(term: &Term) -> bool {
@@ -239,8 +221,8 @@ impl Instance {
         let (pattern, leaves) = self.build(&mut graph, sample)?;
         let (results, has_unfit_constant) =
             if fires { fire(&self.rules, &mut graph, pattern) } else { (Vec::new(), false) };
-        let results = results.into_iter().map(|result| expanded(&mut graph, result)).collect();
-        let pattern = expanded(&mut graph, pattern);
+        let results = results.into_iter().map(|result| graph.with_own_ops_expanded(result)).collect();
+        let pattern = graph.with_own_ops_expanded(pattern);
         Some(Firing { graph, pattern, leaves, results, has_unfit_constant })
     }
 

@@ -145,7 +145,9 @@ impl<'m> Importer<'m> {
             }
             let name = format!("{}{}", scope.path, node.label());
             let context = format!("the node `{name}` ({})", node.op_type);
-            self.typer.graph.begin_origin(&name);
+            let site = upat_engine::Site::Node { name: name.clone(), operator: node.op_type.clone() };
+            let layer = format!("{}{}", scope.path, node.layer()).trim_matches('/').into();
+            self.typer.graph.begin_origin(upat_engine::Origin { site, layer });
             let outputs = self.node(node, &name, scope).map_err(|error| Error::because(&context, error))?;
             self.typer.graph.end_origin();
             self.typer.describe_requirements(&self.model.place, &format!("{context}: "));

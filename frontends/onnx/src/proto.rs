@@ -74,6 +74,16 @@ pub struct Node {
     pub domain: String,
     #[prost(string, tag = "8")]
     pub overload: String,
+    #[prost(message, repeated, tag = "9")]
+    pub metadata: Vec<Metadata>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Metadata {
+    #[prost(bytes = "bytes", tag = "1")]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub value: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -181,6 +191,18 @@ impl Node {
     /// Its name, or else that of its first output.
     pub fn label(&self) -> &str {
         [&self.name].into_iter().chain(&self.outputs).find(|name| !name.is_empty()).map_or("", |name| name)
+    }
+
+    /// The modules that it lies in, between slashes. Most exporters start its name with them. PyTorch's newer one
+    /// lists them apart, as in `['', 'blocks', 'blocks.0', 'relu']`.
+    pub fn layer(&self) -> String {
+        match self.metadata.iter().find(|entry| entry.key == "pkg.torch.onnx.name_scopes") {
+            Some(scopes) => {
+                let module = scopes.value.rsplit(|byte| *byte == b'\'').nth(3).unwrap_or_default();
+                String::from_utf8_lossy(module).replace('.', "/")
+            }
+            None => self.name.rsplit_once('/').map_or("", |parts| parts.0).into(),
+        }
     }
 }
 

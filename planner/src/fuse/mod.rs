@@ -10,7 +10,7 @@ use crate::schedule::estimate;
 use joins::Joins;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 use std::hash::BuildHasher;
-use upat_engine::{Graph, Group, Id, Nesting, Op, Overwrite, Slot};
+use upat_engine::{DType, Graph, Group, Id, Nesting, Op, Overwrite, Slot};
 
 /// A value that costs no more is computed again, rather than stored.
 const CHEAP: u32 = 5;
@@ -51,6 +51,9 @@ struct Fuser<'a> {
     inline: FxHashMap<Id, Inline>,
     /// For a view, the tensor that it shows.
     bases: FxHashMap<Id, Id>,
+    /// Whether a 16-bit float is stored before it is widened, so that a matrix instruction can read it, and whether one was.
+    keeps_halves: bool,
+    has_kept_half: bool,
 }
 
 pub fn is_view(op: Op) -> bool {
@@ -96,7 +99,7 @@ impl Fuser<'_> {
         }
     }
 
-    /// Stores what a value shows. Of an integer that is widened, the narrow one is stored.
+    /// Stores what a value shows. Of a value that is widened, the narrow one is stored.
     fn store(&mut self, id: Id) {
         let graph = self.graph;
         let base = self.base(id);
@@ -104,9 +107,11 @@ impl Fuser<'_> {
             [narrow]
                 if graph.op(base) == Op::Cast
                     && graph.op(narrow).is_elementwise()
-                    && [base, narrow].iter().all(|id| graph.dtype(*id).is_int())
+                    && ([base, narrow].iter().all(|id| graph.dtype(*id).is_int())
+                        || self.keeps_halves && matches!(graph.dtype(narrow), DType::F16 | DType::BF16))
                     && graph.dtype(narrow).bits() < graph.dtype(base).bits() =>
             {
+                self.has_kept_half |= graph.dtype(narrow).is_float();
                 self.stored.insert(narrow);
                 self.inline.insert(base, Inline { cost: 2, ..LOADED });
             }
@@ -303,11 +308,20 @@ pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], limi
     }
     let nesting = Nesting::new(graph, &results);
     let joins = if limits.is_version_1 { Joins::default() } else { Joins::find(graph, &order, &results) };
-    let mut fuser =
-        Fuser { graph, nesting: &nesting, joins, stored, inline: FxHashMap::default(), bases: FxHashMap::default() };
+    let mut fuser = Fuser {
+        graph,
+        nesting: &nesting,
+        joins,
+        stored,
+        inline: FxHashMap::default(),
+        bases: FxHashMap::default(),
+        keeps_halves: limits.most_buffers.is_some() && !limits.is_version_1,
+        has_kept_half: false,
+    };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
-    let is_version_1 = limits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty();
+    let is_version_1 =
+        limits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty() && !fuser.has_kept_half;
     while limits.most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
     let Fuser { stored, inline, joins, .. } = fuser;

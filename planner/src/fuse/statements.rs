@@ -88,6 +88,7 @@ impl<'a> Writer<'a> {
     fn variable(&mut self, variable: Id) -> Id {
         if !self.buffers.contains_key(&variable) {
             let name = self.graph.variable(variable).name.clone();
+            self.graph.follow_origin(variable);
             let buffer = self.buffer(variable, &name, SCRATCH);
             let view = self.view(buffer, variable);
             self.buffers.insert(variable, buffer);
@@ -153,6 +154,7 @@ impl<'a> Writer<'a> {
         for &(buffer, tensor) in pairs {
             let stays = |from: &Id| *from == buffer || pairs.iter().all(|pair| pair.0 != *from);
             sources.push(self.whole(tensor, buffer).filter(stays).unwrap_or_else(|| {
+                self.graph.follow_origin(tensor);
                 let spare = self.buffer(tensor, "t", SCRATCH);
                 self.define(block, spare, tensor);
                 spare
@@ -320,6 +322,7 @@ impl<'a> Writer<'a> {
 
     pub fn copy_result(&mut self, id: Id, number: usize) {
         let value = self.seen[&id];
+        self.graph.follow_origin(id);
         let buffer = self.result_buffer(value, number);
         match self.graph.op(id) {
             Op::Outcome => self.fill(None, buffer, value),

@@ -1,10 +1,11 @@
 //! The passes that make a formula for each stored tensor, and simplify it.
 
 use super::Pipeline;
+use crate::constants::Prepared;
 use crate::simplify::Simplifier;
 use crate::{Stage, float8, fuse, layouts, limits, repeats};
 use upat_engine::rewrite::Log;
-use upat_engine::{Id, Op, Overwrite, Result};
+use upat_engine::{Id, Math, Op, Overwrite, Result};
 use upat_rules::{ordered, tensor};
 
 pub fn choose_stored(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
@@ -44,21 +45,27 @@ pub fn simplify(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let simplifier = Simplifier::new(options, &algebra, &*costs)?;
     let graph = &mut pipeline.lowered.graph;
     let mut defines = graph.operands(greedy).to_vec();
-    let mut log = Log::default();
+    let mut log = Log { keeps_searches: true, ..Log::default() };
     for (define, written) in defines.iter_mut().zip(firsts) {
+        let searches = log.searches.len();
         let improved = simplifier.improve(graph, *define, pipeline.keeps_logs.then_some(&mut log))?;
         // An equal form can have wider bounds on the way, so the simplest one that fits is taken.
         let fitting = [improved, *define, written].into_iter().find(|form| limits::indices_fit(graph, *form).is_ok());
         *define = fitting.map_or_else(|| limits::indices_fit(graph, *define).map(|()| written), Ok)?;
+        log.searches[searches..].iter_mut().for_each(|search| search.is_taken &= *define == improved);
     }
     let root = repeats::written_out(graph, &defines, &formulas);
     pipeline.note(Stage::Simplify, log);
     Ok(root)
 }
 
-/// On a CPU, stored tensors get the layouts that their kernels want.
+/// Stored tensors get the layouts that their kernels want. On a GPU, only a matrix instruction wants any.
 pub fn choose_layouts(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    if pipeline.target.machine.gpu.is_some() || pipeline.prepared.is_empty() {
+    let graph = &pipeline.lowered.graph;
+    let is_narrow = |own: &Prepared| graph.dtype(own.param).bytes() <= 2 && graph.dims(own.param).len() > 1;
+    let uses_matrices =
+        pipeline.target.has_matrices() && (pipeline.math == Math::Fast || pipeline.prepared.iter().any(is_narrow));
+    if pipeline.target.machine.gpu.is_some() && !uses_matrices || pipeline.prepared.is_empty() {
         return Ok(root);
     }
     let turned = layouts::turn_buffers(&mut pipeline.lowered.graph, root);

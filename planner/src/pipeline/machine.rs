@@ -2,9 +2,9 @@
 
 use super::{Pipeline, without_checks};
 use crate::own_ops::Expander;
-use crate::{Stage, limits, narrow};
+use crate::{Stage, limits, narrow, wide};
 use upat_engine::rewrite::{Kind, Log, Rewriter};
-use upat_engine::{Error, Id, Math, Result, RuleSet, bail};
+use upat_engine::{Error, Id, Math, Op, Result, RuleSet, bail};
 use upat_rules::{lower, scalar};
 
 const DEEPEST_EXPANSION: usize = 64;
@@ -69,4 +69,40 @@ pub fn check_expanded(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
         }
     }
     Ok(root)
+}
+
+/// Where a target has no compiler to do it, cuts the vectors that are wider than a register.
+pub fn halve_wide_vectors(pipeline: &mut Pipeline, mut root: Id) -> Result<Id> {
+    if pipeline.target.selection.is_none() {
+        return Ok(root);
+    }
+    let cuts = pipeline.options.rules_for(None, lower::in_halves())?;
+    let parts = pipeline.options.rules_for(None, lower::halves_of())?;
+    let vector_bytes = pipeline.target.machine.vector_bytes;
+    let mut log = Log::default();
+    while let Some(halved) = wide::halve(&mut pipeline.lowered.graph, root, vector_bytes, &cuts, &mut log) {
+        pipeline.note(Stage::Lower, std::mem::take(&mut log));
+        root = pipeline.rewrite(Stage::Lower, &parts, halved)?;
+    }
+    Ok(root)
+}
+
+/// Only the bodies of kernels and functions become instructions. The host computes how many tasks there are.
+pub fn select_instructions(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
+    let Some(selection) = &pipeline.target.selection else { return Ok(root) };
+    let rules = pipeline.options.rules_for(None, selection.clone())?;
+    let graph = &mut pipeline.lowered.graph;
+    let mut commands = graph.operands(root).to_vec();
+    let place_of_body = |graph: &upat_engine::Graph, command: Id| if graph.op(command) == Op::Function { 1 } else { 2 };
+    let bodies: Vec<Id> = commands.iter().map(|own| graph.operands(*own)[place_of_body(graph, *own)]).collect();
+    let bodies = graph.make(Op::Seq, &bodies);
+    let selected = pipeline.rewrite(Stage::Lower, &rules, bodies)?;
+
+    let graph = &mut pipeline.lowered.graph;
+    for (command, body) in commands.iter_mut().zip(graph.operands(selected).to_vec()) {
+        let mut operands = graph.operands(*command).to_vec();
+        operands[place_of_body(graph, *command)] = body;
+        *command = graph.again(*command, &operands).expect("a body stays a statement");
+    }
+    Ok(graph.make(Op::Seq, &commands))
 }

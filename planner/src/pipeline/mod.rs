@@ -53,6 +53,8 @@ const PASSES: &[(Stage, Takes, Pass)] = &[
     (Stage::Lower, Takes::Both, machine::narrow_indices),
     (Stage::Lower, Takes::Both, machine::select_ops),
     (Stage::Lower, Takes::Both, machine::check_expanded),
+    (Stage::Lower, Takes::Both, machine::halve_wide_vectors),
+    (Stage::Lower, Takes::Both, machine::select_instructions),
 ];
 
 struct Pipeline<'a> {

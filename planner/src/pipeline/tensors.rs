@@ -40,7 +40,7 @@ pub fn choose_forms(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
     let greedy = greedy_rules(pipeline)?;
     let written = pipeline.rewrite(Stage::Tensor, &greedy, root)?;
     let mut chosen = written;
-    let mut log = Log::default();
+    let mut log = Log { keeps_searches: pipeline.keeps_logs, ..Log::default() };
     if !options.greedy && !options.follows_version_1() {
         let rules = rules_to_explore(pipeline)?;
         chosen = options.saturate_tensors(&mut pipeline.lowered.graph, written, &rules, Some(&mut log))?;
@@ -119,7 +119,7 @@ pub fn bound_counts(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
 
 /// What depends only on constants becomes a parameter.
 pub fn take_out_constants(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
-    let (root, prepared) = constants::split(&mut pipeline.lowered.graph, root);
+    let (root, prepared) = constants::split(&mut pipeline.lowered.graph, root, pipeline.target.has_matrices());
     pipeline.prepared = prepared;
     pipeline.number_prepared();
     Ok(root)
@@ -131,5 +131,5 @@ pub fn fuse_products(pipeline: &mut Pipeline, root: Id) -> Result<Id> {
         return Ok(root);
     }
     let root = marks::mark_shared_products(&mut pipeline.lowered.graph, root);
-    pipeline.rewrite(Stage::Tensor, &pipeline.options.rules_for(None, tensor::contract())?, root)
+    pipeline.rewrite(Stage::Fuse, &pipeline.options.rules_for(None, tensor::contract())?, root)
 }

@@ -25,7 +25,7 @@ impl Scheduler<'_> {
     pub(super) fn check_listed_instructions(&self) -> Result<()> {
         let name = |instruction: &&Instruction| match instruction {
             Instruction::DotProduct { op, .. } => Some(op.name()),
-            Instruction::Matrices { .. } => None,
+            _ => None,
         };
         let known: Vec<&str> = self.instructions.iter().filter_map(name).collect();
         let mut listed = self.options.choices().and_then(|choices| choices.instructions.as_ref()).into_iter().flatten();

@@ -4,11 +4,17 @@ use super::Scheduler;
 use super::formula::{Formula, Reduction};
 use upat_engine::{Graph, Id, Math, Op, Result, linear};
 
-/// The conditions that must all hold for a factor to be other than 0.
-fn conditions(graph: &Graph, mut factor: Id) -> Vec<Id> {
-    while graph.op(factor) == Op::Cast {
-        factor = graph.operands(factor)[0];
+/// A value without its casts, which keep a 0.
+pub fn uncast(graph: &Graph, mut value: Id) -> Id {
+    while graph.op(value) == Op::Cast {
+        value = graph.operands(value)[0];
     }
+    value
+}
+
+/// The conditions that must all hold for a factor to be other than 0.
+pub fn conditions(graph: &Graph, factor: Id) -> Vec<Id> {
+    let factor = uncast(graph, factor);
     let (mask, fill) = match *graph.operands(factor) {
         [mask, _, fill] if graph.op(factor) == Op::Select => (mask, fill),
         [_, _, mask, fill] if graph.op(factor) == Op::Load => (mask, fill),
@@ -35,14 +41,19 @@ fn thinned_axis(graph: &Graph, reduction: &Reduction, condition: Id) -> Option<(
 }
 
 impl Scheduler<'_> {
+    /// Whether it is a sum of products from which those with a factor of 0 may be left out.
+    pub fn may_skip_zeros(&self, reduction: &Reduction) -> bool {
+        let is_sum_of_products = reduction.op == Op::Add && self.graph.op(reduction.term) == Op::Mul;
+        let may_skip = self.math > Math::Strict || !reduction.rounds(self.graph);
+        is_sum_of_products && may_skip && !self.options.follows_version_1()
+    }
+
     pub fn skip_gaps(&mut self, formula: &mut Formula) -> Result<()> {
         while let Some(reduction) = formula.reduction(self.graph) {
-            let graph = &*self.graph;
-            let is_sum_of_products = reduction.op == Op::Add && graph.op(reduction.term) == Op::Mul;
-            let may_skip = self.math > Math::Strict || !reduction.rounds(graph);
-            if !is_sum_of_products || !may_skip || self.options.follows_version_1() {
+            if !self.may_skip_zeros(&reduction) {
                 break;
             }
+            let graph = &*self.graph;
             let mut all = graph.operands(reduction.term).iter().flat_map(|factor| conditions(graph, *factor));
             let Some((axis, stride, sum)) = all.find_map(|condition| thinned_axis(graph, &reduction, condition)) else {
                 break;

@@ -47,6 +47,7 @@ struct Scheduler<'a> {
     guards: Vec<(Id, usize)>,
     /// How many of the program's statements have each buffer.
     mentions: FxHashMap<Id, usize>,
+    interiors: cpu::padding::Interiors,
     done: FxHashMap<reuse::Key, reuse::Done>,
     fusion: Vec<usize>,
     fuses_as_version_1: bool,
@@ -86,8 +87,10 @@ pub fn schedule<'a>(
     let statements = crate::unnested(graph, statements);
     let mut mentions = FxHashMap::default();
     statements.iter().flat_map(|own| graph.find(own.0, Op::Var)).for_each(|id| *mentions.entry(id).or_default() += 1);
+    let interiors = cpu::padding::interiors(graph, &statements.iter().map(|own| own.0).collect::<Vec<_>>());
     let mut scheduler = Scheduler {
         graph,
+        interiors,
         machine: &target.machine,
         instructions: options.instructions.iter().chain(&target.instructions).collect(),
         options,

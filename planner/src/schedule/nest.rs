@@ -2,7 +2,7 @@
 
 use super::Scheduler;
 use super::formula::{Formula, Reduction};
-use upat_engine::{Facts, Graph, Id, MOST_ELEMENTS, Op, Result, Role, bail, print};
+use upat_engine::{DType, Facts, Graph, Id, MOST_ELEMENTS, Op, Result, Role, bail, print};
 
 /// The length of a block that covers its axis.
 pub const WHOLE: i64 = i64::MAX;
@@ -100,6 +100,16 @@ pub enum Step<'s> {
     /// Stages them inside that loop.
     KeepInside(Id, &'s [Kept]),
     Prefetch(Block),
+    /// Has the copies for a group's stages start so many blocks ahead, less one.
+    CopyAhead(Block, i64),
+    /// Orders a kernel's groups in bands of so many along its last span.
+    InBands(i64),
+    /// Has neighbouring threads trade totals, so that they are stored by other digits. Each has so many `slots`.
+    PairColumns {
+        axis: Id,
+        digits: &'s [Digit],
+        slots: [i64; 2],
+    },
     TransposeLoads {
         axis: Id,
         loads: &'s [Id],
@@ -235,6 +245,11 @@ impl Operand for Step<'_> {
             Step::ScanLanes { axis, first } => term(graph, Op::ScanLanes, &[axis, first]),
             Step::OnOneThread(threads) => term(graph, Op::OnOneThread, &[threads]),
             Step::Prefetch(block) => term(graph, Op::Prefetch, &[&block.start]),
+            Step::CopyAhead(block, stages) => term(graph, Op::CopyAhead, &[&block.start, stages]),
+            Step::InBands(width) => term(graph, Op::InBands, &[width]),
+            Step::PairColumns { axis, digits, slots: [rows, columns] } => {
+                term(graph, Op::PairColumns, &[axis, digits, rows, columns])
+            }
             Step::TransposeLoads { axis, loads } => term(graph, Op::TransposeLoads, &[axis, loads]),
             Step::UseMatrices { axis, product, deep, depth, sides: [left, right] } => {
                 term(graph, Op::UseMatrices, &[axis, product, &[*deep, *depth], left, right])
@@ -271,12 +286,18 @@ impl Scheduler<'_> {
         let own: Vec<Block> = own.iter().copied().filter(|block| !block.is_bound()).collect();
         let reduction = formula.reduction(self.graph).map_or_else(|| self.graph.list(&[]), |reduction| reduction.id);
         let target = formula.target(self.graph);
+        self.graph.follow_origin(if self.graph.op(reduction) == Op::List { formula.value } else { reduction });
         self.built(Op::LoopsOf, &[&target, &formula.value, &&own[..], &reduction, &reduced])
     }
 
     pub fn act(&mut self, loops: &mut Id, step: Step) -> Result<()> {
         let action = step.id(self.graph);
         let changed = self.built(Op::Act, &[&action, loops])?;
+        if let Some(log) = &mut self.rewriters.actions.log {
+            // The open kernel is that of the last lines, and those since the last step are new.
+            let kernel = (self.kernels.len() + self.lines.len()).saturating_sub(self.steps.len() + 1);
+            log.actions.push(upat_engine::rewrite::Action { kernel, action, before: *loops, after: changed });
+        }
         if std::mem::replace(loops, changed) == changed {
             bail!("the action `{}` finds no loop to change", print::excerpt(self.graph, action));
         }
@@ -362,6 +383,14 @@ impl Scheduler<'_> {
         );
         let slots: Vec<Id> = axes.iter().map(|axis| self.graph.make(Op::Slot, &[*axis])).collect();
         term(self.graph, Op::Register, &[&name, &&slots[..], &0])
+    }
+
+    /// A loop of the host that has one iteration in the calls in which the condition holds, and none in others.
+    pub fn guard(&mut self, condition: Id) -> Id {
+        let counter = self.graph.declare("chosen", DType::Index.into(), Role::Counter, Facts::between(0, 0));
+        let count = term(self.graph, Op::Select, &[&condition, &1, &0]);
+        let nothing = self.graph.make(Op::Seq, &[]);
+        term(self.graph, Op::Loop, &[&counter, &0, &count, &1, &nothing])
     }
 
     /// A variable that stands for a value like this one.

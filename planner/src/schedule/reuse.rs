@@ -7,8 +7,9 @@ use crate::repeats::{Outline, Renaming, Repeat, outline};
 use std::ops::Range;
 use upat_engine::{Id, Result};
 
-/// Some formulas, and the numbers that say all else that their kernels depend on.
-pub type Key = (Outline, Vec<usize>);
+/// Some formulas, what is known of the borders of their buffers, and the numbers that say all else that their kernels
+/// depend on.
+pub type Key = (Outline, Vec<Option<Vec<Range<i64>>>>, Vec<usize>);
 
 /// What became of a run of formulas.
 pub struct Done {
@@ -31,7 +32,9 @@ impl Scheduler<'_> {
         schedule: impl FnOnce(&mut Self) -> Result<(Vec<Id>, usize)>,
     ) -> Result<usize> {
         let (outline, buffers) = outline(self.graph, formulas);
-        let key = (outline, context);
+        let interiors = buffers.iter().map(|buffer| self.interiors.get(buffer).cloned()).collect();
+        let key = (outline, interiors, context);
+        let next = self.steps.last().map_or(0, |step| step.formulas.end);
         if let Some(done) = self.done.get(&key).filter(|done| self.is_given_again(done.steps.clone())) {
             let mut renaming = Renaming::new(self.graph, &done.buffers, &buffers);
             for table in done.tables.clone() {
@@ -45,7 +48,8 @@ impl Scheduler<'_> {
             for step in done.steps.clone() {
                 let first = &self.steps[step];
                 let loops = [&self.loops[..], &first.loops[done.depth..]].concat();
-                self.steps.push(Repeat { renaming: renaming.clone(), loops, ..first.clone() });
+                let formulas = next..next + done.formulas;
+                self.steps.push(Repeat { renaming: renaming.clone(), loops, formulas, ..first.clone() });
             }
             self.lines.extend_from_within(done.steps.clone());
             self.fusion.push(done.formulas);
@@ -59,7 +63,8 @@ impl Scheduler<'_> {
             let guard = guards.next();
             let loops = self.loops.iter().copied().chain(guard.map(|guard| guard.0)).collect();
             let after_usual = guard.map_or(0, |guard| guard.1);
-            self.steps.push(Repeat { of: self.kernels.len(), loops, after_usual, ..Repeat::default() });
+            let formulas = next..next + formulas;
+            self.steps.push(Repeat { of: self.kernels.len(), loops, after_usual, formulas, ..Repeat::default() });
             self.kernels.push(kernel);
         }
         self.done.insert(

@@ -82,6 +82,9 @@ impl Scheduler<'_> {
             }
             _ => Err(upat_engine::Error::new("this line is not there; the schedule is of another program")),
         };
+        if given.is_a_wish {
+            return parsed.ok();
+        }
         let in_context = |error| {
             upat_engine::Error::because(
                 format_args!("line {} of the schedule, `{label}`", number + given.first_line),
@@ -89,6 +92,14 @@ impl Scheduler<'_> {
             )
         };
         parsed.map_err(|error| _ = self.error.get_or_insert(in_context(error))).ok()
+    }
+
+    /// Whether the next line of the user's schedule gives one of these parts a size.
+    pub fn is_given_next(&self, parts: &[Part]) -> bool {
+        let number = self.lines.iter().map(Vec::len).sum::<usize>();
+        let line = self.options.schedule.as_ref().and_then(|given| given.kernels.get(number));
+        let actions = line.and_then(|line| Action::parse_list(line.split_once(':')?.1).ok());
+        actions.unwrap_or_default().iter().any(|action| matches!(action, Action::Size(own, _) if parts.contains(own)))
     }
 
     fn note(&mut self, label: &str, actions: &[Action]) {

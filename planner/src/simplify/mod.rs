@@ -50,12 +50,15 @@ impl<'a> Simplifier<'a> {
 
     /// A term that the greedy rules are done with, made cheaper if that can be done.
     pub fn improve(&self, graph: &mut Graph, root: Id, mut log: Option<&mut Log>) -> Result<Id> {
+        let first_step = log.as_ref().map_or(0, |log| log.steps.len());
+        log.iter_mut().for_each(|log| log.enter(root));
         let root = self.settle(graph, root, log.as_deref_mut())?;
+        log.iter_mut().for_each(|log| log.trials.push(first_step..log.steps.len()));
         self.explore(graph, root, log)
     }
 
     /// Uses what masks say, and what an analysis by cases finds.
-    fn settle(&self, graph: &mut Graph, mut root: Id, log: Option<&mut Log>) -> Result<Id> {
+    fn settle(&self, graph: &mut Graph, mut root: Id, mut log: Option<&mut Log>) -> Result<Id> {
         let parts = graph.postorder(&[root]);
         if parts.len() > MOST_NODES {
             return Ok(root);
@@ -63,7 +66,9 @@ impl<'a> Simplifier<'a> {
         if self.options.is_on("under_mask")
             && parts.iter().any(|id| matches!(graph.op(*id), Op::Select | Op::At | Op::And))
         {
-            root = masks::use_masks(graph, root, &mut self.rewriter(), self.costs)?;
+            let mut rewriter = Rewriter::new(self.rules, self.options.math);
+            rewriter.log = log.as_deref_mut();
+            root = masks::use_masks(graph, root, &mut rewriter, self.costs)?;
         }
         let joins_truths = |id: Id| matches!(graph.op(id), Op::And | Op::Or) && graph.dtype(id) == DType::Bool;
         match &self.cases {
@@ -77,7 +82,6 @@ impl<'a> Simplifier<'a> {
     fn explore(&self, graph: &mut Graph, root: Id, log: Option<&mut Log>) -> Result<Id> {
         let parts = graph.postorder(&[root]);
         let may_pay = self.explores_all
-            || log.is_some()
             || parts.iter().any(|id| {
                 divides(graph.op(*id)) || graph.op(*id) == Op::Lt && graph.dtype(graph.operands(*id)[0]) == DType::Index
             });
@@ -96,10 +100,13 @@ impl<'a> Simplifier<'a> {
     }
 
     /// Replaces each truth that is the same in all cases, and each `min` and `max` that always picks one side.
-    fn decide(&self, graph: &mut Graph, root: Id, cases: &RuleSet, log: Option<&mut Log>) -> Result<Id> {
-        let (mut splitter, mut rewriter, mut fuel) =
-            (Rewriter::new(cases, self.options.math), self.rewriter(), FUEL_FOR_ALL);
-        splitter.log = log;
+    fn decide(&self, graph: &mut Graph, root: Id, cases: &RuleSet, mut log: Option<&mut Log>) -> Result<Id> {
+        let mut splits = Log::default();
+        let mut splitter = Rewriter::new(cases, self.options.math);
+        splitter.log = log.is_some().then_some(&mut splits);
+        let mut rewriter = Rewriter::new(self.rules, self.options.math);
+        rewriter.log = log.as_deref_mut();
+        let mut fuel = FUEL_FOR_ALL;
         let mut truth = |graph: &mut Graph, condition: Id| {
             let given = fuel.min(FUEL_FOR_ONE);
             splitter.fuel = Some(given).filter(|given| *given > 0)?;
@@ -127,7 +134,13 @@ impl<'a> Simplifier<'a> {
             };
             decided.or(Some(id))
         });
-        outcome.and_then(|()| if decided == root { Ok(root) } else { rewriter.rewrite(graph, decided) })
+        outcome?;
+        let decided = if decided == root { root } else { rewriter.rewrite(graph, decided)? };
+        if let Some(log) = log {
+            log.steps.append(&mut splits.steps);
+            log.tries.append(&mut splits.tries);
+        }
+        Ok(decided)
     }
 }
 

@@ -31,6 +31,17 @@ upat! {
         // For a body that changes nothing past the end. Its loop then has a constant number of iterations.
         extend_loop: act(extend(i, size), serial(range(i, start, _), body)) => serial(range(i, start, start + size), body);
 
+        // Groups take a band of columns at a time, so those that run at once share both their operands in the cache.
+        // The columns are a whole number of bands, but for the end of the last block.
+        banded_groups: act(in_bands(WIDTH), kernel(threads, [outer.., rows, span(first, stop, 0, end, SIZE)], body)) => {
+            let band = new_axis(end, depth(first));
+            let offset = new_axis(WIDTH * SIZE, depth(first));
+            let bands = span(band, new_axis(end + 1, depth(first)), 0, end, WIDTH * SIZE);
+            let columns = span(offset, new_axis(WIDTH * SIZE + 1, depth(first)), 0, WIDTH * SIZE, SIZE);
+            let limit = if known(multiple_of(end, SIZE)) { band + offset + SIZE } else { min(band + offset + SIZE, end) };
+            kernel(threads, [outer.., bands, rows, columns], replace(body, [[first, band + offset], [stop, limit]]))
+        };
+
         // A new loop over blocks goes outside the loops over points, so the order of the splits is that of the loops.
         interchange: serial(r @ range(i, _, _), blocks(s, tail, body)) => blocks(s, tail, serial(r, body)) if !depends(s, i);
 

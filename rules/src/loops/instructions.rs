@@ -24,14 +24,54 @@ upat! {
         fields_of(thread(), of_thread) + fields_of(number, of_lane)
     }
 
-    /// A thread's part of one operand. It is read in runs of `run` neighbouring terms.
-    fn fragment(layout, i, start, k, first) {
-        let [read, rows, terms, count, run] = layout;
+    /// A thread's part of one operand, for the matrix `number` along `i`, and the `step` along `k`. It is read in runs
+    /// of `run` neighbouring terms, from memory or from registers. `slots` says how a lane's register is numbered.
+    fn fragment(layout, i, start, number, k, first, step) {
+        let [read, rows, terms, count, run, slots, _] = layout;
+        let [row_slots, row_fields, term_slots, term_fields] = slots;
         let runs = [
-            replace(read, [[i, start + coordinate(rows, run * R)], [k, ramp(first + coordinate(terms, run * R), 1, run)]])
+            replace(read, [
+                [slot(i), slot(number) * row_slots + fields_of(R, row_fields)],
+                [slot(k), slot(step) * term_slots + fields_of(R, term_fields)],
+                [i, start + coordinate(rows, run * R)],
+                [k, ramp(first + coordinate(terms, run * R), 1, run)]
+            ])
             for R in 0..count / run
         ];
         vector(if run == 1 { runs[L] } else { lane(runs[L / run], L % run) } for L in 0..count)
+    }
+
+    /// The same by one `load_matrices`, which serves so many neighbouring matrices `together`. Each word of a thread's
+    /// part comes from one of its matrices, and eight threads say where that lies.
+    fn loaded_fragment(layout, i, start, size, number, k, first) {
+        let [load(buffer, at, _, _), [_, row_fields], [_, term_fields], count, run, _, [together, turned]] = layout;
+        let words = count / run;
+        let own = floormod(slot(number), together);
+        let matrix = floormod(floordiv(thread(), 8), words * together);
+        let first_lane = floormod(matrix, words) * run;
+        let line = floormod(thread(), 8);
+        let row = start + (floordiv(matrix, words) - own) * size + fields_of(first_lane, row_fields) + line * (1 - turned);
+        let term = first + fields_of(first_lane, term_fields) + line * turned;
+        let all = load_matrices(buffer, replace(at, [[i, row], [k, term]]), words * together, if turned == 1 { true } else { false });
+        if together == 1 { all } else { vector(lane(all, own * count + L) for L in 0..count) }
+    }
+
+    fn operand(layout, i, top, size, number, k, first, step) {
+        let [_, _, _, _, _, _, [together, _]] = layout;
+        if together == 0 {
+            fragment(layout, i, top + number * size, number, k, first, step)
+        } else {
+            loaded_fragment(layout, i, top + number * size, size, number, k, first)
+        }
+    }
+
+    /// Of two registers, an even thread gives its second for the first of its odd neighbour.
+    fn traded(total, i, row, j, column) {
+        let low = replace(total, [[slot(i), row], [slot(j), column]]);
+        let high = replace(total, [[slot(i), row], [slot(j), column + 2]]);
+        let is_even = floormod(thread(), 2) < 1;
+        let got = exchange(select(is_even, high, low), 1);
+        now(update(set(low, select(is_even, low, got)), set(high, select(is_even, got, high))))
     }
 
     pub rules instruction_actions {
@@ -73,13 +113,23 @@ upat! {
                 for L in 0..lanes(c)
             ];
             let result = replace(instruction, [
-                [a, fragment(left_operand, i, top + down * high, k, first + step * DEEP)],
-                [b, fragment(right_operand, j, start + across * wide, k, first + step * DEEP)],
+                [a, operand(left_operand, i, top, high, down, k, first + step * DEEP, step)],
+                [b, operand(right_operand, j, start, wide, across, k, first + step * DEEP, step)],
                 [c, vector(totals..)]
             ]);
-            let one = update(set(totals[L], lane(result, L)) for L in 0..lanes(c));
+            let one = now(update(set(totals[L], lane(result, L)) for L in 0..lanes(c)));
             let all = tile(range(down, 0, rows), row_digits, tile(range(across, 0, columns), column_digits, one));
             implemented(loops, tile(range(step, 0, DEPTH / DEEP), [unrolled(DEPTH / DEEP), vectorised(1)], all))
+        };
+
+        // A thread has two neighbouring totals of each of two matrices, and trades them for four of one. Then the
+        // stores of four threads fill a sector, though their elements have 16 bits.
+        paired_columns: act(
+            pair_columns(j, digits, ROWS, COLUMNS),
+            seq(summing @ fold([state(total, _, _, _)], _), tile(rows @ range(i, ..), row_digits, tile(columns @ range(j, ..), _, finish)))
+        ) => {
+            let trades = seq(seq(traded(total, i, R, j, C / 2 * 4 + C % 2) for C in 0..COLUMNS / 2) for R in 0..ROWS);
+            seq(summing, implemented(seq(), trades), tile(rows, row_digits, tile(columns, digits, finish)))
         };
     }
 

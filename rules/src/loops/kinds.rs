@@ -139,6 +139,17 @@ upat! {
         // The first barrier waits for those that still read what the stage held before.
         stage_barriers: lowered(group_stage(fill, body), point) => seq(barrier(false), lowered(fill, point), barrier(false), lowered(body, point));
         machine_code: lowered(implemented(_, code), point) => lowered(code, point);
-        statement_at_point: lowered(statement @ (store or update or now or reset or barrier)(..), point) => replace(statement, point);
+        statement_at_point: lowered(statement @ (store or update or now or ahead or reset or barrier or commit_copies or await_copies)(..), point)
+            => replace(statement, point);
+    }
+
+    /// An aligned copy goes past the registers.
+    pub rules copies_ahead {
+        zeros_ahead: ahead(store(p, at, select(c, load(q, from, m, 0), 0), true)) => ahead(store(p, at, load(q, from, m & c, 0), true));
+        zeros_packed: packed(select(c, load(p, at, m, 0), 0)) => packed(load(p, at, m & c, 0));
+        copy_run: ahead(store(p: T, ramp(i, 1): index<N>, load(q, ramp(j, 1), true, _), true))
+            => start_copy(p, i, q, j, true, N * bits(T) / 8) if multiple_of(i, N) && multiple_of(j, N) && N * bits(T) >= 32;
+        copy_run_if: ahead(store(p: T, ramp(i, 1): index<N>, load(q, ramp(j, 1), splat(m), 0), true))
+            => start_copy(p, i, q, j, m, N * bits(T) / 8) if multiple_of(i, N) && multiple_of(j, N) && N * bits(T) >= 32;
     }
 }

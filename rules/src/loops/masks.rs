@@ -8,7 +8,7 @@ use upat_engine::shipped::upat;
 upat! {
     pub rules masks {
         mask_nothing: masked(x, true, _) => x;
-        mask_operands: masked(f @ elementwise(xs..), m, i) => f(masked(x, m, i) for x in xs);
+        mask_operands: masked(f @ elementwise(xs..), m, i) or masked(f @ packed(xs..), m, i) => f(masked(x, m, i) for x in xs);
         mask_any_load: masked(load(p, at, own, fill), m, true) => load(p, masked(at, m, true), masked(own, m, true) & m, masked(fill, m, true));
         mask_padded_load: masked(load(p @ padded(_, axes), at, own, fill), m, i) => load(p, at, own, masked(fill, m, i)) if depends(axes, i);
         mask_load: masked(load(p, at, own, fill), m, i)
@@ -20,7 +20,7 @@ upat! {
         mask_update: masked(update(sets..), m, i: index) => update(
             set(r, if depends(r, slot(i)) { masked(x, m, i) } else { select(m, masked(x, m, i), r) }) for set(r, x) in sets
         );
-        mask_parts: masked(whole @ (now or seq or implemented)(parts..), m, i) => whole(masked(part, m, i) for part in parts);
+        mask_parts: masked(whole @ (now or ahead or seq or implemented)(parts..), m, i) => whole(masked(part, m, i) for part in parts);
         mask_tile: masked(tile(r, digits, body), m, i) => tile(r, digits, masked(body, m, i));
 
         // The rest touch no memory.

@@ -13,7 +13,7 @@ mod statements;
 mod vectors;
 
 pub use folds::fused_steps;
-pub use softmax::{rescaling, shares, softmax_forms};
+pub use softmax::{rescaling, scaled_sums, shares, softmax_forms, unrounded_halves};
 pub use statements::{aligned_runs, scalars, statements};
 use upat_engine::RuleSet;
 use upat_engine::shipped::upat;
@@ -49,6 +49,6 @@ pub fn actions() -> RuleSet {
 
 /// Those that lower it to statements.
 pub fn lowering() -> RuleSet {
-    let kinds = kinds::grids() + kinds::tails() + kinds::tiles() + kinds::bodies();
+    let kinds = kinds::grids() + kinds::tails() + kinds::tiles() + kinds::bodies() + kinds::copies_ahead();
     kinds + folds::joins() + folds::merges() + masks::masks()
 }

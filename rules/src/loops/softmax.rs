@@ -26,6 +26,22 @@ upat! {
         shared_divisor: (x: float) / c - y / c => (x - y) / c;
     }
 
+    /// Computes in `f32` what was rounded to 16 bits on the way.
+    pub rules unrounded_halves {
+        #[math(fast)]
+        no_rounding: f32(cast(x: f32): f16 or bf16) => x;
+        #[math(fast)]
+        wide_function: f32(f @ (exp or exp2 or neg or rounded)(x: f16 or bf16)) => f(f32(x));
+        #[math(fast)]
+        wide_arithmetic: f32(f @ (+ or - or * or /)(a: f16 or bf16, b)) => f(f32(a), f32(b));
+    }
+
+    /// Leaves the factors of a sum as a matrix instruction takes them.
+    pub rules scaled_sums {
+        #[math(fast)]
+        scale_outside: reduce_add(f32(a: f16 or bf16) * C * b, axes) => reduce_add(f32(a) * b, axes) * C;
+    }
+
     /// Brings a weight's share of the sum to a quotient.
     pub rules shares {
         #[math(fast)]

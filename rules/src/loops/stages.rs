@@ -27,6 +27,24 @@ upat! {
     /// Whether a point lies before the end, where tiles of this extent cover all.
     fn lies_inside(i, end, extent) { if known(multiple_of(end, extent)) { true } else { i < end } }
 
+    /// The value at a point of a tile, or 0 past the ends.
+    fn or_zero(x, is_inside) { select(is_inside, masked(x, is_inside, true), zero_like(x)) }
+
+    /// The runs of a row change places, in a pattern that has `count` forms and changes after each `period` rows. So
+    /// the same run of neighbouring rows lies in different banks.
+    fn swizzled(column, row, swizzle) {
+        let [run, period, count] = swizzle;
+        if count == 1 { column } else { (floordiv(column, run) ^ floormod(floordiv(row, period), count)) * run + floormod(column, run) }
+    }
+
+    fn place_in_tile(offset, p, p_stride, q, q_stride, swizzle) {
+        if hi(q_stride) == 1 {
+            offset + p * p_stride + swizzled(q, p, swizzle)
+        } else {
+            offset + swizzled(p, q, swizzle) * p_stride + q * q_stride
+        }
+    }
+
     pub rules layouts {
         row_layout: in_rows(x, sides) => {
             let packed = private_buffer(x, extents(sides));
@@ -50,18 +68,29 @@ upat! {
         };
 
         // A group copies a tile to its memory, with 0 past the ends. A side is `[axis, start, end, EXTENT, stride, digits]`.
-        group_layout: in_group_tile(x, [a, a_start, a_end, A, a_stride, a_digits], [b, b_start, b_end, B, b_stride, b_digits], offset, length) => {
+        group_layout: in_group_tile(x, [a, a_start, a_end, A, a_stride, a_digits], [b, b_start, b_end, B, b_stride, b_digits], offset, length, swizzle) => {
             let buffer = { let tile = group_buffer(x, [length]); tile };
             let p = new_axis(A, depth(a));
             let q = new_axis(B, depth(b));
             let is_inside = lies_inside(a_start + p, a_end, A) & lies_inside(b_start + q, b_end, B);
-            let value = select(is_inside, masked(replace(x, [[a, a_start + p], [b, b_start + q]]), is_inside, true), zero_like(x));
-            let copy = store(buffer, offset + p * a_stride + q * b_stride, value, true);
+            let value = or_zero(replace(x, [[a, a_start + p], [b, b_start + q]]), is_inside);
+            let copy = store(buffer, place_in_tile(offset, p, a_stride, q, b_stride, swizzle), value, true);
             [
-                read(padded(buffer, [a, b]), offset + (a - a_start) * a_stride + (b - b_start) * b_stride),
+                read(padded(buffer, [a, b]), place_in_tile(offset, a - a_start, a_stride, b - b_start, b_stride, swizzle)),
                 tile(range(p, 0, A), a_digits, tile(range(q, 0, B), b_digits, copy))
             ]
         };
+        // Threads hold a tile in their registers, as a matrix instruction wants it. Only that instruction reads them.
+        fragment_layout: in_fragments(x, [a, a_start, a_end, A, a_digits], [b, b_end, B, b_digits]) => {
+            let held = new_local(x);
+            let p = new_axis(A, depth(a));
+            let q = new_axis(B, depth(b));
+            let value = or_zero(replace(x, [[a, a_start + p], [b, q]]), lies_inside(a_start + p, a_end, A) & lies_inside(q, b_end, B));
+            let copy = now(update(set(register(held, [slot(p), slot(q)], 0), value)));
+            [register(held, [slot(a), slot(b)], 0), implemented(seq(), tile(range(p, 0, A), a_digits, tile(range(q, 0, B), b_digits, copy)))]
+        };
+        // What threads have computed in their registers is such a tile too, but may hold anything past the ends.
+        zero_past_ends: zero_past(x, [a, a_end, A], [b, b_end, B]) => or_zero(x, lies_inside(a, a_end, A) & lies_inside(b, b_end, B));
         // Threads hand over a value that they have in their registers. A side is `[range, stride, digits]`.
         handed_layout: handed_over(x, [rows @ range(a, a_start, _), a_stride, a_digits], [columns @ range(b, b_start, _), b_stride, b_digits], length) => {
             let buffer = { let tile = group_buffer(x, [length]); padded(tile, [a, b]) };
@@ -74,6 +103,12 @@ upat! {
     fn fetched_if(fill, is_wanted) {
         let tile(slow, a, tile(fast, b, store(buffer, at, x, m))) = fill;
         tile(slow, a, tile(fast, b, store(buffer, at, masked(x, is_wanted, true), m)))
+    }
+
+    /// Starts the copies for the block at `start`, as one batch.
+    fn batch(fills, first, start, end) {
+        let copies = [fetched_if(replace(fill, [[first, start]]), start < end) for fill in fills];
+        seq(tile(slow, a, tile(fast, b, ahead(copy))) for tile(slow, a, tile(fast, b, copy)) in copies, commit_copies())
     }
 
     pub rules stage_actions {
@@ -93,10 +128,21 @@ upat! {
             let prologue = seq(fetched_if(replace(fill, [[first, start]]), start < end) for fill in fills);
             pipelined(prologue, s, tail, [halves(fetched_if(replace(fill, [[first, next]]), next < end)) for fill in fills], body)
         };
+        // The buffer has room for `STAGES` blocks, and copies for all but one are under way while the group works. Past
+        // the barrier all threads' copies for this block have landed, and none still reads the block before it.
+        copy_stages_ahead: act(copy_ahead(first, STAGES), blocks(s @ span(first, _, start, end, size), tail, group_stage(seq(fills..), body))) => {
+            let next = batch(fills, first, first + (STAGES - 1) * size, end);
+            seq(
+                barrier(false),
+                batch(fills, first, start + S * size, end) for S in 0..STAGES - 1,
+                blocks(s, tail, seq(await_copies(STAGES - 2), barrier(false), next, body)),
+                await_copies(0)
+            )
+        };
         fetch_and_deliver: halves(tile(slow @ range(p, ..), a, tile(fast @ range(q, ..), b, store(buffer, at, x, m)))) => {
             let fetched = new_local(x);
             let own = register(fetched, [slot(p), slot(q)], 0);
-            [tile(slow, a, tile(fast, b, now(update(set(own, x))))), tile(slow, a, tile(fast, b, store(buffer, at, own, m)))]
+            [tile(slow, a, tile(fast, b, now(update(set(own, packed(x)))))), tile(slow, a, tile(fast, b, store(buffer, at, packed(own), m)))]
         };
         pipeline: pipelined(prologue, s, tail, [copies..], body) => seq(
             prologue,

@@ -29,6 +29,8 @@ upat! {
 
     fn is_modest(a) { max(-lo(a), hi(a)) < 1 << 61 }
 
+    fn clamped(a) { max(min(a, 1 << 28), -(1 << 28)) }
+
     /// The element of a row at `floormod(i + y, n)`.
     fn rotated(p, start, i, n, y, m, fill) {
         let place = i + floormod(y, n);
@@ -39,9 +41,12 @@ upat! {
     /// For a machine that shuffles the lanes of a vector cheaply.
     #[part_of(vectors)]
     pub rules shuffled_loads {
-        // Only the distance to a border matters, so the lanes of a mask need no more than 32 bits.
-        near_border: (ramp(a, STEP): index<N>) < C => ramp(max(min(a - C, N * abs(STEP)), -N * abs(STEP)), STEP) < 0
-            if abs(STEP) < 1 << 20 && is_far(a) && is_modest(a) && is_modest(C);
+        // Only the distance to a border matters, so the lanes of a mask need no more than 32 bits. The vectors of a tile
+        // differ by a constant, and so share that distance.
+        near_border_by: (ramp(a + K, STEP): index<N>) < C => ramp(clamped(a - C) + K, STEP) < 0
+            if N * abs(STEP) + abs(K) < 1 << 28 && is_far(a) && is_modest(a) && is_modest(C);
+        near_border: (ramp(a, STEP): index<N>) < C => ramp(clamped(a - C), STEP) < 0
+            if N * abs(STEP) < 1 << 28 && is_far(a) && is_modest(a) && is_modest(C);
 
         // A rotation is two runs.
         rotated_load: load(p, start + (within(floormod(i @ axis(n) + y, n), _, _) or floormod(i @ axis(n) + y, n)), m, fill)

@@ -1,5 +1,6 @@
 //! Expansions of the ops that targets lack. A target picks the sets that it needs.
 
+mod accesses;
 mod bits;
 mod bytes;
 mod circular;
@@ -8,13 +9,16 @@ mod halves;
 mod integers;
 mod inverse;
 mod threefry;
+mod wide;
 
+pub use accesses::{accesses, is_ramp, lanes_in_registers, meanings, place};
 pub use circular::{circular, circular_by_table, tangent};
 pub use exponential::{exponential, exponential_doubles, near_zero, pow_in_pairs, scaling};
 pub use halves::f16_conversions;
 pub use inverse::inverse_circular;
 use upat_engine::RuleSet;
 use upat_engine::shipped::upat;
+pub use wide::{halves_of, in_halves};
 
 upat! {
     /// Floats, truths and casts, down to what a machine does.
@@ -106,6 +110,18 @@ upat! {
         brain_products: f32(_: bf16) * f32(_: bf16) => allow;
     }
 
+    #[part_of(matrix_terms)]
+    pub check byte_matrix_terms {
+        byte_products: i32(_: i8 or u8) * i32(_: i8 or u8) => allow;
+    }
+
+    /// For an instruction that keeps only 11 bits of each factor.
+    #[part_of(matrix_terms)]
+    pub check short_matrix_terms {
+        #[math(fast)]
+        tf32_products: (_: f32) * (_: f32) => allow;
+    }
+
     pub check lowered {
         wide: _: index => deny "an index has no width";
     }
@@ -140,5 +156,6 @@ pub fn derived_functions() -> RuleSet {
 
 pub(crate) fn all() -> RuleSet {
     let functions = exponential() + exponential_doubles() + pow_in_pairs() + circular() + circular_by_table();
-    machine_ops() + functions + derived_functions() + scaling() + lane_by_lane() + lanes() + unfused()
+    let in_registers = in_halves() + halves_of() + accesses() + lanes_in_registers();
+    machine_ops() + functions + derived_functions() + scaling() + lane_by_lane() + lanes() + unfused() + in_registers
 }

@@ -1,7 +1,7 @@
 //! `upat run` of a hand-written kernel. Its results are the arrays that it writes to.
 
 use super::{Run, compare};
-use upat::{Argument, Buffer, Device, Kernel, Result};
+use upat::{Argument, Buffer, Compiler, Device, Kernel, Result};
 
 fn arguments(buffers: &mut [Buffer]) -> Vec<Argument<'_>> {
     buffers.iter_mut().map(Into::into).collect()
@@ -47,7 +47,7 @@ impl Run {
         let results = self.launched(&kernel, &device, buffers, &names)?;
         let mut text = self.report(&device, &names, &results);
         if let Some(copies) = copies {
-            text += &compare(&results, self.launched(&kernel, &host, copies?, &names))?;
+            text += &compare(&Compiler::new(&device), &results, self.launched(&kernel, &host, copies?, &names))?;
         }
         self.finish(&outputs, &results, &profile, &(text + &self.table(&profile)))
     }

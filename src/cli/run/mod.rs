@@ -3,7 +3,7 @@
 mod launch;
 
 use crate::outputs::{Output, outputs};
-use crate::{File, Writes, print, remark, with_progress};
+use crate::{File, Writes, open_device, print, remark, with_progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
 use std::path::PathBuf;
@@ -22,9 +22,9 @@ const WARM_UP_RUNS: usize = 5;
 pub struct Run {
     #[command(flatten)]
     file: File,
-    /// One that `upat devices` lists
-    #[arg(long, default_value = "cpu")]
-    device: String,
+    /// One that `upat devices` lists [default: x86 where it runs and CC is not set, else cpu]
+    #[arg(long)]
+    device: Option<String>,
     /// An .npy file for each result in turn, NAME=y.npy for one of them, or an .npz or safetensors file for all
     #[arg(long, short, value_name = "y.npy")]
     output: Vec<PathBuf>,
@@ -71,13 +71,13 @@ struct Session {
 }
 
 /// What `--check` says, if the results agree with the interpreter's.
-fn compare(results: &[Buffer], references: Result<Vec<Buffer>>) -> Result<String> {
+fn compare(compiler: &Compiler, results: &[Buffer], references: Result<Vec<Buffer>>) -> Result<String> {
     let references = references.map_err(|error| Error::because("the interpreter cannot check this", error))?;
     let mut worst = 0.0f64;
     for (number, (result, reference)) in results.iter().zip(&references).enumerate() {
         let differs =
             |error| Error::because(format_args!("result {number} does not agree with the interpreter"), error);
-        worst = worst.max(result.check_against(reference).map_err(differs)?);
+        worst = worst.max(compiler.check(result, reference).map_err(differs)?);
     }
     Ok(format!("check: agrees with the interpreter (relative error {worst:.1e})\n"))
 }
@@ -101,7 +101,7 @@ impl Run {
             bail!("`schedule` runs nothing; --check, --profile, --compile, --allow-reads and --stream are for `run`");
         }
         self.file.spare_sources(&self.output, Writes::Schedule)?;
-        let device = Device::open(&self.device)?;
+        let device = open_device(Device::options(), self.device.as_deref())?;
         let (mut program, given) = self.file.load()?;
         let mut inputs = Vec::new();
         if self.tune {
@@ -120,7 +120,10 @@ impl Run {
     fn open(&self) -> Result<(Device, Profile, bool)> {
         let (profile, options) =
             (Profile::new(), Device::options().null_compiles(self.compile).null_reads(self.allow_reads));
-        let device = if self.profile.is_some() { options.profile(&profile) } else { options }.open(&self.device)?;
+        let device = open_device(
+            if self.profile.is_some() { options.profile(&profile) } else { options },
+            self.device.as_deref(),
+        )?;
         let is_null = device.take_stream().is_ok();
         if is_null && self.check {
             bail!("a null device runs nothing, so there is nothing to check");
@@ -128,7 +131,7 @@ impl Run {
         if (self.compile || self.allow_reads || self.stream) && !is_null {
             bail!(
                 "--compile, --allow-reads and --stream are for a null device, such as `--device null:{}`",
-                self.device
+                device.name()
             );
         }
         Ok((device, profile, is_null))
@@ -157,15 +160,17 @@ impl Run {
         }
         let inputs = self.file.inputs.buffers(&device, &program, given)?;
         let compiler = self.compiler(&device, &program, &inputs)?.cache(uses_cache);
-        let compiled = with_progress(compiler, |compiler| compiler.compile(&program))?;
+        let compiled = with_progress(compiler.clone(), |compiler| compiler.compile(&program))?;
         if self.profile.is_some() && !is_null {
             // A driver may compile a kernel at its first launch.
             compiled.run(&inputs).map(|_| profile.forget_kernels())?;
         }
-        let (results, mut verdict) = (compiled.run(&inputs)?, String::new());
+        let results = compiled.run(&inputs)?;
+        device.wait()?;
+        let mut verdict = String::new();
         if self.check {
             let references = Compiler::new(&Device::open("interp")?).compile(&program)?.run(&inputs);
-            verdict = compare(&results, references)?;
+            verdict = compare(&compiler, &results, references)?;
         }
         Ok(Session { device, profile, compiled, parse_time, inputs, results, outputs, verdict })
     }
@@ -210,13 +215,25 @@ impl Run {
         self.finish(&outputs, &results, &profile, &(text + &verdict + &self.table(&profile)))
     }
 
-    pub fn bench(&self, json: bool) -> Result<()> {
-        let Session { profile, compiled, parse_time, inputs, mut results, outputs, verdict, .. } = self.start(false)?;
+    pub fn bench(&self, json: bool, batch: Option<u32>) -> Result<()> {
+        let Session { device, profile, compiled, parse_time, inputs, mut results, outputs, verdict } =
+            self.start(false)?;
         remark(verdict);
-        let mut time = || {
-            let start = Instant::now();
+        let mut call = || {
             let call = compiled.call().args(&inputs);
-            results.iter_mut().fold(call, |call, result| call.out(result)).run().map(|()| start.elapsed())
+            results.iter_mut().fold(call, |call, result| call.out(result)).run()
+        };
+        let batch = batch.map(|calls| device.queue().map(|clock| (calls, clock))).transpose()?;
+        let mut time = || match &batch {
+            Some((calls, clock)) => {
+                let start = clock.event()?;
+                (0..*calls).try_for_each(|_| call())?;
+                Ok(clock.event()?.since(&start)? / *calls)
+            }
+            None => {
+                let start = Instant::now();
+                call().and_then(|()| device.wait()).map(|()| start.elapsed())
+            }
         };
         (0..WARM_UP_RUNS).try_for_each(|_| time().map(drop))?;
         let (mut times, start) = (Vec::new(), Instant::now());

@@ -1,7 +1,7 @@
 //! ONNX models: their names, sizes, files and mistakes. `scripts/check_onnx.py` tests each operator's values.
 #![cfg(feature = "cli")]
 
-mod write;
+pub mod write;
 
 use crate::command::Folder;
 use crate::devices::{cpu, gpus};

@@ -26,7 +26,7 @@ void succeed(const char *name, int status) {
 
 // The driver compiles the PTX for a card that the cubin does not suit.
 struct Module { const void *cubin, *ptx; PerDevice loaded{}; };
-struct Function { Module &module; const char *name; PerDevice loaded{}; };
+struct Function { Module &module; const char *name; unsigned shared_bytes = 0; PerDevice loaded{}; };
 struct Device { char *address; };
 
 #ifdef UPAT_TENSORS
@@ -96,9 +96,11 @@ struct Call : Arguments {
             Module &code = kernel.module;
             void *module = code.loaded.get(card, [&](void **made) { if (TRY_DRIVER(cuModuleLoadData, made, code.cubin)) DRIVER(cuModuleLoadData, made, code.ptx); });
             DRIVER(cuModuleGetFunction, found, module, kernel.name);
+            const int MAX_DYNAMIC_SHARED_SIZE_BYTES = 8;
+            if (kernel.shared_bytes) DRIVER(cuFuncSetAttribute, *found, MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel.shared_bytes);
         });
         auto size = [&](int axis) { return (unsigned)sizes[axis]; };
-        DRIVER(cuLaunchKernel, function, size(0), size(1), size(2), size(3), size(4), size(5), 0u, stream, addresses + 0, nullptr);
+        DRIVER(cuLaunchKernel, function, size(0), size(1), size(2), size(3), size(4), size(5), kernel.shared_bytes, stream, addresses + 0, nullptr);
     }
 
     void finish() {

@@ -3,6 +3,7 @@
 //! It starts from the program as written, and changes a choice only if that lowers the total, in which a value counts
 //! once however many use it. A value that nothing uses yet gets the form that is cheapest as a tree.
 
+use super::super::search::Outcome;
 use crate::{Graph, Id};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -32,6 +33,14 @@ impl Sub for Work {
 }
 
 impl Work {
+    /// How many units one addition costs. Each op costs one more, so that of two equal forms the shorter wins.
+    pub const ADDITION: i128 = 1024;
+
+    /// How many additions it is worth at large sizes.
+    fn additions(self) -> f64 {
+        (self.0[1] / Work::ADDITION) as f64
+    }
+
     /// Whether a change by so much helps at one end of the sizes, and does no harm at the other.
     fn is_gain(self) -> bool {
         self.0.iter().all(|change| *change <= 0) && self != Work::default()
@@ -150,6 +159,32 @@ impl Extractor {
         self.choice[value] != before
     }
 
+    /// What became of each form, once all are chosen.
+    fn outcomes(&mut self, roots: &[usize]) -> Vec<Outcome> {
+        let mut is_used = vec![false; self.value_of.len()];
+        let mut stack = roots.to_vec();
+        while let Some(value) = stack.pop() {
+            if !std::mem::replace(&mut is_used[value], true) {
+                stack.extend_from_slice(&self.operands[self.choice[value]]);
+            }
+        }
+        roots.iter().for_each(|root| _ = self.count_user(*root, false));
+        let whole = roots.iter().fold(Work::default(), |work, root| work + self.count_user(*root, true));
+        let mut outcomes = Vec::new();
+        for form in 0..self.value_of.len() {
+            let value = self.value_of[form];
+            let chosen = self.choice[value];
+            let mut total = None;
+            if self.users[value] > 0 && !self.prices[value].is_precomputed && !self.makes_cycle(form) {
+                total = Some((whole + self.switch_to(form)).additions());
+                self.switch_to(chosen);
+            }
+            let cost = self.prices[form].work.additions();
+            outcomes.push(Outcome { is_extracted: is_used[value] && form == chosen, cost, total });
+        }
+        outcomes
+    }
+
     /// The values in groups that lead to each other, operands first.
     fn find_components(&mut self) -> Vec<Vec<usize>> {
         let mut edges = petgraph::Graph::<(), ()>::new();
@@ -170,7 +205,15 @@ impl Extractor {
 }
 
 /// The form to take for each value of a layout. The forms in each of `joint` are also tried together.
-pub fn choose(graph: &Graph, members: &[Id], prices: Vec<Price>, roots: &[Id], joint: &[Vec<Id>]) -> FxHashMap<Id, Id> {
+/// `outcomes` gets one for each member.
+pub fn choose(
+    graph: &Graph,
+    members: &[Id],
+    prices: Vec<Price>,
+    roots: &[Id],
+    joint: &[Vec<Id>],
+    outcomes: Option<&mut Vec<Outcome>>,
+) -> FxHashMap<Id, Id> {
     let place = |id: &Id| id.index().checked_sub(members.first()?.index());
     let value_of: Vec<usize> = members.iter().filter_map(|member| place(&graph.class(*member))).collect();
     let is_precomputed: Vec<bool> = value_of.iter().map(|value| prices[*value].is_precomputed).collect();
@@ -203,6 +246,9 @@ pub fn choose(graph: &Graph, members: &[Id], prices: Vec<Price>, roots: &[Id], j
         if !has_changed {
             break;
         }
+    }
+    if let Some(outcomes) = outcomes {
+        *outcomes = extractor.outcomes(&roots.iter().filter_map(place).collect::<Vec<_>>());
     }
     order.iter().map(|value| (members[*value], members[extractor.choice[*value]])).collect()
 }

@@ -88,6 +88,16 @@ impl Forms {
         self.classes[self.class(id)].head.expect("each class is laid out")
     }
 
+    /// What stands in the present layout for a node of any layout. Any other node stands for itself.
+    pub fn successor(&self, id: Id) -> Id {
+        if self.is_new(id) || self.entry(id).made_as == id { id } else { self.head(id) }
+    }
+
+    /// How many nodes have been added, in all or before this member.
+    pub fn count_added(&self, before: Option<Id>) -> usize {
+        before.map_or(self.entries.len(), |member| self.places[&member])
+    }
+
     /// The form in the present layout that a node has become.
     pub fn member(&self, id: Id) -> Option<Id> {
         self.entries[*self.places.get(&id)?].member

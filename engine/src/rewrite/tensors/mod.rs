@@ -9,6 +9,7 @@
 mod extract;
 mod forms;
 
+use super::search::{Outcome, Reader, Search, Union};
 use super::{Fuel, Kind, Log, Math, Rewriter, RuleRef, RuleSet, Set, Step, Stop};
 use crate::{Graph, Id, Op, Result};
 pub use extract::{Price, Work};
@@ -31,6 +32,8 @@ struct Saturation<'a> {
     /// For each firing of such a rule, its results. They pay only together.
     joint: Vec<Vec<Id>>,
     is_cut_short: bool,
+    /// Each step that made a union, after the number of nodes that had been added before it.
+    unions: Vec<(usize, Step)>,
 }
 
 fn saturates(set: &Set) -> bool {
@@ -67,11 +70,13 @@ impl Saturation<'_> {
         self.rewriter.steps_at_roots(&mut self.forms.graph, &heads, saturates, is_spent, |_, _| true)
     }
 
-    fn equate(&mut self, Step { rule, before, after }: Step) {
+    fn equate(&mut self, step @ Step { rule, before, after }: Step) {
+        let added = self.forms.count_added(None);
         if self.forms.size() >= self.most_nodes || self.forms.count_of_forms(before) >= MOST_FORMS {
             self.is_cut_short |= self.forms.is_new(after);
         } else if self.forms.equate(before, after) {
             self.rewriter.log.iter_mut().for_each(|log| log.unions.extend(rule));
+            self.unions.push((added, step));
         }
     }
 
@@ -97,6 +102,27 @@ impl Saturation<'_> {
     }
 }
 
+/// Fills in the record of a saturation. The nodes below `known` are those of the program's graph.
+fn record(
+    search: &mut Search,
+    forms: &Forms,
+    unions: &[(usize, Step)],
+    roots: &[Id],
+    outcomes: Vec<Outcome>,
+    known: usize,
+) {
+    let graph = &forms.graph;
+    let outside = |id: Id| (id.index() < known && graph.op(id) == Op::Var).then_some(id);
+    let reader = Reader { graph, outside: &outside, stand_in: &|id| forms.successor(id) };
+    let mut terms = Default::default();
+    for &(_, Step { rule, before, after }) in unions {
+        let [before, after] = [before, after].map(|id| search.term(&reader, id, &mut terms));
+        search.unions.push(Union { rule, before, after });
+    }
+    let union_of = |member| unions.partition_point(|union| union.0 <= forms.count_added(Some(member))).checked_sub(1);
+    search.note_classes(&reader, forms.members().into_iter().zip(outcomes), roots, union_of, &mut terms);
+}
+
 /// The cheapest form of a tensor, or of a list of them, that saturation finds. It is never dearer than `root`.
 pub fn saturate_tensors(
     graph: &mut Graph,
@@ -118,17 +144,31 @@ pub fn saturate_tensors(
     rewriter.matcher.fuel = fuel.terms;
     rewriter.log = log.as_deref_mut();
     let most_nodes = forms.size().saturating_add(fuel.nodes);
-    let mut saturation =
-        Saturation { forms, rewriter, most_nodes, spent: Vec::new(), joint: Vec::new(), is_cut_short: false };
+    let mut saturation = Saturation {
+        forms,
+        rewriter,
+        most_nodes,
+        spent: Vec::new(),
+        joint: Vec::new(),
+        is_cut_short: false,
+        unions: Vec::new(),
+    };
     let stop = saturation.run(fuel.rounds);
-    let Saturation { mut forms, joint, .. } = saturation;
+    let Saturation { mut forms, joint, unions, .. } = saturation;
     log.iter_mut().for_each(|log| log.stops.push(stop));
 
     let members = forms.members();
     let prices = prices(&mut forms.graph, &members)?;
     let heads: Vec<Id> = results.iter().map(|result| forms.head(*result)).collect();
     let joint: Vec<Vec<Id>> = joint.iter().map(|ids| ids.iter().filter_map(|id| forms.member(*id)).collect()).collect();
-    let choice = extract::choose(&forms.graph, &members, prices, &heads, &joint);
+    let search = log.as_ref().and_then(|log| log.new_search(root));
+    let mut outcomes = Vec::new();
+    let choice =
+        extract::choose(&forms.graph, &members, prices, &heads, &joint, search.as_ref().map(|_| &mut outcomes));
+    if let Some((log, mut search)) = log.zip(search) {
+        record(&mut search, &forms, &unions, &heads, outcomes, graph.size());
+        log.searches.push(Search { stop, ..search });
+    }
     let chosen = forms.build(&heads, |head| choice.get(&head).copied(), graph);
     Ok(if is_list { graph.list(&chosen) } else { chosen[0] })
 }

@@ -55,6 +55,8 @@ struct Encoder<'a> {
     lets: Vec<String>,
     own_ops: Vec<&'static OwnOp>,
     choices: Choices,
+    /// Whether the rule must give its pattern's very value.
+    is_exact: bool,
 }
 
 fn format(dtype: DType) -> &'static str {
@@ -146,6 +148,7 @@ impl<'a> Encoder<'a> {
             lets: Vec::new(),
             own_ops: Vec::new(),
             choices: Choices::default(),
+            is_exact: false,
         }
     }
 
@@ -153,6 +156,7 @@ impl<'a> Encoder<'a> {
     fn guarded(instance: &'a Instance, theory: Theory, fixed: &'a [(String, i128)]) -> Result<Self> {
         let mut encoder = Encoder::new(theory, &instance.dtypes, fixed);
         encoder.own_ops = (instance.rule.set.own_ops)();
+        encoder.is_exact = instance.rule.math == Math::Strict;
         if instance.reads_lanes() {
             let lanes = encoder.unknown(LANES, DType::U16)?;
             let count = encoder.int(&lanes)?;
@@ -369,6 +373,13 @@ impl<'a> Encoder<'a> {
         }
     }
 
+    /// A function of which the solver knows nothing.
+    fn function(&mut self, op: Op, operands: &str, dtype: DType) -> Result<Value> {
+        let sort = format!("(_ FloatingPoint {})", format(dtype));
+        let unknown = self.script.declare(&format!("{}({operands})", op.name()), &sort).0;
+        self.float(unknown, dtype)
+    }
+
     fn on_floats(&mut self, op: Op, dtype: DType, operands: &[Value]) -> Result<Value> {
         let texts = operands.iter().map(|operand| {
             if let Value::Float(text, _) = operand {
@@ -394,6 +405,15 @@ impl<'a> Encoder<'a> {
             Op::Min => format!("(ite (or (fp.isNaN {a}) (fp.lt {all})) {a} {b})"),
             Op::RawMax => format!("(ite (fp.gt {all}) {a} {b})"),
             Op::RawMin => format!("(ite (fp.lt {all}) {a} {b})"),
+            // All that is said of these is that equal operands give equal results, which proves no approximation.
+            Op::Sin | Op::Cos if self.is_exact => return self.function(op, &all, dtype),
+            Op::FarSin | Op::FarCos if self.is_exact => {
+                let far = self.function(if op == Op::FarSin { Op::Sin } else { Op::Cos }, b, dtype)?;
+                let size = self.on_floats(Op::Abs, dtype, &operands[1..])?;
+                let limit = self.constant(dtype, crate::eval::from_f64(dtype, crate::eval::FAR_ANGLE))?;
+                let is_far = self.on_floats(Op::Lt, dtype, &[limit, size])?;
+                return self.select(&truth(&is_far)?, &far, &operands[0]);
+            }
             _ => return Err(format!("`{}` on floats", op.label())),
         };
         self.float(expression, dtype)

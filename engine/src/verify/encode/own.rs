@@ -1,7 +1,7 @@
 //! An own op means what its expansion does.
 
-use super::super::instance::DEEPEST_EXPANSION;
 use super::{Encoder, Result, Value};
+use crate::own::DEEPEST_EXPANSION;
 use crate::rewrite::Rewriter;
 use crate::{DType, Facts, Graph, Id, Math, Op, OwnOp, Role};
 use rustc_hash::FxHashMap;

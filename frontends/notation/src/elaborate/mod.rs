@@ -1,6 +1,7 @@
 //! Runs a function's code on a [`Typer`], and so inlines the functions that it calls.
 
 mod kernels;
+mod origins;
 mod statements;
 
 use crate::syntax::lexer::Source;
@@ -8,8 +9,9 @@ use crate::syntax::parser::{self, COMPLEX, Code, Codes, Dim, Function, Kind, Par
 use crate::typer::{Size, Typer, Value, suggest};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+use std::sync::Arc;
 use upat_engine::kernel::ArgumentType;
-use upat_engine::{DType, Id, Op, OwnOp, Program, Result, bail};
+use upat_engine::{DType, Id, Op, OwnOp, Program, Result, SourceFile, bail};
 
 const DEEPEST_CALL: usize = 100;
 const MOST_NOTED_CALLS: usize = 1 << 20;
@@ -19,6 +21,8 @@ const MOST_STEPS: usize = 20_000_000;
 /// The functions of one source text.
 pub struct Module<'a> {
     pub(crate) source: Source<'a>,
+    /// What origins point into. A front end's formulas have none, since they come from its nodes.
+    file: Option<Arc<SourceFile>>,
     pub(crate) functions: Vec<Function<'a>>,
     numbers: FxHashMap<&'a str, usize>,
     pub(crate) own_ops: &'a [&'static OwnOp],
@@ -43,7 +47,7 @@ impl<'a> Module<'a> {
         if functions.is_empty() {
             return Err(source.error(0, "there is no function here; write one, as in `fn main(x: f32[4]) { x * 2.0 }`"));
         }
-        Ok(Module { source, functions, numbers, own_ops })
+        Ok(Module { file: Some(Arc::new(source.to_file())), source, functions, numbers, own_ops })
     }
 
     /// The function called `name`, else `main`, else the last one.
@@ -90,6 +94,7 @@ pub(crate) struct Run<'m, 'a> {
     module: &'m Module<'a>,
     pub typer: Typer,
     calls: Vec<&'a str>,
+    layers: origins::Layers<'a>,
     steps: usize,
     /// The device functions at each list of types; none for one that is inlined.
     pub specialised: FxHashMap<(&'a str, Vec<DType>), Option<Id>>,
@@ -97,7 +102,14 @@ pub(crate) struct Run<'m, 'a> {
 
 impl<'m, 'a> Run<'m, 'a> {
     pub fn new(module: &'m Module<'a>, typer: Typer) -> Self {
-        Run { module, typer, calls: Vec::new(), steps: 0, specialised: FxHashMap::default() }
+        Run {
+            module,
+            typer,
+            calls: Vec::new(),
+            layers: Default::default(),
+            steps: 0,
+            specialised: FxHashMap::default(),
+        }
     }
 
     fn declare(&mut self, param: &Param<'a>, scope: &mut Scope<'a>) -> Result<()> {
@@ -146,9 +158,11 @@ impl<'m, 'a> Run<'m, 'a> {
     }
 
     pub fn body(&mut self, function: &Function<'a>, scope: Scope<'a>) -> Result<Value> {
+        let outer = self.enter_layer(function.name);
         self.calls.push(function.name);
         let result = self.execute(&function.code, scope)?;
         self.calls.pop();
+        self.layers.present = outer;
         Ok(result)
     }
 
@@ -160,6 +174,7 @@ impl<'m, 'a> Run<'m, 'a> {
             let place = || self.module.source.place(*offset);
             self.steps += 1;
             self.typer.locate(place);
+            let is_origin = self.begin_origin(code, *offset);
             let outcome = match code {
                 _ if self.steps > MOST_STEPS => Err(upat_engine::Error::new(format_args!(
                     "the program has more than {MOST_STEPS} operations once its functions are inlined"
@@ -174,6 +189,9 @@ impl<'m, 'a> Run<'m, 'a> {
                 Code::Kernel(step) => self.kernel_step(step, &mut stack, &mut scope, &mut outer),
                 _ => self.step(code, &mut stack, &mut scope, *offset),
             };
+            if is_origin {
+                self.typer.graph.end_origin();
+            }
             outcome.map_err(|error| error.at(&place()))?;
             self.typer.place_requirements(place);
         }
@@ -399,7 +417,7 @@ impl Typer {
     pub fn formula<'a>(&mut self, text: &'a str, names: impl IntoIterator<Item = (&'a str, Value)>) -> Result<Value> {
         let source = Source::new("", text);
         let code = parser::parse_body(&source)?;
-        let module = Module { source, functions: Vec::new(), numbers: FxHashMap::default(), own_ops: &[] };
+        let module = Module { source, file: None, functions: Vec::new(), numbers: FxHashMap::default(), own_ops: &[] };
         let placed = self.placed;
         let mut run = Run::new(&module, std::mem::replace(self, Typer::new(&[])));
         let result = run.execute(&code, names.into_iter().collect());

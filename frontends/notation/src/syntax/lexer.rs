@@ -1,7 +1,7 @@
 //! Splits a source text into tokens.
 
 use std::sync::Arc;
-use upat_engine::{Error, Number, Place, Result};
+use upat_engine::{Error, Number, Place, Result, SourceFile};
 
 /// Each comes before those that it starts with.
 const SYMBOLS: [&str; 43] = [
@@ -34,8 +34,17 @@ impl<'a> Source<'a> {
         Source { text, file: file.into(), line_starts }
     }
 
+    /// A copy that outlives the text.
+    pub fn to_file(&self) -> SourceFile {
+        SourceFile { name: self.file.clone(), text: self.text.into() }
+    }
+
+    pub fn line(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|start| *start <= offset)
+    }
+
     pub fn place(&self, offset: usize) -> Place {
-        let line = self.line_starts.partition_point(|start| *start <= offset);
+        let line = self.line(offset);
         let column = self.text[self.line_starts[line - 1]..offset].chars().count() + 1;
         Place { file: self.file.clone(), line: line as u32, column: column as u32 }
     }

@@ -260,8 +260,13 @@ fn block_product(node: &mut Node) -> Result<Id> {
     };
     let blocks = eval!(node, "(k + block - 1) / block", k, block)?;
     let bytes = eval!(node, "reshape(packed, [n, blocks, block * bits / 8])", packed, n, blocks, block, bits)?;
-    let values = unpacked(node.importer, bytes, bits)?;
+    let mut values = unpacked(node.importer, bytes, bits)?;
     let zeros = match node.optional(3)? {
+        // As signed bytes they need no subtraction in each call.
+        None if bits == 8 => {
+            values = eval!(node, "i8(values ^ 128)", values)?;
+            eval!(node, "expand(u8(0), [n, blocks])", n, blocks)?
+        }
         None => eval!(node, "expand(u8(1 << (bits - 1)), [n, blocks])", bits, n, blocks)?,
         Some(zeros) if node.dtype(zeros).is_float() => zeros,
         Some(zeros) => {

@@ -2,6 +2,7 @@
 
 mod jobs;
 mod pack;
+pub mod padding;
 pub mod plan;
 mod tables;
 mod tiles;

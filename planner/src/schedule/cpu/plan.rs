@@ -228,7 +228,7 @@ impl<'a> Planner<'a> {
         // One element, under a mask that differs from lane to lane, is read for each.
         let is_masked = self.dependence.on(self.graph.operands(load)[2], vector);
         let cost = self.access(self.stride(load, vector).filter(|stride| *stride != 0 || !is_masked), turns);
-        if self.constants.contains(&load) { cost.min(1.05) } else { cost }
+        if self.constants.contains(&load) { cost.min(1.01) } else { cost }
     }
 
     /// Whether all of a contraction that varies across the lanes is constant.

@@ -125,27 +125,33 @@ impl Scheduler<'_> {
         Ok(self.fill_once(read, value, &[&outer[..], &[number], &terms, &[lane]].concat()))
     }
 
+    /// A load of `value` from a table with those of these axes that it has, if it fits one.
+    pub fn table_of_rows(&mut self, value: Id, mut axes: Vec<Id>) -> Result<Option<Id>> {
+        if !fits_table(self.graph, value) {
+            return Ok(None);
+        }
+        let used = parts(self.graph, value);
+        axes.retain(|axis| used.contains(axis));
+        let sides = self.whole_sides(&axes);
+        let [read] = self.built_parts(Op::InRows, &[&value, &&sides[..]])?;
+        Ok(Some(self.fill_once(read, value, &axes)))
+    }
+
     /// Constants that lie across the lanes are read from tables in which they run along them.
     pub(super) fn turn_constants(&mut self, formula: &Formula, schedule: &Schedule) -> Result<Formula> {
         let Some(vector) = schedule.vector.filter(|_| schedule.rows.is_none()) else { return Ok(formula.clone()) };
         let all = formula.all_axes(self.graph);
         let dependence = Dependence::new(self.graph, &all, &[formula.value]);
         let mut strided = loads(self.graph, formula.value);
-        strided.retain(|load| {
-            !matches!(dependence.stride(self.graph.operands(*load)[1], vector), Some(0 | 1))
-                && fits_table(self.graph, *load)
-        });
+        strided.retain(|load| !matches!(dependence.stride(self.graph.operands(*load)[1], vector), Some(0 | 1)));
         if let Some(reduction) = formula.reduction(self.graph).filter(|_| has_whole_panels(formula, schedule, vector)) {
             strided.retain(|load| !self.graph.reaches(reduction.term, *load));
         }
         let mut reads = Vec::new();
         for load in strided {
-            let used = parts(self.graph, load);
-            let mut axes: Vec<Id> = all.iter().copied().filter(|axis| used.contains(axis)).collect();
+            let mut axes = all.clone();
             axes.sort_by_key(|axis| *axis == all[vector]);
-            let sides = self.whole_sides(&axes);
-            let [read] = self.built_parts(Op::InRows, &[&load, &&sides[..]])?;
-            reads.push((load, self.fill_once(read, load, &axes)));
+            reads.extend(self.table_of_rows(load, axes)?.map(|read| (load, read)));
         }
         Ok(Formula { value: self.replace(formula.value, &reads), ..formula.clone() })
     }

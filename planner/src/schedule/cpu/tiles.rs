@@ -21,6 +21,8 @@ struct Level {
     lanes: i64,
     copies: i64,
     borders: Vec<(i64, i64)>,
+    /// The names of a tile's ends, if other loops have them.
+    ends: Option<Block>,
 }
 
 impl Level {
@@ -76,7 +78,7 @@ fn levels(graph: &Graph, schedule: &Schedule, first: usize, blocks: &[Block], ro
     let mut levels = Vec::new();
     for (place, &block) in (first..).zip(blocks).filter(|(_, block)| !block.is_bound()) {
         let lanes = if schedule.vector == Some(place) { schedule.lanes.into() } else { 1 };
-        levels.push(Level { block, lanes, copies: schedule.unroll[place], borders: Vec::new() });
+        levels.push(Level { block, lanes, copies: schedule.unroll[place], borders: Vec::new(), ends: None });
     }
     levels.sort_by_key(|level| level.lanes > 1);
     // Each axis that is split at its borders multiplies the code.
@@ -124,8 +126,8 @@ impl Scheduler<'_> {
             let axis = level.block.axis;
             let panel = panel.filter(|_| level.lanes > 1);
             let tail = level.tail(self.graph, panel.is_some());
-            let step = match panel {
-                Some(panel) => Step::Split(panel, tail),
+            let step = match panel.or(level.ends) {
+                Some(ends) => Step::Split(ends, tail),
                 None if level.tile() == 1 => Step::Iterate(axis, tail),
                 None => Step::Split(self.tile_block(axis, level.tile()), tail),
             };
@@ -195,9 +197,16 @@ impl Scheduler<'_> {
         blocks: &[Block],
         reduction: &Reduction,
     ) -> Result<Id> {
-        let mut loops = self.loops(formula, blocks)?;
         let (own, reduced) = blocks.split_at(formula.axes.len());
         let mut outer = levels(self.graph, schedule, 0, own, formula.value);
+        let mut narrowed = blocks.to_vec();
+        let is_rows = |level: &&mut Level| schedule.rows.is_some_and(|rows| blocks[rows].axis == level.block.axis);
+        if let Some(rows) = outer.iter_mut().find(is_rows).filter(|level| level.tile() > 1) {
+            let ends = self.tile_block(rows.block.axis, rows.tile());
+            rows.ends = Some(ends);
+            narrowed = self.without_padding(reduction, schedule, blocks, ends);
+        }
+        let mut loops = self.loops(formula, &narrowed)?;
         let mut inner = levels(self.graph, schedule, own.len(), reduced, reduction.term);
         match schedule.vector.filter(|vector| *vector < own.len()) {
             None => self.split_levels(&mut loops, &outer, None)?,
@@ -213,7 +222,13 @@ impl Scheduler<'_> {
                 let panel = self.tile_block(blocks[vector].axis, schedule.tile(vector));
                 self.split_levels(&mut loops, &outer, Some(panel))?;
                 let term = self.pack(&mut loops, formula, schedule, blocks, panel)?;
-                self.flatten_window(&mut loops, term, &mut inner)?;
+                // Only the outermost of those loops may have lost points to the padding.
+                let is_narrowed = |(own, whole): (&Block, &Block)| (own.start, own.end) != (whole.start, whole.end);
+                let last = narrowed.iter().zip(blocks).rposition(is_narrowed).map(|place| blocks[place].axis);
+                let first = inner.iter().position(|level| Some(level.block.axis) == last).unwrap_or(0);
+                let mut window = inner.split_off(first);
+                self.flatten_window(&mut loops, term, &mut window)?;
+                inner.extend(window);
             }
         }
         if reduction.rounds(self.graph) {
@@ -242,7 +257,7 @@ impl Scheduler<'_> {
             term = self.replace(term, &[(outer.axis, zero), (inner.axis, both)]);
             let [start, end] = [outer.start, outer.end].map(|bound| self.with(Op::Mul, bound, size));
             let block = Block { axis: both, start, end, length: outer.length.saturating_mul(size) };
-            levels.splice(levels.len() - 2.., [Level { block, lanes: 1, copies: 1, borders: Vec::new() }]);
+            levels.splice(levels.len() - 2.., [Level { block, lanes: 1, copies: 1, borders: Vec::new(), ends: None }]);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use super::plan::{FEWEST_ROWS, Schedule};
 use crate::schedule::Scheduler;
 use crate::schedule::formula::Formula;
 use crate::schedule::nest::{Reshape, term};
-use upat_engine::{DType, Facts, Id, Op, Result, Role};
+use upat_engine::{DType, Facts, Id, Op, Result};
 
 const FEW_ROWS: i64 = FEWEST_ROWS - 1;
 /// A kernel with fewer is quick with any schedule.
@@ -76,13 +76,6 @@ impl Scheduler<'_> {
         let axes = formula.axes.iter().copied().map(&mut narrow).collect();
         let formula = Formula { position: narrow(formula.position), value: narrow(formula.value), axes, ..formula };
         Ok(self.simplified(&formula))
-    }
-
-    fn guard(&mut self, condition: Id) -> Id {
-        let counter = self.graph.declare("chosen", DType::Index.into(), Role::Counter, Facts::between(0, 0));
-        let count = term(self.graph, Op::Select, &[&condition, &1, &0]);
-        let nothing = self.graph.make(Op::Seq, &[]);
-        term(self.graph, Op::Loop, &[&counter, &0, &count, &1, &nothing])
     }
 
     /// The usual one comes first. `plain` has flat positions, and its axes as they are.

@@ -5,7 +5,7 @@ use crate::schedule::Scheduler;
 use crate::schedule::formula::parts;
 use upat_engine::rewrite::Rewriter;
 use upat_engine::{Id, Math, Op, RuleSet};
-use upat_rules::loops::{rescaling, shares, softmax_forms};
+use upat_rules::loops::{rescaling, shares, softmax_forms, unrounded_halves};
 
 /// What the last contraction multiplies its values by.
 #[derive(Clone, Copy, PartialEq)]
@@ -33,12 +33,28 @@ impl Online {
     pub fn weighs_values(&self) -> bool {
         self.factor != Factor::Other
     }
+
+    /// Whether that pass multiplies by weights from 0 to 1, which fit any float.
+    pub fn has_small_weights(&self) -> bool {
+        self.weighs_values() && self.vanishes
+    }
 }
 
 impl Scheduler<'_> {
     fn rewritten(&mut self, rules: RuleSet, math: Math, term: Id) -> Option<Id> {
         let rules = self.options.rules_for(None, rules).ok()?;
         Rewriter::new(&rules, math).rewrite(self.graph, term).ok()
+    }
+
+    /// The folds and the factor without their roundings to 16 bits, if the mode allows that and one pass then does.
+    pub(super) fn unrounded(&mut self, score: Id, folds: &[Fold], factor: Id) -> Option<(Vec<Fold>, Id)> {
+        let mut wide_folds = folds.to_vec();
+        for fold in &mut wide_folds {
+            fold.reduction.term = self.rewritten(unrounded_halves(), self.math, fold.reduction.term)?;
+        }
+        // The factor has each weight that a fold has, so it changes whenever one of them does.
+        let wide_factor = self.rewritten(unrounded_halves(), self.math, factor).filter(|wide| *wide != factor)?;
+        self.online(score, &wide_folds, wide_factor)?.has_small_weights().then_some((wide_folds, wide_factor))
     }
 
     /// The online form of `folds`, if they are a maximum of the scores and a sum that can be rescaled.

@@ -14,8 +14,8 @@ use super::chain::{Chain, Lifetime, MOST_STEPS};
 use super::online::Online;
 use crate::schedule::Scheduler;
 use crate::schedule::formula::{Formula, Reduction, parts};
-use crate::schedule::gpu::{Contraction, Dimension, Point};
-use upat_engine::{Id, Math, Op};
+use crate::schedule::gpu::{Contraction, Dimension, Point, Product};
+use upat_engine::{DType, Id, Math, Op};
 
 /// With fewer scores, storing them is cheaper than a pass for each fold.
 const MANY_SCORES: i64 = 1 << 24;
@@ -23,6 +23,7 @@ const MANY_SCORES: i64 = 1 << 24;
 const LONG_ROW: i64 = 8;
 
 /// A reduction along a row of scores.
+#[derive(Clone)]
 pub struct Fold {
     /// By which later terms read its total.
     pub variable: Id,
@@ -46,6 +47,8 @@ pub struct Attention {
     pub values: Id,
     /// The axes that only the values have.
     pub features: Dimension,
+    /// Both contractions as one matrix instruction takes them, if there is one.
+    pub products: Option<[Product; 2]>,
     /// Whether version 1 of schedules has it as one kernel.
     pub is_in_version_1: bool,
 }
@@ -64,7 +67,9 @@ impl Attention {
         let [rows, keys] = &self.first.sides;
         let scores = self.first.batch.length.saturating_mul(rows.length).saturating_mul(keys.length);
         let widest_operand = self.first.terms.length.max(self.features.length);
-        self.online.is_some() || scores >= MANY_SCORES && keys.length / LONG_ROW >= widest_operand
+        self.online.is_some()
+            || self.products.is_some()
+            || scores >= MANY_SCORES && keys.length / LONG_ROW >= widest_operand
     }
 }
 
@@ -94,10 +99,15 @@ impl<'a> Scheduler<'a> {
         let row = &chain.steps[0].formula;
         let axes = row.all_axes(self.graph);
         let keys = row.reduction(self.graph)?.axes;
-        let (scores, first) = self.scores_over(defines[0], read, &axes, &keys)?;
-        let score = self.placeholder("score", tensor);
+        let (mut scores, first) = self.scores_over(defines[0], read, &axes, &keys)?;
         let load = self.only_read(row.value, tensor, Op::Load)?;
-        let (folds, meanings) = self.folds(&chain, (load, score));
+        // A 16-bit score is kept widened, as the folds read it.
+        let dtype = self.graph.dtype(load);
+        let wide = if matches!(dtype, DType::F16 | DType::BF16) { self.graph.cast(load, DType::F32) } else { load };
+        scores.value = self.graph.cast(scores.value, self.graph.dtype(wide));
+        let score = self.placeholder("score", wide);
+        let narrow = self.graph.cast(score, dtype);
+        let (folds, meanings) = self.folds(&chain, vec![(wide, score), (load, narrow)]);
         result.value = self.replace(result.value, &meanings);
 
         let second = result.reduction(self.graph)?;
@@ -129,12 +139,18 @@ impl<'a> Scheduler<'a> {
             return None;
         }
 
+        let unrounded = self.unrounded(score, &folds, factor).filter(|_| !self.options.follows_version_1());
+        let is_as_written = wide == load && unrounded.is_none();
+        let (folds, factor) = unrounded.unwrap_or((folds, factor));
         let online = self.online(score, &folds, factor);
-        let is_in_version_1 = copy.is_none() && online.is_some() && self.is_in_version_1(&chain, &folds, score, factor);
+        let is_in_version_1 =
+            copy.is_none() && is_as_written && online.is_some() && self.is_in_version_1(&chain, &folds, score, factor);
         // The factor must use the very weights that were summed.
         let same_weights = online.as_ref().map(|online| (folds[1].reduction.term, online.weight));
         let factor = self.replace(factor, same_weights.as_slice());
         let features = self.dimension(&features);
+        let is_bounded = online.as_ref().is_some_and(Online::has_small_weights);
+        let products = self.products_of_attention(&first, [factor, values], is_bounded);
         let attention = Attention {
             count,
             scores,
@@ -147,6 +163,7 @@ impl<'a> Scheduler<'a> {
             factor,
             values,
             features,
+            products,
             is_in_version_1,
         };
         (attention.pays() && (is_in_version_1 || !self.options.follows_version_1())).then_some(attention)
@@ -205,10 +222,9 @@ impl<'a> Scheduler<'a> {
         (first.sides[1].axes == keys).then_some((formula, first))
     }
 
-    /// The reductions of a chain, and what its `load` of a score and its variables are in terms of their totals.
-    fn folds(&mut self, chain: &Chain, (load, score): (Id, Id)) -> (Vec<Fold>, Point) {
+    /// The reductions of a chain, and `meanings` with what its variables are in terms of their totals.
+    fn folds(&mut self, chain: &Chain, mut meanings: Point) -> (Vec<Fold>, Point) {
         let mut folds = Vec::new();
-        let mut meanings = vec![(load, score)];
         for step in &chain.steps {
             let Some(variable) = step.variable else { continue };
             let mut value = self.replace(step.formula.value, &meanings);

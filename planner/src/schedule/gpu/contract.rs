@@ -1,16 +1,19 @@
 //! Finds a contraction from what its loads depend on, and picks its tiles.
 
-use super::matrices::Matrices;
+use super::matrices::{Matrices, Product};
 use super::tiles::{PADDING, Side, Tile};
 use super::{Dimension, check_group, rounded_up};
 use crate::schedule::Scheduler;
 use crate::schedule::action::Part;
 use crate::schedule::formula::{Dependence, Formula, Reduction, loads, volume};
+use crate::schedule::nest::Step;
 use upat_engine::{Id, Result, bail};
 
 /// With fewer rows, columns or terms, local memory does not pay.
 const SHORTEST: i64 = 8;
 const MOST_OPERANDS: usize = 4;
+/// The most tiles across a band of groups.
+const WIDEST_BAND: i64 = 8;
 
 /// A reduction in which no load varies along both the rows and the columns.
 pub struct Contraction {
@@ -77,11 +80,10 @@ impl Scheduler<'_> {
         Some(Contraction { batch, sides: [rows, columns], terms, reduction, operands, bytes, widest })
     }
 
-    /// The tile with which the slowest compute unit is done first, and how many groups it gives.
-    pub(super) fn best_tile(&self, contraction: &Contraction) -> ([i64; 2], i64) {
+    /// The tile with which the slowest compute unit is done first, and how many groups it gives. A sum that
+    /// `is_long` needs two sets of totals, which leaves no registers for the largest.
+    pub(super) fn best_tile(&self, contraction: &Contraction, is_long: bool) -> ([i64; 2], i64) {
         let lengths = contraction.sides.each_ref().map(|side| side.length);
-        // Sums in blocks need two sets of totals, which leaves no registers for the largest tile.
-        let is_long = self.graph.facts(contraction.terms.size).hi > 2048;
         let choices = [[128, 128], [128, 64], [64, 128], [64, 64]].into_iter().skip(if contraction.widest > 4 {
             3
         } else {
@@ -99,11 +101,10 @@ impl Scheduler<'_> {
     }
 
     pub(super) fn contract(&mut self, formula: &Formula, contraction: &Contraction) -> Result<Vec<Id>> {
-        let (shape, operands) = match self.matrix_unit(contraction)? {
-            Some((unit, operands)) => {
-                (self.shape_for_matrices(formula, contraction, unit, operands[0].0), operands.to_vec())
-            }
-            None => (self.shape_for_threads(formula, contraction), contraction.operands.clone()),
+        let product = self.matrix_product(contraction)?;
+        let shape = match &product {
+            Some(product) => self.shape_for_matrices(formula, contraction, product),
+            None => self.shape_for_threads(formula, contraction),
         };
         let mut split = self.split_terms(formula, &contraction.terms, shape.chunks, shape.depth)?;
         let mut point = Vec::new();
@@ -113,17 +114,39 @@ impl Scheduler<'_> {
         let blocks = [0, 1].map(|side| self.cut(axes[side], shape.sides[side].extent, &mut split.spans));
         let formula = self.over(&split.formula, &point, &axes, split.axis);
         point.extend(split.point);
-        let operand = |&(value, side): &(Id, usize)| {
-            self.operand(value, side, [&contraction.sides[side], &contraction.terms], &point)
+        let dimensions = |side: usize| [&contraction.sides[side], &contraction.terms];
+        let operands: Vec<_> = match product {
+            Some(Product { factors, .. }) => (0..2)
+                .map(|side| {
+                    self.copied_operand(factors[side], side, dimensions(side), [axes[side], split.axis], &point)
+                })
+                .collect(),
+            None => contraction
+                .operands
+                .iter()
+                .map(|&(value, side)| self.operand(value, side, dimensions(side), &point))
+                .collect(),
         };
-        let operands: Vec<_> = operands.iter().map(operand).collect();
+        let band = self.band(contraction, shape.sides.each_ref().map(|side| side.extent));
         let Shape { sides, threads, depth, matrices, .. } = shape;
         let loops = self.contract_in_tiles(&formula, &Tile { blocks, sides, threads, depth, matrices }, &operands)?;
-        self.kernels_for(threads, &split.spans, loops, split.rest)
+        let mut kernels = self.kernels_for(threads, &split.spans, loops, split.rest)?;
+        if let Some(width) = band {
+            self.act(&mut kernels[0], Step::InBands(width))?;
+        }
+        Ok(kernels)
+    }
+
+    /// How many tiles wide a band of groups should be, where those that run at once would else cover only a few rows.
+    fn band(&self, contraction: &Contraction, extents: [i64; 2]) -> Option<i64> {
+        let [rows, columns] = &contraction.sides;
+        let across = (self.graph.int(columns.size)? as i64 - 1) / extents[1] + 1;
+        let has_rows = self.graph.facts(rows.size).hi > (WIDEST_BAND * extents[0]).into();
+        (4..=WIDEST_BAND).rev().find(|width| has_rows && across >= 3 * WIDEST_BAND && across % width == 0)
     }
 
     fn shape_for_threads(&mut self, formula: &Formula, contraction: &Contraction) -> Shape {
-        let (extents, groups) = self.best_tile(contraction);
+        let (extents, groups) = self.best_tile(contraction, self.graph.facts(contraction.terms.size).hi > 2048);
         let gpu = self.gpu();
         let terms = &contraction.terms;
         let threads = extents.map(|extent| (extent / 4).clamp(8, 16).min(1 << (self.group_size().ilog2() / 2)));

@@ -2,8 +2,11 @@
 //!
 //! Each kind of kernel sees its formula's axes as a few flat dimensions, each of which becomes one axis.
 
+mod aligned;
+mod attention;
 mod contract;
 mod jobs;
+mod layouts;
 mod matrices;
 mod passes;
 mod rows;
@@ -17,6 +20,8 @@ use super::fusion::chain::{Chain, Lifetime};
 use super::nest::{Digit, Step, term};
 use crate::Gpu;
 pub use contract::Contraction;
+pub use matrices::Product;
+use upat_engine::rewrite::Rewriter;
 use upat_engine::{DType, Facts, Id, Op, Result, Role, Space, Type, bail};
 
 /// The usual size of a group.
@@ -82,6 +87,10 @@ fn check_group(gpu: Gpu, threads: i64, local_bytes: i64) -> Result<()> {
 
 impl<'a> Scheduler<'a> {
     pub fn plan_groups(&mut self, defines: &[Id]) -> Result<()> {
+        let rules = self.options.rules_for(None, upat_rules::loops::scaled_sums())?;
+        let mut rewriter = Rewriter::new(&rules, self.math);
+        let defines = defines.iter().map(|define| rewriter.rewrite(self.graph, *define)).collect::<Result<Vec<_>>>()?;
+        let defines = &defines[..];
         let last_reader = self.last_readers(defines);
         let mut start = 0;
         while start < defines.len() {
@@ -114,7 +123,8 @@ impl<'a> Scheduler<'a> {
         self.split_axes(&mut formula)?;
         self.merge_axes(&mut formula)?;
         if let Some(contraction) = self.contraction(&formula) {
-            return Ok((self.contract(&formula, &contraction)?, 1));
+            let contraction = self.pack_weights(&mut formula, contraction)?;
+            return Ok((self.contract_in_variants(&formula, &contraction)?, 1));
         }
         if let Some(kernel) = self.transpose(&formula)? {
             return Ok((vec![kernel], 1));
@@ -210,10 +220,15 @@ impl<'a> Scheduler<'a> {
     /// Has a long float sum along `axis` added in blocks, where so many threads share its terms.
     fn bound_chain(&mut self, loops: &mut Id, reduction: &Reduction, axis: Id, threads: i64, grain: i64) -> Result<()> {
         let length = (LONGEST_CHAIN * threads / grain).max(1) * grain;
-        if reduction.rounds(self.graph) && self.graph.facts(self.size(axis)).hi > (2 * length).into() {
+        if self.needs_blocks(reduction, self.size(axis), threads) {
             self.add_in_blocks(loops, axis, length)?;
         }
         Ok(())
+    }
+
+    /// Whether a sum of so many terms is too long for one accumulator, where each step takes some `at_once`.
+    fn needs_blocks(&self, reduction: &Reduction, terms: Id, at_once: i64) -> bool {
+        reduction.rounds(self.graph) && self.graph.facts(terms).hi > (2 * LONGEST_CHAIN * at_once).into()
     }
 
     /// Gives each thread that shares a row a total of its own along `axis`, and has them joined.
@@ -252,9 +267,14 @@ impl<'a> Scheduler<'a> {
 
     /// The most lanes with which each load in `roots` is an aligned run along a dimension, or the same for all.
     fn widest(&mut self, roots: &[Id], dimension: &Dimension) -> i64 {
+        self.widest_of(roots, dimension, 4)
+    }
+
+    /// As [`Scheduler::widest`], where a lane takes at least so many bytes.
+    fn widest_of(&mut self, roots: &[Id], dimension: &Dimension, least_bytes: usize) -> i64 {
         let Some(&axis) = dimension.axes.last() else { return 1 };
         let loads: Vec<Id> = roots.iter().flat_map(|root| loads(self.graph, *root)).collect();
-        let bytes = loads.iter().chain(roots).map(|id| self.graph.dtype(*id).bytes()).fold(4, usize::max);
+        let bytes = loads.iter().chain(roots).map(|id| self.graph.dtype(*id).bytes()).fold(least_bytes, usize::max);
         let (lanes, zero) = ((self.machine.vector_bytes / bytes).max(1) as i64, self.graph.index(0));
         let mut starts = vec![self.size(axis)];
         for position in loads.into_iter().map(|load| self.graph.operands(load)[1]).collect::<Vec<_>>() {
@@ -265,7 +285,7 @@ impl<'a> Scheduler<'a> {
             }
         }
         let starts: Vec<Id> = starts.into_iter().map(|start| self.simple(start)).collect();
-        [4, 2]
+        [16, 8, 4, 2]
             .into_iter()
             .find(|most| {
                 *most <= lanes && starts.iter().all(|start| self.graph.facts(*start).is_multiple_of((*most).into()))

@@ -3,16 +3,17 @@
 //! Each fold is a pass, with the scores of one block of keys staged in registers. So is the last contraction. Where
 //! the law of rescaling holds, the rules in `rules/src/loops/softmax.rs` merge the passes.
 
+use super::attention::Cover;
+use super::matrices::{Product, digits_of};
 use super::tiles::{Operand, PADDING, Side, Tile};
-use super::{Point, Sharing, check_group, rounded_up};
+use super::{Point, Sharing};
 use crate::schedule::Scheduler;
-use crate::schedule::action::Part;
 use crate::schedule::formula::{Formula, Reduction};
 use crate::schedule::fusion::masks::Past;
 use crate::schedule::fusion::online::{Factor, Online};
 use crate::schedule::fusion::scores::{Attention, Fold};
-use crate::schedule::nest::{Block, Kept, Step, Tail, term};
-use upat_engine::{Id, Op, Result, bail};
+use crate::schedule::nest::{Block, Digit, Kept, Step, Tail, term};
+use upat_engine::{Id, Op, Result};
 
 /// What the passes of one kernel share.
 struct Passes {
@@ -31,45 +32,20 @@ struct Passes {
 }
 
 impl Scheduler<'_> {
-    /// The threads along the rows and the columns, each one's rows, keys and features, and the depth of the scores.
-    fn sizes_of_passes(&mut self, attention: &Attention, bytes: i64) -> Option<[i64; 6]> {
-        let Attention { first, features, .. } = attention;
-        let gpu = self.gpu();
-        let check = |[rows, columns, high, wide, deep, depth]: [i64; 6]| -> Result<()> {
-            if high * (wide + deep) > 128
-                || (rows * high).max(columns * wide) * depth.max(columns * deep / 4) > 32 * rows * columns
-            {
-                bail!("a thread may have 128 totals, and load 32 elements of an operand at a time");
-            }
-            let scoring = attention.passes() * first.local_bytes([rows * high, columns * wide], depth);
-            let weighing = columns * wide * (rows * high + columns * deep + 2 * PADDING) + rows * columns * high;
-            check_group(gpu, rows * columns, scoring + weighing * bytes)
-        };
-        let rows = (rounded_up(first.sides[0].length) / 4).clamp(4, 16);
-        let deep = (rounded_up(features.length) / 16).clamp(1, 8);
-        let choices = [
-            [rows, 16, 4, 4, deep, 8],
-            [rows, 16, 4, 2, deep, 8],
-            [rows, 16, 2, 2, deep, 8],
-            [4, 16, 4, 1, deep.min(4), 8],
-        ];
-        let usual = choices.into_iter().find(|numbers| check(*numbers).is_ok())?;
-        let parts =
-            [Part::RowThreads, Part::ColumnThreads, Part::RowsEach, Part::ColumnsEach, Part::FeaturesEach, Part::Depth];
-        Some(self.plan_numbers(&attention.result, std::array::from_fn(|at| (parts[at], usual[at])), check))
-    }
-
-    /// None if the device has no room for it.
+    /// None if separate kernels should do it.
     pub(super) fn in_passes(&mut self, attention: &Attention) -> Result<Option<Id>> {
         let Attention { first, features, .. } = attention;
-        let bytes = self.graph.dtype(attention.second.id).bytes().max(first.widest);
-        let Some([down, across, high, wide, deep, depth]) = self.sizes_of_passes(attention, bytes as i64) else {
+        if self.should_split_keys(attention) {
+            self.fuses_as_version_1 = false;
+            return Ok(None);
+        }
+        let Some(Cover { sides: [row_side, key_side, feature_side], threads, depth, sharing, matrices }) =
+            self.cover_of_attention(attention)
+        else {
             return Ok(None);
         };
         self.fuses_as_version_1 &= attention.is_in_version_1;
-        let threads = down * across;
-        let [row_side, key_side] = self.sides_of_threads([down, across], [high, wide], bytes);
-        let [_, feature_side] = self.sides_of_threads([down, across], [high, deep], bytes);
+        let [of_scores, of_results] = matrices.map_or([None, None], |both| both.map(Some));
 
         let mut point = Point::new();
         let dimensions = [&first.batch, &first.sides[0], features, &first.sides[1], &first.terms];
@@ -82,29 +58,50 @@ impl Scheduler<'_> {
         let block = self.tile_block(key, key_side.extent);
 
         let score = self.register("score", attention.score, &[row, key]);
-        let scoring =
-            Tile { blocks: [rows, block], sides: [row_side.clone(), key_side.clone()], threads, depth, matrices: None };
-        let operand =
-            |&(value, side): &(Id, usize)| self.operand(value, side, [&first.sides[side], &first.terms], &point);
-        let operands: Vec<Operand> = first.operands.iter().map(operand).collect();
+        let scoring = Tile {
+            blocks: [rows, block],
+            sides: [row_side.clone(), key_side.clone()],
+            threads,
+            depth,
+            matrices: of_scores,
+        };
+        let dimensions = |side: usize| [&first.sides[side], &first.terms];
+        let mut prologue = Vec::new();
+        let (operands, values) = match &attention.products {
+            Some([Product { factors: [queries, keys], .. }, Product { factors: [_, values], .. }]) => {
+                let mut queries = self.operand(*queries, 0, dimensions(0), &point);
+                prologue.push(self.hold_queries(&scoring, &mut queries, inner)?);
+                let keys = self.copied_operand(*keys, 1, dimensions(1), [key, inner], &point);
+                (
+                    vec![queries, keys],
+                    self.copied_operand(*values, 1, [features, &first.sides[1]], [feature, key], &point),
+                )
+            }
+            None => {
+                let operand = |&(value, side): &(Id, usize)| self.operand(value, side, dimensions(side), &point);
+                let operands = first.operands.iter().map(operand).collect();
+                (operands, self.operand(attention.values, 1, [features, &first.sides[1]], &point))
+            }
+        };
         let formula = Formula { buffer: score, ..self.over(&attention.scores, &point, &[row, key], inner) };
         let scores = Kept { value: score, read: score, fill: self.contract_in_tiles(&formula, &scoring, &operands)? };
 
         point.push((attention.score, score));
         point.extend(attention.folds.iter().map(|fold| (fold.variable, self.register("total", fold.variable, &[row]))));
+        let [count, stride, slots] = sharing;
         let mut passes = Passes {
-            values: self.operand(attention.values, 1, [features, &first.sides[1]], &point),
+            values,
             point,
             keys,
             block,
             scores,
-            sharing: Sharing { count: across, stride: 1, rows: row, slots: high, threads, buffers: Vec::new() },
+            sharing: Sharing { count, stride, rows: row, slots, threads, buffers: Vec::new() },
             tile: Tile {
                 blocks: [rows, columns],
                 sides: [row_side, feature_side],
                 threads,
                 depth: block.length,
-                matrices: None,
+                matrices: of_results,
             },
             key_side,
         };
@@ -114,7 +111,45 @@ impl Scheduler<'_> {
         };
         let mut loops = self.graph.make(Op::Seq, &all);
         self.act(&mut loops, Step::KeepInside(block.start, &[passes.scores]))?;
+        if !prologue.is_empty() {
+            loops = self.graph.make(Op::Seq, &[&prologue[..], &[loops]].concat());
+        }
         Ok(Some(term(self.graph, Op::Kernel, &[&threads, &&spans[..], &loops])))
+    }
+
+    /// The statements by which threads take their queries into registers, for all the passes.
+    fn hold_queries(&mut self, tile: &Tile, queries: &mut Operand, terms: Id) -> Result<Id> {
+        let unit = tile.matrices.as_ref().expect("only an instruction reads them").unit;
+        let [rows, _] = tile.blocks;
+        let [row_end, term_end] = [rows.axis, terms].map(|axis| self.size(axis));
+        let steps = Digit::Unrolled(tile.depth / unit.sizes[2]);
+        let mut digits = [vec![steps], digits_of(&unit.operands[0].place[1])].concat();
+        if !queries.is_along_terms {
+            digits = Side { extent: tile.depth, digits }.in_scalars();
+        }
+        let row_digits = tile.sides[0].in_scalars();
+        let down =
+            term(self.graph, Op::List, &[&rows.axis, &rows.start, &row_end, &tile.sides[0].extent, &&row_digits[..]]);
+        let across = term(self.graph, Op::List, &[&terms, &term_end, &tile.depth, &&digits[..]]);
+        let [register, fill] = self.built_parts(Op::InFragments, &[&queries.value, &down, &across])?;
+        queries.held = Some(register);
+        Ok(fill)
+    }
+
+    /// The weights as the matrix instruction reads them from registers: narrow, and 0 past the ends.
+    fn weights_in_registers(&mut self, factor: Id, passes: &Passes) -> Result<Id> {
+        let dtype = self.graph.dtype(passes.values.value);
+        let narrow = match *self.graph.operands(factor) {
+            [narrow] if self.graph.op(factor) == Op::Cast && self.graph.dtype(narrow) == dtype => narrow,
+            _ => self.graph.cast(factor, dtype),
+        };
+        let sides =
+            [(passes.tile.blocks[0].axis, passes.tile.sides[0].extent), (passes.keys.axis, passes.block.length)];
+        let sides = sides.map(|(axis, extent)| {
+            let end = self.size(axis);
+            term(self.graph, Op::List, &[&axis, &end, &extent])
+        });
+        self.built(Op::ZeroPast, &[&narrow, &sides[0], &sides[1]])
     }
 
     /// How many keys a block of rows can see, in whole tiles.
@@ -173,12 +208,22 @@ impl Scheduler<'_> {
         let formula = Formula { position, value, axes: vec![rows.axis, columns.axis], ..attention.result };
         let mut loops = self.loops(&formula, &[rows, columns, *keys])?;
         if is_separate {
-            self.bound_chain(&mut loops, &attention.second, keys.axis, 1, block.length)?;
+            let at_once = tile.matrices.as_ref().map_or(1, |matrices| matrices.unit.sizes[2]);
+            self.bound_chain(&mut loops, &attention.second, keys.axis, at_once, block.length)?;
         }
         self.act(&mut loops, Step::Split(*block, Tail::InTurn))?;
         self.spread_tile(&mut loops, tile)?;
 
         let value = self.replace(factor, &passes.point);
+        if let Some(matrices) = &tile.matrices {
+            let values = self.stage(tile, &passes.values, *block, 1)?;
+            self.act(&mut loops, Step::KeepInGroup(keys.axis, &[values]))?;
+            let weights = self.weights_in_registers(value, passes)?;
+            let reads = [(weights, None), (values.read, Some(self.layout(tile, &passes.values)))];
+            self.use_matrices(&mut loops, matrices, *block, reads, total)?;
+            self.widen_stores(&mut loops, tile, &formula)?;
+            return Ok(loops);
+        }
         let stride = tile.sides[0].extent + PADDING;
         let down = term(self.graph, Op::List, &[&rows, &1, &&tile.sides[0].in_scalars()[..]]);
         let across = term(self.graph, Op::List, &[block, &stride, &&passes.key_side.digits[..]]);

@@ -1,5 +1,6 @@
 //! A group's tile of a contraction: its operands pass through local memory, and each thread has a tile in registers.
 
+use super::layouts::Layout;
 use super::matrices::Matrices;
 use super::{Dimension, runs};
 use crate::schedule::Scheduler;
@@ -36,12 +37,15 @@ pub struct Tile {
 }
 
 /// A part of a term that varies along the terms and one side.
+#[derive(Clone, Copy)]
 pub struct Operand {
-    value: Id,
-    side: usize,
+    pub value: Id,
+    pub side: usize,
     /// Whether neighbouring threads load neighbouring terms, and the most lanes that their loads may have.
-    is_along_terms: bool,
-    lanes: i64,
+    pub is_along_terms: bool,
+    pub lanes: i64,
+    /// The register in which threads hold it already, as a matrix instruction wants it.
+    pub held: Option<Id>,
 }
 
 impl Scheduler<'_> {
@@ -67,17 +71,34 @@ impl Scheduler<'_> {
     ) -> Operand {
         let is_along_terms = self.scatter(value, terms) < self.scatter(value, own);
         let lanes = self.widest(&[value], if is_along_terms { terms } else { own });
-        Operand { value: self.replace(value, point), side, is_along_terms, lanes }
+        Operand { value: self.replace(value, point), side, is_along_terms, lanes, held: None }
+    }
+
+    /// As [`Scheduler::operand`], for a matrix instruction. It is only copied, so its lanes fill a whole load. `axes` are
+    /// those of its side and of the terms at `point`, along which it may run further than along the last of its own.
+    pub(super) fn copied_operand(
+        &mut self,
+        value: Id,
+        side: usize,
+        dimensions: [&Dimension; 2],
+        axes: [Id; 2],
+        point: &[(Id, Id)],
+    ) -> Operand {
+        let operand = self.operand(value, side, dimensions, point);
+        let along = usize::from(operand.is_along_terms);
+        let flat = self.dimension(&[axes[along]]);
+        let flattened = self.simple(operand.value);
+        let is_copy = self.graph.op(value) == Op::Load;
+        let least_bytes = if is_copy { 1 } else { 4 };
+        let lanes = self.widest_of(&[value], dimensions[along], least_bytes);
+        Operand { lanes: lanes.max(self.widest_of(&[flattened], &flat, least_bytes)), ..operand }
     }
 
     /// Has the group copy an operand's tile for a block of terms to local memory, which has room for so many `copies`.
     pub(super) fn stage(&mut self, tile: &Tile, operand: &Operand, terms: Block, copies: i64) -> Result<Kept> {
         let extent = tile.sides[operand.side].extent;
-        // A thread of a matrix instruction takes neighbouring terms, and any other neighbouring points.
-        let (strides, length) = match tile.matrices {
-            Some(_) => ([tile.depth + 2 * PADDING, 1], extent * (tile.depth + 2 * PADDING)),
-            None => ([1, extent + PADDING], tile.depth * (extent + PADDING)),
-        };
+        let Layout { is_along_terms, stride, length, swizzle, .. } = self.layout(tile, operand);
+        let strides = if is_along_terms { [stride, 1] } else { [1, stride] };
         let mut axes = [(tile.blocks[operand.side], extent, strides[0]), (terms, tile.depth, strides[1])];
         if !operand.is_along_terms {
             axes.reverse();
@@ -96,7 +117,7 @@ impl Scheduler<'_> {
         let copy = self.with(Op::FloorMod, number, copies);
         let offset = self.with(Op::Mul, copy, length);
         let [read, fill] =
-            self.built_parts(Op::InGroupTile, &[&operand.value, &slow, &fast, &offset, &(copies * length)])?;
+            self.built_parts(Op::InGroupTile, &[&operand.value, &slow, &fast, &offset, &(copies * length), &swizzle])?;
         Ok(Kept { value: operand.value, read: self.simple(read), fill })
     }
 
@@ -127,35 +148,47 @@ impl Scheduler<'_> {
         let axis = reduction.axes[0];
         let whole = self.whole(axis);
         let mut loops = self.loops(formula, &[tile.blocks[0], tile.blocks[1], whole])?;
-        self.bound_chain(&mut loops, &reduction, axis, 1, tile.depth)?;
+        // A matrix instruction rounds once for all its terms.
+        let at_once = tile.matrices.as_ref().map_or(1, |matrices| matrices.unit.sizes[2]);
+        self.bound_chain(&mut loops, &reduction, axis, at_once, tile.depth)?;
         let terms = self.tile_block(axis, tile.depth);
         self.act(&mut loops, Step::Split(terms, Tail::InTurn))?;
         self.spread_tile(&mut loops, tile)?;
 
         let has_next = self.graph.facts(whole.end).hi > tile.depth.into();
-        let kept = operands.iter().map(|operand| self.stage(tile, operand, terms, 1 + i64::from(has_next)));
-        let kept = kept.collect::<Result<Vec<_>>>()?;
+        let stages = self.stages_ahead(tile, operands, whole.end);
+        let copies = stages.unwrap_or(1 + i64::from(has_next));
+        let staged = operands.iter().filter(|operand| operand.held.is_none());
+        let kept = staged.map(|operand| self.stage(tile, operand, terms, copies)).collect::<Result<Vec<_>>>()?;
         self.act(&mut loops, Step::KeepInGroup(axis, &kept))?;
-        // Past the last term a product of two operands is 0, and adds nothing.
-        let is_staged = |factor: &Id| operands.iter().any(|operand| operand.value == *factor);
-        let is_product = reduction.op == Op::Add
-            && self.graph.op(reduction.term) == Op::Mul
-            && self.graph.operands(reduction.term).iter().all(is_staged);
-        if is_product || tile.matrices.is_some() {
-            self.act(&mut loops, Step::Extend(axis, tile.depth))?;
-        }
         match &tile.matrices {
             Some(matrices) => {
-                self.use_matrices(&mut loops, matrices, terms, [kept[0].read, kept[1].read], reduction.id)?
+                let left = match operands[0].held {
+                    Some(register) => (register, None),
+                    None => (kept[0].read, Some(self.layout(tile, &operands[0]))),
+                };
+                let right = (kept[kept.len() - 1].read, Some(self.layout(tile, &operands[1])));
+                self.use_matrices(&mut loops, matrices, terms, [left, right], reduction.id)?;
             }
             None => {
+                // Past the last term a product of two operands is 0, and adds nothing.
+                let is_staged = |factor: &Id| operands.iter().any(|operand| operand.value == *factor);
+                let is_product = reduction.op == Op::Add
+                    && self.graph.op(reduction.term) == Op::Mul
+                    && self.graph.operands(reduction.term).iter().all(is_staged);
+                if is_product {
+                    self.act(&mut loops, Step::Extend(axis, tile.depth))?;
+                }
                 let of_rows = operands.iter().zip(&kept).filter(|(operand, _)| operand.side == 0);
                 self.hold_rows(&mut loops, tile, axis, &of_rows.map(|(_, kept)| kept.read).collect::<Vec<_>>())?;
             }
         }
-        if has_next {
-            self.act(&mut loops, Step::Prefetch(terms))?;
+        match stages {
+            Some(stages) => self.act(&mut loops, Step::CopyAhead(terms, stages))?,
+            None if has_next => self.act(&mut loops, Step::Prefetch(terms))?,
+            None => {}
         }
+        self.widen_stores(&mut loops, tile, formula)?;
         Ok(loops)
     }
 }

@@ -1,5 +1,6 @@
 //! The kernel for a map whose loads run along another axis than its stores: they pass through a square of local memory.
 
+use super::layouts::NO_SWIZZLE;
 use super::{check_group, runs};
 use crate::schedule::Scheduler;
 use crate::schedule::action::Part;
@@ -60,7 +61,7 @@ impl Scheduler<'_> {
         for load in loads {
             let value = self.replace(load, &point);
             let [read, fill] =
-                self.built_parts(Op::InGroupTile, &[&value, &across, &along, &0, &(side * (side + 1))])?;
+                self.built_parts(Op::InGroupTile, &[&value, &across, &along, &0, &(side * (side + 1)), &NO_SWIZZLE])?;
             kept.push(Kept { value, read, fill });
         }
         let mut loops = self.loops(&formula, &[rows, columns])?;

@@ -2,7 +2,7 @@
 
 use super::super::algebra::Poly;
 use super::{Flow, Halt, Match, Node, Part, Scope, Tensor, Type, Value, only_if, unsupported};
-use crate::verify::instance::DEEPEST_EXPANSION;
+use crate::own::DEEPEST_EXPANSION;
 use crate::{DType, Number, Op, OwnOp};
 use std::rc::Rc;
 use upat_ops::rule::{Case, Func, Kind, Term};

@@ -48,6 +48,14 @@ cargo clippy --workspace --all-targets --locked -- -D warnings
 RUSTDOCFLAGS='-D warnings' cargo doc --no-deps --lib --locked
 scripts/list_api.py | diff tests/api.txt - || { echo "If that is meant: scripts/list_api.py >tests/api.txt" >&2 && exit 1; }
 if command -v shellcheck >/dev/null; then shellcheck .ci/run scripts/*.sh; fi
+if command -v npm >/dev/null; then
+    if [[ ! -x target/node/node_modules/.bin/prettier ]]; then
+        npm install --silent --prefix target/node eslint@9 @eslint/js@9 globals@16 prettier@3.10.3
+    fi
+    target/node/node_modules/.bin/prettier --print-width 120 --check src/trace/page/*.js
+    cp scripts/eslint.config.mjs target/node
+    cat src/trace/page/*.js | (cd target/node && node_modules/.bin/eslint --stdin)
+fi
 python=(scripts benches/race examples/gpt2 tests/export)
 ruff check --no-cache "${python[@]}" benches examples
 # The same whether or not PyTorch is there.
@@ -62,6 +70,8 @@ if [[ ${1:-} == --all ]]; then
     cargo build --release --bin upat --example gpt2 --locked
     scripts/check_onnx.py target/release/upat --right 1700
     scripts/check_models.py target/release/upat
+    scripts/check_gpu_models.py target/release/upat
+    scripts/check_card.sh target/release/upat --cpu --report target/card.md
     examples/gpt2/compare.py target/release/examples/gpt2
     scripts/check_released.sh
     scripts/check_oldest_rust.sh

@@ -57,6 +57,7 @@ def milliseconds(bits: int, compiler: str) -> float:
 
 if not (FOLDER / "4.onnx").exists():
     export()
-for compiler in ("gcc", "clang-19"):
+# With no compiler named, the device is `x86`.
+for compiler in ("", "gcc", "clang-19"):
     times = {bits: min(milliseconds(bits, compiler) for _ in range(2)) for bits in (32, 8, 4)}
-    print(compiler, *(f"{bits} bits: {time:.1f} ms ({times[32] / time:.2f}x)" for bits, time in times.items()), sep="  ")
+    print(compiler or "x86", *(f"{bits} bits: {time:.1f} ms ({times[32] / time:.2f}x)" for bits, time in times.items()), sep="  ")

@@ -65,7 +65,8 @@ impl Assembly {
     /// Runs a kernel on `amd` or `null:amd`, as so many groups of so many threads, and waits for it.
     ///
     /// Each argument is a real scalar, or a whole buffer of the device, which is passed as its address. They are laid
-    /// out in order, with natural alignment, and must fill `.amdhsa_kernarg_size` if that is stated.
+    /// out in order, with natural alignment, and must fill `.amdhsa_kernarg_size` if that is stated. Padding up to a
+    /// multiple of 8 bytes counts, so a last scalar that is too narrow is not noticed.
     ///
     /// # Safety
     ///

@@ -74,5 +74,5 @@ fn split(name: &str) -> (&str, Option<&str>) {
 
 /// The backends' own rules that rewrite values.
 pub fn shipped() -> RuleSet {
-    c::lower() + webgpu::words() + llvm::selects() + x86::shipped()
+    c::lower() + llvm::selects() + x86::shipped()
 }

@@ -136,7 +136,8 @@ int cuCtxGetDevice(int *device) { return current.empty() ? 201 : (*device = curr
 
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
     START;
-    *value = std::map<int, int>{{16, 128}, {75, device ? 8 : 9}, {76, device ? 6 : 0}}.at(attribute);
+    int major = getenv("DOUBLE_MAJOR") ? atoi(getenv("DOUBLE_MAJOR")) : device ? 8 : 9;
+    *value = std::map<int, int>{{16, 128}, {75, major}, {76, device ? 6 : 0}}.at(attribute);
     return 0;
 }
 
@@ -208,14 +209,22 @@ int cuMemcpyDtoDAsync_v2(Handle to, Handle from, size_t size, Handle stream) {
     return enqueue(stream, {to, from}, [=] { memcpy((void *)to, (void *)from, size); });
 }
 
-int cuModuleLoadData(Handle *module, const char *image) {
-    ENTER;
+static int load_module(Handle *module, const char *image) {
     if (ptx::is_text(image)) return *module = ptx::load(image, current.back()), 0;
     bool is_for_host = !strncmp(image, "host:", 5);
     // Or an ELF file for NVIDIA's machine.
     DEMAND(is_for_host || !memcmp(image, "\177ELF", 4) && (unsigned char)image[18] == 190);
     *module = make("module", current.back());
     return *(void **)*module = dlopen(is_for_host ? image + 5 : getenv("DOUBLE_KERNELS"), RTLD_NOW), 0;
+}
+
+int cuModuleLoadData(Handle *module, const char *image) { ENTER; return load_module(module, image); }
+
+int cuModuleLoadDataEx(Handle *module, const char *image, unsigned count, int *options, void **values) {
+    ENTER;
+    DEMAND(count == 2 && options[0] == 5 && options[1] == 6);  // CU_JIT_ERROR_LOG_BUFFER, and its size
+    if (auto *log = getenv("DOUBLE_REJECTS")) return snprintf((char *)values[0], (size_t)values[1], "%s", log), 218;
+    return load_module(module, image);
 }
 
 int cuModuleUnload(Handle module) { END(module, "module"); ptx::unload(module); return 0; }

@@ -151,11 +151,16 @@ fn cuda() {
     for (device, settings) in [
         ("ptx:sm_86", &[][..]),
         ("cuda", &[("UPAT_CUDA", "/nowhere")]),
+        // CUDA 13 does not compile for this card.
+        ("cuda", &[("DOUBLE_MAJOR", "7")]),
         ("cuda", &[("DOUBLE_VERSION", "12040"), ("UPAT_CUDA", only_cuda_13.to_str().unwrap())]),
     ] {
         assert_eq!(double.run(device, &[&only_ptx, settings].concat()).0, "Ok(())", "{device} {settings:?}");
     }
-    double.check("cuda", "cuModuleLoadData");
+    let rejects = [("UPAT_DEVICE", "ptx"), ("DOUBLE_REJECTS", "line 3: no such type")];
+    let printed = double.run_test("doubles::with_a_double", &rejects).0;
+    assert!(printed.contains("line 3: no such type"), "{printed}");
+    double.check("cuda", "cuModuleLoadDataEx");
     assert_eq!(["cuda:1", "cuda:sm_86"].map(|name| double.run(name, &[]).0), ["Ok(())"; 2]);
     assert!(double.run("cuda:2", &[]).0.contains("cuda:0 is sm_90, cuda:1 is sm_86"));
 
@@ -170,7 +175,7 @@ fn cuda() {
     for device in ["cuda:0", "cuda:1"] {
         let (outcome, calls) =
             double.run(device, &[("UPAT_SAVED", double.0.path().to_str().unwrap()), ("UPAT_CUDA", "/nowhere")]);
-        assert!(outcome == "Ok(())" && calls.contains(&("cuModuleLoadData".into(), 2)), "{outcome} {calls:?}");
+        assert!(outcome == "Ok(())" && calls.contains(&("cuModuleLoadDataEx".into(), 2)), "{outcome} {calls:?}");
     }
 }
 

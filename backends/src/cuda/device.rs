@@ -127,11 +127,16 @@ impl Driver for Cuda {
     fn load(&self, source: &Source, object: &[u8]) -> Result<Handle> {
         // PTX must end with a zero byte, which does a cubin no harm.
         let image = [object, &[0]].concat();
-        let load = |module| call!(cuModuleLoadData(module, image.as_ptr()));
+        let mut log = [0u8; 4096];
+        let options = [driver::JIT_ERROR_LOG_BUFFER, driver::JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr() as usize, log.len()];
+        let load = |module| call!(cuModuleLoadDataEx(module, image.as_ptr(), 2, options.as_ptr(), values.as_mut_ptr()));
         let code = self.context().own(load, |module| call!(cuModuleUnload(module)));
         let version = driver::version()?;
-        let code = code
-            .map_err(|error| error.note(format_args!("this driver loads what CUDA {version} or earlier has built")))?;
+        let code = code.map_err(|error| match String::from_utf8_lossy(&log).trim_matches(['\0', '\n']) {
+            "" => error.note(format_args!("this driver loads what CUDA {version} or earlier has built")),
+            log => error.note(log),
+        })?;
         Module::new(&self.stream, code, source).map(Handle::new)
     }
 

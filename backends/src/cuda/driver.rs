@@ -16,6 +16,8 @@ pub const NON_BLOCKING: u32 = 1;
 pub const MAX_DYNAMIC_SHARED_SIZE_BYTES: u32 = 8;
 pub const DISABLE_TIMING: u32 = 2;
 pub const OUT_OF_MEMORY: u32 = 2;
+pub const JIT_ERROR_LOG_BUFFER: u32 = 5;
+pub const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: u32 = 6;
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2`
 #[repr(C)]
@@ -56,7 +58,7 @@ foreign!(Functions {
     cuMemcpyHtoDAsync_v2(Object, *const u8, usize, Object);
     cuMemcpyDtoHAsync_v2(*mut u8, Object, usize, Object);
     cuMemcpyDtoDAsync_v2(Object, Object, usize, Object);
-    cuModuleLoadData(*mut Object, *const u8);
+    cuModuleLoadDataEx(*mut Object, *const u8, u32, *const u32, *mut usize);
     cuModuleUnload(Object);
     cuModuleGetFunction(*mut Object, Object, *const c_char);
     cuFuncSetAttribute(Object, u32, u32);

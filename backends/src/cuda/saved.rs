@@ -161,15 +161,22 @@ fn read(name: &str, saved: SavedBuild, control: Control, shared_bytes: &[usize])
         kernels: Vec::new(),
     };
     let loops = |lists: &[Vec<u32>], number: usize| lists.get(number).map_or(Ok(Vec::new()), |places| all(places));
+    let argument_count: usize = saved.launches.iter().map(|(.., arguments)| arguments.len()).sum();
     for (number, (name, groups, threads, stored)) in saved.launches.into_iter().enumerate() {
         let (Some(launch), mut args) = (graph.apply(Op::Launch, &[id(&groups)?, id(&threads)?, nothing]), Vec::new())
         else {
             bail!("a launch has no sizes")
         };
         for (variable, slot) in stored {
-            let (variable, slots) = (id(&variable)?, &mut rendered.commands.slots);
-            slots.resize(slots.len().max(slot.map_or(0, |slot| slot.min(slots.len()) + 1)), Vec::new());
-            slot.and_then(|slot| slots.get_mut(slot)).into_iter().for_each(|slot| slot.push(variable));
+            let variable = id(&variable)?;
+            let slots = &mut rendered.commands.slots;
+            if let Some(slot) = slot {
+                if slot >= argument_count {
+                    bail!("it has more slots of scratch memory than arguments");
+                }
+                slots.resize(slots.len().max(slot + 1), Vec::new());
+                slots[slot].push(variable);
+            }
             args.push((variable, Arg::of(&graph, variable, || slot.unwrap_or(0))));
         }
         rendered.commands.kernels.push(Command {

@@ -13,6 +13,8 @@ type Object = *mut c_void;
 type Getter = (unsafe extern "C" fn(Object, *mut usize) -> u32, unsafe extern "C" fn(Object, *mut u8) -> u32);
 
 foreign!(Nvrtc {
+    nvrtcGetNumSupportedArchs(*mut c_int);
+    nvrtcGetSupportedArchs(*mut u32);
     nvrtcCreateProgram(*mut Object, *const c_char, *const c_char, c_int, *const *const c_char, *const *const c_char);
     nvrtcCompileProgram(Object, c_int, *const *const c_char);
     nvrtcGetProgramLogSize(Object, *mut usize);
@@ -170,6 +172,20 @@ impl Nvidia {
         let libraries = Arc::new((Nvrtc::load(&paths[0], str::to_owned)?, linker));
         loaded.push((paths, libraries.clone()));
         Ok(libraries)
+    }
+
+    /// Whether there is an NVRTC that compiles for the capability. Each version drops old cards, and lacks later ones.
+    pub fn serves(&self) -> bool {
+        let Ok(libraries) = self.libraries() else { return false };
+        let nvrtc = &libraries.0;
+        let mut count = 0;
+        // SAFETY: the list has the length that the library gave.
+        unsafe {
+            (nvrtc.nvrtcGetNumSupportedArchs)(&mut count);
+            let mut known = vec![0; count as usize];
+            (nvrtc.nvrtcGetSupportedArchs)(known.as_mut_ptr());
+            known.contains(&self.capability.0)
+        }
     }
 
     /// The PTX of CUDA C. Only our rules fuse a product into a sum, so the compiler may not.

@@ -21,17 +21,18 @@ macro_rules! heads {
 /// What a file starts with, from each capability on. The oldest driver that such a card may have reads that version.
 const HEADS: [(Capability, &str); 10] = heads!(50: "8.0", 60: "8.0", 70: "8.0", 75: "8.0", 80: "8.0", 86: "8.0", 89: "8.0", 90: "8.0", 100: "8.6", 120: "8.7");
 
-/// The backend of a card keeps CUDA C only if there is an NVRTC whose code its driver loads.
+/// The backend of a card keeps CUDA C only if there is an NVRTC that knows the card, and whose code its driver loads.
 pub fn unless_nvrtc_serves(cuda: GpuBackend) -> Result<GpuBackend> {
-    let lacks_nvrtc = |toolchain: &Arc<dyn Toolchain>| toolchain.identity().is_err();
-    if cuda.driver.is_some() && cuda.toolchain.as_ref().is_some_and(lacks_nvrtc) { instead_of(cuda) } else { Ok(cuda) }
+    let mut nvrtc = Nvidia::new(&cuda.settings, capability_of(&cuda.target)?);
+    nvrtc.is_for_this_driver = true;
+    if cuda.driver.is_none() || nvrtc.serves() { Ok(cuda) } else { instead_of(cuda) }
 }
 
 /// The same card, limits and instructions as a backend of CUDA C has.
 pub fn instead_of(cuda: GpuBackend) -> Result<GpuBackend> {
     let capability = capability_of(&cuda.target)?;
     // PTX has no library of functions, and no arithmetic on bytes.
-    let expansions = gpu::exponentials() + lower::circular_by_table() + crate::webgpu::words() + lower::unlinked();
+    let expansions = gpu::exponentials() + lower::circular_by_table() + lower::words() + lower::unlinked();
     let target = Target {
         name: format!("ptx:{capability}"),
         lower: expansions + cuda.target.lower,

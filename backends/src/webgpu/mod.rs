@@ -10,7 +10,6 @@ mod rules;
 
 use crate::gpu::{self, GpuBackend};
 use crate::runtime::{Arg, Dialect, Settings, Signature};
-pub use rules::words;
 use upat_engine::render::Renderer;
 use upat_engine::{DType, Result, Space};
 use upat_planner::{Gpu, Target};
@@ -72,7 +71,7 @@ const PORTABLE: Gpu = Gpu { local_bytes: 16 << 10, buffers: 8, ..gpu::USUAL };
 
 fn target(limits: Gpu, has_doubles: bool, is_portable: bool) -> Target {
     let checks = if has_doubles { rules::limits() } else { rules::no_doubles() + rules::limits() };
-    let lower = gpu::exponentials() + lower::circular_by_table() + words() + checks + lower::unlinked();
+    let lower = gpu::exponentials() + lower::circular_by_table() + lower::words() + checks + lower::unlinked();
     let (name, spell) = if is_portable { ("webgpu:portable", portable::portable()) } else { ("webgpu", rules::wgsl()) };
     let mut target = gpu::target(name.into(), limits, gpu::USUAL_UNITS, lower, spell);
     // A buffer has one type of element, so it cannot be read as both scalars and vectors.

@@ -8,12 +8,6 @@ use upat_engine::shipped::upat;
 use upat_engine::{Graph, Id, Role, Space};
 
 upat! {
-    /// The ops that could leave the range of a narrow type are done in a word, and cast back.
-    pub lower words {
-        narrow_binary: f @ (+ or - or * or raw_shl)(a: T @ i8 or u8 or i16 or u16, b) => T(f(i32(a), i32(b)));
-        narrow_unary: f @ (neg or not)(a: T @ i8 or u8 or i16 or u16) => T(f(i32(a)));
-    }
-
     #[part_of(limits)]
     pub check no_doubles {
         doubles: _: f64 => deny "this WebGPU device has no f64 (SHADER_F64)";

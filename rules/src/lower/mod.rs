@@ -68,6 +68,12 @@ upat! {
         select(x < 0.0, -size, select(x == 0.0, x, size))
     }
 
+    /// The ops that could leave the range of a narrow type are done in a word, and cast back.
+    pub lower words {
+        narrow_binary: f @ (+ or - or * or raw_shl)(a: T @ i8 or u8 or i16 or u16, b) => T(f(i32(a), i32(b)));
+        narrow_unary: f @ (neg or not)(a: T @ i8 or u8 or i16 or u16) => T(f(i32(a)));
+    }
+
     pub lower small_powers {
         #[math(default)]
         first_power: pow(x: f32 or f64, 1.0) => x;
@@ -157,5 +163,6 @@ pub fn derived_functions() -> RuleSet {
 pub(crate) fn all() -> RuleSet {
     let functions = exponential() + exponential_doubles() + pow_in_pairs() + circular() + circular_by_table();
     let in_registers = in_halves() + halves_of() + accesses() + lanes_in_registers();
-    machine_ops() + functions + derived_functions() + scaling() + lane_by_lane() + lanes() + unfused() + in_registers
+    let optional = scaling() + lane_by_lane() + lanes() + unfused() + words();
+    machine_ops() + functions + derived_functions() + optional + in_registers
 }

@@ -31,7 +31,7 @@ pub struct File {
     fuel: Option<Fuel>,
     /// Switch off the rule with this name
     #[arg(long, value_name = "RULE")]
-    without: Vec<String>,
+    pub without: Vec<String>,
     /// Use the schedule in this file, as `upat schedule` prints it
     #[arg(long, value_name = "PATH")]
     schedule: Option<PathBuf>,

@@ -5,6 +5,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use upat::{Buffer, Compiler, Device, Program, Result};
 use upat_backends::Staged;
+use upat_engine::bail;
 
 /// The program, and what to compile it for.
 #[derive(clap::Args)]
@@ -77,8 +78,17 @@ impl Trace {
     }
 }
 
+/// Each name may have its set before it or not.
+fn may_be_one_rule(a: &str, b: &str) -> bool {
+    a == b || a.ends_with(&format!("::{b}")) || b.ends_with(&format!("::{a}"))
+}
+
 impl Compare {
     pub fn run(&self) -> Result<()> {
+        let is_off = |rule: &&String| self.subject.file.without.iter().any(|off| may_be_one_rule(off, rule));
+        if let Some(rule) = self.rule.iter().find(is_off) {
+            bail!(Argument: "--without switches `{rule}` off on both sides, so --rule has nothing to compare");
+        }
         let (compiler, program, inputs) = self.subject.load(true)?;
         let comparison = with_progress(compiler, |with| {
             let without = self.rule.iter().fold(with.clone(), |compiler, rule| compiler.without(rule));

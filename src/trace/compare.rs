@@ -34,8 +34,8 @@ pub struct Comparison {
     /// Before and after.
     sides: [Side; 2],
     changes: Vec<Change>,
-    /// Once it is timed, how the results compare.
-    verdict: Option<String>,
+    /// Once it is timed, whether the results agree, or how they differ.
+    verdict: Option<Result<(), String>>,
 }
 
 struct Side {
@@ -112,7 +112,20 @@ fn changed_steps(sides: &[Side; 2]) -> Vec<[Vec<usize>; 2]> {
             }
         }
     }
-    pairs
+    without_moves(sides, pairs)
+}
+
+/// Leaves out the kernels that have left one origin and come to another with the same code.
+fn without_moves(sides: &[Side; 2], pairs: Vec<[Vec<usize>; 2]>) -> Vec<[Vec<usize>; 2]> {
+    let code = |side: usize, steps: &[usize]| steps.iter().map(|step| sides[side].code(*step)).collect::<String>();
+    let (mut added, mut others): (Vec<_>, Vec<_>) = pairs.into_iter().partition(|[old, _]| old.is_empty());
+    others.retain(|[old, new]| {
+        let removed = new.is_empty().then(|| code(0, old));
+        let twin = removed.and_then(|removed| added.iter().position(|[_, new]| code(1, new) == removed));
+        twin.map(|place| added.remove(place)).is_none()
+    });
+    others.extend(added);
+    others
 }
 
 impl Compiler {
@@ -138,12 +151,13 @@ impl Comparison {
     pub fn timed(mut self, inputs: &[Buffer]) -> Result<Comparison> {
         let [before, after] = self.sides.each_ref().map(|side| Stopwatch::new(&side.compiler, &self.program));
         let measured = measure(&[before?, after?], inputs)?;
-        let mut pairs = measured[1].results.iter().zip(&measured[0].results).enumerate();
-        let difference = pairs.find_map(|(number, (new, old))| Some((number, new.check_against(old).err()?)));
-        self.verdict = Some(match difference {
-            Some((number, error)) => format!("result {number} differs: {error}"),
-            None => "the results agree".into(),
-        });
+        let [before, after] = self.sides.each_ref().map(|side| &side.compiler);
+        let mut pairs = measured[0].results.iter().zip(&measured[1].results).enumerate();
+        self.verdict = Some(pairs.try_for_each(|(number, (old, new))| {
+            // Either side may be the one that rounds more.
+            let outcome = after.check(new, old).or_else(|_| before.check(new, old));
+            outcome.map(drop).map_err(|error| format!("result {number} differs: {error}"))
+        }));
         self.sides.iter_mut().zip(measured).for_each(|(side, Measured { steps, .. })| side.spent = steps);
         Ok(self)
     }
@@ -151,6 +165,11 @@ impl Comparison {
     /// Whether both sides have the same source code, but for comments.
     pub fn is_same(&self) -> bool {
         self.changes.is_empty() && self.sides[0].rendered.source.head == self.sides[1].rendered.source.head
+    }
+
+    /// Whether the results agree as closely as `upat run --check` asks. It is known once the comparison is timed.
+    pub fn results_agree(&self) -> Option<bool> {
+        self.verdict.as_ref().map(Result::is_ok)
     }
 
     fn row(&self, change: &Change) -> Vec<String> {
@@ -187,8 +206,9 @@ impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [before, after] = self.sides.each_ref().map(|side| side.rendered.kernels.len());
         let changed: usize = self.changes.iter().flat_map(|change| &change.places).map(|steps| steps[0].len()).sum();
-        writeln!(f, "{changed} of {before} kernels changed, and a call now runs {after}")?;
+        writeln!(f, "{changed} of {before} kernels changed, and there are now {after}")?;
         if let Some(verdict) = &self.verdict {
+            let verdict = verdict.as_ref().err().map_or("the results agree", String::as_str);
             let [old, new] = self.sides.each_ref().map(|side| side.microseconds(0..side.spent.len()));
             writeln!(f, "all kernels take {old:.1} us before and {new:.1} us after; {verdict}")?;
         }
@@ -203,5 +223,11 @@ impl fmt::Display for Comparison {
             let names = [0, 1].map(|side| self.sides[side].names(&kernels[side]));
             write_diff(f, names, [0, 1].map(|side| self.sides[side].text(&kernels[side])))
         })
+    }
+}
+
+impl fmt::Debug for Comparison {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
     }
 }

@@ -54,7 +54,7 @@ impl Compiler {
     pub fn trace(&self, program: &Program) -> Result<Trace> {
         let mut lowered = upat_planner::lower(&program.0, self.backend.target(), &self.options, Stage::Lower, true)?;
         let logs = std::mem::take(&mut lowered.logs);
-        let rendered = self.backend.render(&mut lowered, &self.options);
+        let rendered = self.backend.render(&mut lowered, &self.options).map_err(|error| error.at(&program.0.place));
         Ok(Trace { compiler: self.clone(), program: program.clone(), lowered, logs, rendered, timing: None })
     }
 }

@@ -40,9 +40,10 @@ impl Statistics {
         &self.stops
     }
 
-    /// How often the rules called `name` fired.
+    /// How often the rules called `name`, or `set::name`, fired.
     pub fn firings(&self, name: &str) -> usize {
-        self.rows.iter().filter(|row| row.0.1 == name).map(|row| row.1.firings).sum()
+        let is_named = |(set, own): &(&str, &str)| *own == name || name.split_once("::") == Some((set, own));
+        self.rows.iter().filter(|row| is_named(row.0)).map(|row| row.1.firings).sum()
     }
 }
 

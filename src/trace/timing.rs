@@ -85,7 +85,7 @@ fn quickest(probe: &Stopwatch, shape: [usize; 2]) -> Result<Spent> {
         let steps = probe.call(&inputs, &mut results)?;
         let time = steps.iter().map(|step| step.time).sum();
         let flops = steps.iter().map(|step| step.flops).sum();
-        calls.push(Spent { time, flops, bytes: (size_of::<f32>() * shape[0] * shape[1]) as f64 });
+        calls.push(Spent { time, flops, bytes: (size_of::<f32>() * shape[0] * shape[1]) as f64, launches: 1 });
     }
     Ok(calls.into_iter().min_by_key(|call| call.time).unwrap_or_default())
 }
@@ -143,6 +143,11 @@ pub struct Cost {
     memory: f64,
 }
 
+/// The bytes of one launch, which decide the cache that they lie in.
+fn bytes_at_once(spent: &Spent) -> f64 {
+    spent.bytes / spent.launches.max(1) as f64
+}
+
 impl Timing {
     pub fn new(compiler: &Compiler, program: &Program, inputs: &[Buffer]) -> Result<Timing> {
         let watch = Stopwatch::new(compiler, program)?;
@@ -152,7 +157,7 @@ impl Timing {
         if steps.is_empty() {
             bail!("this device has timed no kernel of `{}`", program.name());
         }
-        let most_bytes = steps.iter().map(|step| step.bytes).fold(0.0, f64::max);
+        let most_bytes = steps.iter().map(bytes_at_once).fold(0.0, f64::max);
         Ok(Timing { steps, peak: peak(&plain)?, read_rates: read_rates(&plain, most_bytes)? })
     }
 
@@ -161,9 +166,10 @@ impl Timing {
     }
 
     pub fn cost(&self, step: usize) -> Cost {
-        let Spent { time, flops, bytes } = self.steps.get(step).copied().unwrap_or_default();
+        let spent = self.steps.get(step).copied().unwrap_or_default();
+        let Spent { time, flops, bytes, .. } = spent;
         // Fewer bytes are read no slower than more are, though a short probe is mostly the start of its kernel.
-        let first = self.read_rates.partition_point(|rate| rate[0] <= bytes).saturating_sub(1);
+        let first = self.read_rates.partition_point(|rate| rate[0] <= bytes_at_once(&spent)).saturating_sub(1);
         let rate = self.read_rates[first..].iter().map(|rate| rate[1]).fold(0.0, f64::max);
         Cost { time: time.as_nanos() as f64, flops, bytes, arithmetic: flops / self.peak, memory: bytes / rate }
     }

@@ -294,9 +294,27 @@ fn a_comparison_names_the_kernels_that_a_rule_changes() {
     assert!(report.contains("us before  us after") && report.contains("a.uop:2") && !report.contains("a.uop:3"));
     assert!(report.contains("\n--- main_k0") && report.contains("\n-"));
     let same = folder.run("compare a.uop --rule trade_mod --target cuda:sm_90").unwrap();
-    assert!(same.ends_with("\n0 of 3 kernels changed, and a call now runs 3\n"), "{same}");
+    assert!(same.ends_with("\n0 of 3 kernels changed, and there are now 3\n"), "{same}");
     assert!(folder.run("compare a.uop --rule no_such_rule").unwrap_err().contains("no_such_rule"));
     assert!(folder.run("compare a.uop --rule trade_mod --device null").unwrap_err().contains("runs nothing"));
+    let twice = folder.run("compare a.uop --rule products::associate --without associate");
+    assert!(twice.unwrap_err().contains("on both sides"));
+}
+
+#[test]
+fn a_kernel_that_only_gets_another_origin_has_not_changed() {
+    upat::upat! {
+        rules mine {
+            times_one: (x: f32) * 1.0 => x;
+        }
+    }
+    let program = Program::parse("fn f(x: f32[64]) {\n    let y = x + 2.0;\n    y * 1.0\n}").unwrap();
+    let usual = Compiler::for_target("cpu:avx2").unwrap();
+    let with_mine = usual.clone().rules(Stage::Tensor, mine());
+    let comparison = usual.compare(&with_mine, &program).unwrap();
+    assert!(comparison.is_same() && comparison.results_agree().is_none(), "{comparison}");
+    let statistics = with_mine.trace(&program).unwrap().statistics();
+    assert_eq!(["mine::times_one", "other::times_one"].map(|name| statistics.firings(name)), [1, 0]);
 }
 
 #[test]

@@ -56,6 +56,8 @@ pub struct Spent {
     pub time: Duration,
     pub flops: f64,
     pub bytes: f64,
+    /// Inside a loop, it is launched in each iteration.
+    pub launches: usize,
 }
 
 /// As in `[128, 3072; 768]`, with the reduced sizes last. A kernel that is no formula has none.
@@ -100,6 +102,7 @@ impl Profile {
                 steps[step].time += length;
                 steps[step].flops += flops;
                 steps[step].bytes += bytes as f64;
+                steps[step].launches += 1;
             }
         }
         steps

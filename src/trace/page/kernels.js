@@ -71,7 +71,7 @@ function showKernels(view) {
       `${data.peak.toFixed(0)} GFLOP/s, or of one read of its buffers if that is longer; both were measured on this device.`
     : "in this order. `upat trace --time` adds the time of each.";
   const list = make("div", { class: "scrolls", id: "kernels", style: "flex: 0 1 auto; max-height: 38%" }, ...table);
-  view.append(note(`A call runs ${plural(data.runs.length, "kernel")}, ${order}`), list);
+  view.append(note(`The program has ${plural(data.runs.length, "kernel")}, ${order}`), list);
   view.append(make("div", { class: "scrolls", id: "actions" }, ...actionParts(current)));
   list.scrollTop = scrollTops.get("kernels") ?? 0;
   list.querySelector(".current").scrollIntoView({ block: "nearest" });

@@ -152,7 +152,7 @@ impl Builder {
 
     /// A tensor literal, from nested arrays of numbers. It takes the type of its neighbour.
     #[track_caller]
-    pub fn table<'b>(&'b self, rows: impl Into<Operand<'b>>) -> Tensor<'b> {
+    pub fn array<'b>(&'b self, rows: impl Into<Operand<'b>>) -> Tensor<'b> {
         self.make(&[rows.into()], |_, rows| Ok(rows[0].clone()))
     }
 

@@ -3,32 +3,37 @@
 use crate::{DType, Facts, Graph, Id, Op, Result, Role, Type, bail, eval};
 
 /// One coordinate of an element, as a sum of bit fields of its thread's number and of its place in that thread's vector.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Coordinate {
-    /// Each field is `[divisor, count, weight]`, and stands for `number / divisor % count * weight`.
+    #[doc(hidden)]
     pub thread: &'static [[i64; 3]],
-    /// The fields of the lane's number.
+    #[doc(hidden)]
     pub lane: &'static [[i64; 3]],
 }
 
 /// Where a matrix lies in a subgroup.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Fragment {
-    /// How many elements each thread has.
+    #[doc(hidden)]
     pub lanes: u16,
-    /// The row and the column of each.
+    /// The row and the column.
+    #[doc(hidden)]
     pub place: [Coordinate; 2],
 }
 
-/// An instruction for `a * b + c`. The right operand is described as its transpose, so both have the terms as columns.
-#[derive(Debug, PartialEq, Eq)]
+/// An instruction for `a * b + c`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MatrixUnit {
     /// The rows, the columns and the terms.
+    #[doc(hidden)]
     pub sizes: [i64; 3],
-    /// `a` and `b`.
+    #[doc(hidden)]
     pub operands: [Fragment; 2],
-    /// `c`, and the result.
+    #[doc(hidden)]
     pub result: Fragment,
+    rounds_to_tf32: bool,
 }
 
 fn fields(fields: &[[i64; 3]], number: i64) -> i64 {
@@ -36,6 +41,11 @@ fn fields(fields: &[[i64; 3]], number: i64) -> i64 {
 }
 
 impl Fragment {
+    /// Each thread has `lanes` elements, with these coordinates.
+    pub const fn new(lanes: u16, row: Coordinate, column: Coordinate) -> Fragment {
+        Fragment { lanes, place: [row, column] }
+    }
+
     /// The row and the column of one element.
     fn at(&self, thread: i64, lane: i64) -> [usize; 2] {
         self.place.each_ref().map(|own| (fields(own.thread, thread) + fields(own.lane, lane)) as usize)
@@ -49,69 +59,73 @@ macro_rules! fragment {
 const NVIDIA_16X8: Fragment = fragment!(4: [[4, 8, 1]] [[2, 2, 8]], [[1, 4, 2]] [[1, 2, 1]]);
 
 /// NVIDIA's `mma.m16n8k16`.
-pub static M16N8K16: MatrixUnit = MatrixUnit {
-    sizes: [16, 8, 16],
-    operands: [
+pub static M16N8K16: MatrixUnit = MatrixUnit::new(
+    [16, 8, 16],
+    [
         fragment!(8: [[4, 8, 1]] [[2, 2, 8]], [[1, 4, 2]] [[1, 2, 1], [4, 2, 8]]),
         fragment!(4: [[4, 8, 1]] [], [[1, 4, 2]] [[1, 2, 1], [2, 2, 8]]),
     ],
-    result: NVIDIA_16X8,
-};
+    NVIDIA_16X8,
+);
 
 /// NVIDIA's `mma.m16n8k8`.
-pub static M16N8K8: MatrixUnit = MatrixUnit {
-    sizes: [16, 8, 8],
-    operands: [NVIDIA_16X8, fragment!(2: [[4, 8, 1]] [], [[1, 4, 2]] [[1, 2, 1]])],
-    result: NVIDIA_16X8,
-};
+pub static M16N8K8: MatrixUnit =
+    MatrixUnit::new([16, 8, 8], [NVIDIA_16X8, fragment!(2: [[4, 8, 1]] [], [[1, 4, 2]] [[1, 2, 1]])], NVIDIA_16X8);
 
 /// NVIDIA's `mma.m16n8k32`, on bytes.
-pub static M16N8K32: MatrixUnit = MatrixUnit {
-    sizes: [16, 8, 32],
-    operands: [
+pub static M16N8K32: MatrixUnit = MatrixUnit::new(
+    [16, 8, 32],
+    [
         fragment!(16: [[4, 8, 1]] [[4, 2, 8]], [[1, 4, 4]] [[1, 4, 1], [8, 2, 16]]),
         fragment!(8: [[4, 8, 1]] [], [[1, 4, 4]] [[1, 4, 1], [4, 2, 16]]),
     ],
-    result: NVIDIA_16X8,
-};
+    NVIDIA_16X8,
+);
 
 /// NVIDIA's `mma.m16n8k8` on TF32, which is an `f32` with 11 bits.
-pub static M16N8K8_WORDS: MatrixUnit = MatrixUnit {
-    sizes: [16, 8, 8],
-    operands: [
+pub static M16N8K8_WORDS: MatrixUnit = MatrixUnit::new(
+    [16, 8, 8],
+    [
         fragment!(4: [[4, 8, 1]] [[1, 2, 8]], [[1, 4, 1]] [[2, 2, 4]]),
         fragment!(2: [[4, 8, 1]] [], [[1, 4, 1]] [[1, 2, 4]]),
     ],
-    result: NVIDIA_16X8,
-};
+    NVIDIA_16X8,
+)
+.rounding_to_tf32();
 
 /// The MFMA of AMD's gfx9, on 64 threads. Its operands change places, so that a thread's totals lie in one row.
-pub static MFMA: MatrixUnit = MatrixUnit { sizes: [16, 16, 16], operands: [FOURS, FOURS], result: FOURS };
+pub static MFMA: MatrixUnit = MatrixUnit::new([16, 16, 16], [FOURS, FOURS], FOURS);
 
 const FOURS: Fragment = fragment!(4: [[1, 16, 1]] [], [[16, 4, 4]] [[1, 4, 1]]);
 
 /// The WMMA of AMD's gfx12. Its operands change places too.
-pub static WMMA_12: MatrixUnit = MatrixUnit { sizes: [16, 16, 16], operands: [EIGHTS, EIGHTS], result: EIGHTS };
+pub static WMMA_12: MatrixUnit = MatrixUnit::new([16, 16, 16], [EIGHTS, EIGHTS], EIGHTS);
 
 const EIGHTS: Fragment = fragment!(8: [[1, 16, 1]] [], [[16, 2, 8]] [[1, 8, 1]]);
 
 /// The WMMA of AMD's gfx11, where both halves of a wave hold the operands.
-pub static WMMA: MatrixUnit = MatrixUnit {
-    sizes: [16, 16, 16],
-    operands: [fragment!(16: [[1, 16, 1]] [], [] [[1, 16, 1]]), fragment!(16: [[1, 16, 1]] [], [] [[1, 16, 1]])],
-    result: fragment!(8: [[16, 2, 1]] [[1, 8, 2]], [[1, 16, 1]] []),
-};
+pub static WMMA: MatrixUnit = MatrixUnit::new(
+    [16, 16, 16],
+    [fragment!(16: [[1, 16, 1]] [], [] [[1, 16, 1]]), fragment!(16: [[1, 16, 1]] [], [] [[1, 16, 1]])],
+    fragment!(8: [[16, 2, 1]] [[1, 8, 2]], [[1, 16, 1]] []),
+);
 
 /// Apple's `simdgroup_matrix`.
-pub static SIMDGROUP: MatrixUnit = MatrixUnit {
-    sizes: [8, 8, 8],
-    operands: [APPLE_8X8, fragment!(2: [[1, 2, 2], [8, 2, 4]] [[1, 2, 1]], [[2, 4, 1], [16, 2, 4]] [])],
-    result: APPLE_8X8,
-};
+pub static SIMDGROUP: MatrixUnit = MatrixUnit::new(
+    [8, 8, 8],
+    [APPLE_8X8, fragment!(2: [[1, 2, 2], [8, 2, 4]] [[1, 2, 1]], [[2, 4, 1], [16, 2, 4]] [])],
+    APPLE_8X8,
+);
 
 const APPLE_8X8: Fragment = fragment!(2: [[2, 4, 1], [16, 2, 4]] [], [[1, 2, 2], [8, 2, 4]] [[1, 2, 1]]);
 
 impl Coordinate {
+    /// From the fields of the thread's number and of the lane's. Each is `[divisor, count, weight]`, and stands for
+    /// `number / divisor % count * weight`.
+    pub const fn new(thread: &'static [[i64; 3]], lane: &'static [[i64; 3]]) -> Coordinate {
+        Coordinate { thread, lane }
+    }
+
     /// Whether its fields are the digits of the numbers below `size`, and powers of two.
     fn counts_to(&self, size: i64) -> bool {
         let mut fields = [self.thread, self.lane].concat();
@@ -129,6 +143,17 @@ fn as_tf32(bits: u64) -> u64 {
 }
 
 impl MatrixUnit {
+    /// `sizes` are the rows, the columns and the terms. `operands` are `a` and the transpose of `b`, so both have the
+    /// terms as columns. `result` is the layout of `c` too.
+    pub const fn new(sizes: [i64; 3], operands: [Fragment; 2], result: Fragment) -> MatrixUnit {
+        MatrixUnit { sizes, operands, result, rounds_to_tf32: false }
+    }
+
+    /// Has it round factors of `f32` to 11 bits, with ties away from 0.
+    pub const fn rounding_to_tf32(self) -> MatrixUnit {
+        MatrixUnit { rounds_to_tf32: true, ..self }
+    }
+
     /// How many threads make one product together.
     #[doc(hidden)]
     pub fn threads(&self) -> i64 {
@@ -181,7 +206,8 @@ impl MatrixUnit {
             let mut matrix = vec![vec![0; self.sizes[2] as usize]; self.sizes[side] as usize];
             for (at, bits) in (0..).zip(operands[side]) {
                 let [row, term] = fragment.at(at / i64::from(fragment.lanes), at % i64::from(fragment.lanes));
-                matrix[row][term] = if *self == M16N8K8_WORDS { as_tf32(*bits) } else { *bits };
+                matrix[row][term] =
+                    if self.rounds_to_tf32 && dtypes[side] == DType::F32 { as_tf32(*bits) } else { *bits };
             }
             matrix
         });

@@ -37,4 +37,4 @@ pub use repeats::{Repeat, distinct, unnested};
 pub use schedule::neighbours;
 pub use simplify::simplify;
 pub use stage::Stage;
-pub use target::{Gpu, Leeway, Machine, Target, usual_costs};
+pub use target::{Gpu, Leeway, Machine, Target, costs_by_name, usual_costs};

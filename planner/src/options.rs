@@ -123,11 +123,6 @@ impl Options {
     }
 
     pub(crate) fn costs(&self, target: Arc<Costs>) -> Arc<Costs> {
-        let own = self.costs.clone();
-        let find = move |graph: &Graph, node: &upat_engine::Node| {
-            let name = if node.op.is_own() { graph.own_ops()[node.arg as usize].name() } else { node.op.name() };
-            own.iter().rfind(|cost| cost.0 == name).map_or_else(|| target(graph, node), |cost| cost.1)
-        };
-        Arc::new(find)
+        crate::target::costs_by_name(self.costs.clone(), target)
     }
 }

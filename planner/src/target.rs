@@ -92,6 +92,14 @@ impl Target {
     }
 }
 
+/// Costs in which the last entry with an op's name takes the place of the others.
+pub fn costs_by_name(named: Vec<(&'static str, u32)>, others: Arc<Costs>) -> Arc<Costs> {
+    Arc::new(move |graph: &Graph, node: &Node| {
+        let name = if node.op.is_own() { graph.own_ops()[node.arg as usize].name() } else { node.op.name() };
+        named.iter().rfind(|cost| cost.0 == name).map_or_else(|| others(graph, node), |cost| cost.1)
+    })
+}
+
 /// The costs of a machine on which a division is dear unless it is by a power of two.
 pub fn usual_costs(graph: &Graph, node: &Node) -> u32 {
     let constant = || node.srcs.iter().rev().find_map(|src| graph.int(*src));

@@ -35,3 +35,9 @@ impl Instruction {
         Instruction(upat_planner::Instruction::CopiesAhead)
     }
 }
+
+impl std::fmt::Debug for Instruction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Instruction").finish_non_exhaustive()
+    }
+}

@@ -191,8 +191,12 @@ impl Device {
 impl DeviceOptions {
     /// The device of a new backend, with these options.
     pub fn with_backend<B: Backend>(self, backend: B) -> Result<Device> {
-        let (Target { inner: target, head }, settings) = (backend.target(), self.settings()?);
-        let (name, driver) = (target.name.clone(), Arc::new(Outside(backend)));
+        let described = backend.target();
+        let head = described.head;
+        let target = described.finish()?;
+        let settings = self.settings()?;
+        let name = target.name.clone();
+        let driver = Arc::new(Outside(backend));
         let backend = GpuBackend {
             target,
             dialect: Dialect::new(head, kernel::<B>),

@@ -1,9 +1,10 @@
 //! What the pipeline must know of a new target.
 
 use super::Instruction;
-use crate::RuleSet;
+use crate::{Op, Result, RuleSet};
 use upat_backends::gpu;
-use upat_planner::{Gpu, Machine};
+use upat_engine::bail;
+use upat_planner::{Gpu, Leeway, Machine};
 use upat_rules::lower;
 
 /// A target's name, its rules, and what its hardware has.
@@ -12,6 +13,8 @@ use upat_rules::lower;
 pub struct Target {
     pub(super) inner: upat_planner::Target,
     pub(super) head: &'static str,
+    subgroup: Option<usize>,
+    costs: Vec<(&'static str, u32)>,
 }
 
 impl Target {
@@ -28,7 +31,25 @@ impl Target {
             prefers_i32: false,
             gpu: None,
         };
-        Target { inner: upat_planner::Target::new(name.into(), machine, lower + lower::unlinked(), spell), head: "" }
+        let inner = upat_planner::Target::new(name.into(), machine, lower + lower::unlinked(), spell);
+        Target { inner, head: "", subgroup: None, costs: Vec::new() }
+    }
+
+    /// It as the planner takes it, whatever the order in which its methods were called.
+    pub(super) fn finish(self) -> Result<upat_planner::Target> {
+        let mut target = self.inner;
+        match (self.subgroup, &mut target.machine.gpu) {
+            (Some(threads), Some(gpu)) => gpu.subgroup = threads,
+            (Some(_), None) => bail!("the target `{}` has `subgroups`, and so needs `groups`", target.name),
+            (None, _) => {}
+        }
+        let own_ops = target.rules().own_ops();
+        let is_op = |name: &str| Op::named(name).is_some() || own_ops.iter().any(|op| op.name() == name);
+        if let Some((name, _)) = self.costs.iter().find(|cost| !is_op(cost.0)) {
+            bail!("the target `{}` has no op `{name}` to give a cost", target.name);
+        }
+        target.costs = upat_planner::costs_by_name(self.costs, target.costs);
+        Ok(target)
     }
 
     /// Has it run groups of threads with barriers and local memory, as a GPU does, within these limits.
@@ -58,10 +79,9 @@ impl Target {
     }
 
     /// Has so many neighbouring threads of a group exchange values, which its rules must then spell as `exchange`. It
-    /// is rounded down to a power of two, and counts only after [`Target::groups`].
-    pub fn subgroups(mut self, threads: usize) -> Self {
-        self.inner.machine.gpu.iter_mut().for_each(|gpu| gpu.subgroup = 1 << threads.max(1).ilog2());
-        self
+    /// is rounded down to a power of two. The target must have [`Target::groups`].
+    pub fn subgroups(self, threads: usize) -> Self {
+        Target { subgroup: Some(1 << threads.max(1).ilog2()), ..self }
     }
 
     /// Adds an instruction, which its rules must then spell.
@@ -70,11 +90,30 @@ impl Target {
         self
     }
 
-    /// What this op costs when saturation chooses between equal scalars. An addition costs 1.
-    pub fn cost(mut self, op: crate::Op, cost: u32) -> Self {
-        let others = self.inner.costs;
-        self.inner.costs =
-            std::sync::Arc::new(move |graph, node| if node.op == op { cost } else { others(graph, node) });
+    /// What the op called `name` costs when saturation chooses between equal scalars. An addition costs 1.
+    pub fn cost(mut self, name: &'static str, cost: u32) -> Self {
+        self.costs.push((name, cost));
+        self
+    }
+
+    /// Says that it has no fused multiply-add. Products and sums then stay apart.
+    pub fn without_fma(mut self) -> Self {
+        self.inner.machine.has_fma = false;
+        self.inner.lower = self.inner.lower + lower::unfused();
+        self
+    }
+
+    /// Says that its rules spell `exp` and its kin. Strict math then keeps its `#[math(default)]` rules off. For other
+    /// targets they stay on, since [`float_functions`] are such rules.
+    pub fn with_library(mut self) -> Self {
+        self.inner.has_library = true;
+        self
+    }
+
+    /// What [`Conformance`](crate::Conformance) allows its `f32` arithmetic: subnormals that become 0, and quotients and
+    /// square roots that are so many ulp off.
+    pub fn leeway(mut self, flushes_subnormals: bool, division_ulps: u64) -> Self {
+        self.inner.leeway = Leeway { flushes_subnormals, division_ulps };
         self
     }
 
@@ -93,6 +132,12 @@ impl Target {
     /// The text with which each source file starts.
     pub fn head(self, head: &'static str) -> Self {
         Target { head, ..self }
+    }
+}
+
+impl std::fmt::Debug for Target {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("Target").field(&self.inner.name).finish()
     }
 }
 

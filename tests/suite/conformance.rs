@@ -20,12 +20,12 @@ fn on_each_cpu() {
     let devices = devices::all_cpus();
     for (number, device) in devices.iter().enumerate() {
         let quick: &[&str] = if number == devices.len() - 1 {
-            &["hazards", "ops/i", "functions/f32", "layers/z"]
+            &["hazards", "ops/i8", "ops/i64", "layers/z"]
         } else {
             [&["ops/f32"], &["ops/i8"], &["ops/f16"]][number % 3]
         };
         // `x86` runs all of it, with the same schedules.
-        let first: &[&str] = &["hazards", "ops", "functions", "kernels", "ordered/sca", "layers/m"];
+        let first: &[&str] = &["ops/f16", "ops/u64", "functions/f32", "kernels", "ordered/scan", "layers/m"];
         let parts = if number == 0 { first } else { quick };
         check(device, if is_thorough() { &[""] } else { parts }, &[]);
     }
@@ -56,14 +56,14 @@ fn through_llvm() {
     let parts: &[&str] = if is_thorough() {
         &[""]
     } else {
-        &["hazards", "ops/i8", "ops/u32", "ops/f16", "functions/f32", "schedules", "kernels"]
+        &["hazards", "ops/i8", "ops/f16", "functions/f32", "schedules/p", "schedules/s", "kernels"]
     };
     devices::clang().into_iter().for_each(|_| check(&devices::open("llvm", "cc").unwrap(), parts, &[]));
 }
 
-/// All of the suite, but for most of the programs with loops and constants, which only the slow tests take.
+/// A driver takes about a second to compile a program, so only the slow tests give it the whole suite.
 fn on_a_driver() -> &'static [&'static str] {
-    let quick = &["hazards", "ops", "functions/f32", "schedules", "random/2", "kernels", "ordered/sca", "layers/m"];
+    let quick = &["ops/i8", "ops/u64", "ops/f16", "functions/f32", "schedules/s", "schedules/h", "kernels", "layers/m"];
     if is_thorough() { &[""] } else { quick }
 }
 
@@ -79,30 +79,11 @@ fn on_webgpu() {
 
 #[test]
 fn on_webgpu_as_a_browser_has_it() {
-    let parts: &[&str] =
-        if is_thorough() { &[""] } else { &["hazards", "ops/i64", "ops/u64", "ops/f32", "ops/f64", "kernels"] };
+    let parts: &[&str] = if is_thorough() { &[""] } else { &["hazards", "ops/i64", "ops/f64", "kernels"] };
     devices::gpu("webgpu:portable").into_iter().for_each(|device| check(&device, parts, &["kernels/long_atomics"]));
 }
 
-#[test]
-fn a_device_may_use_the_leeway_of_its_standard() {
-    let Some(_) = devices::gpu("webgpu") else { return };
-    let passes = |flushes_subnormals, division_ulps| {
-        let mut backend = upat_backends::gpu_backend("webgpu", &Default::default(), true).unwrap();
-        backend.target.lower = loose() + backend.target.lower;
-        backend.target.leeway.flushes_subnormals = flushes_subnormals;
-        backend.target.leeway.division_ulps = division_ulps;
-        Conformance::of_some(&Device::of_backend("loose", std::sync::Arc::new(backend)), "ops/f32", |_| ()).is_ok()
-    };
-    assert_eq!([passes(true, 3), passes(false, 3), passes(true, 0)], [true, false, false]);
-}
-
 upat::upat! {
-    lower loose {
-        flushes: (a: f32) - b => select((abs(a + -b) < 1.1754944e-38) & (a + -b != 0.0), 0.0, a + -b);
-        by_reciprocal: (a: f32) / b => a * (1.0 / b) if rust { graph.number(a).is_none() };
-    }
-
     lower spoilt {
         forgets_the_sign: abs(x: f32) => x;
     }

@@ -91,7 +91,7 @@ fn a_constant_is_given_once_and_before_compiling() {
         Program::parse("fn f(const w: f32[n], x: f32[n]) { w + x }").unwrap_err().message().contains("must be numbers")
     );
 
-    let built = Program::build("f", |b| (b.constant("a.b", DType::F32, [2]) * b.table([1.0, 2.0])).into()).unwrap();
+    let built = Program::build("f", |b| (b.constant("a.b", DType::F32, [2]) * b.array([1.0, 2.0])).into()).unwrap();
     assert_eq!(
         interpret(&built.with_constant("a.b", (&[3.0f32, 4.0][..], [2])).unwrap(), &[]).unwrap()[0]
             .to_vec::<f32>()

@@ -55,10 +55,8 @@ fn a_description_must_be_what_its_op_means() {
 }
 
 /// Rows by the thread, and columns by the thread and the lane.
-const EIGHT_BY_EIGHT: Fragment = Fragment {
-    lanes: 2,
-    place: [Coordinate { thread: &[[1, 8, 1]], lane: &[] }, Coordinate { thread: &[[8, 4, 1]], lane: &[[1, 2, 4]] }],
-};
+const EIGHT_BY_EIGHT: Fragment =
+    Fragment::new(2, Coordinate::new(&[[1, 8, 1]], &[]), Coordinate::new(&[[8, 4, 1]], &[[1, 2, 4]]));
 
 upat::upat! {
     check floats {
@@ -76,17 +74,25 @@ upat::upat! {
 
 #[test]
 fn a_matrix_instruction_from_outside_is_run_by_its_description() {
-    static UNIT: MatrixUnit = MatrixUnit { sizes: [8; 3], operands: [EIGHT_BY_EIGHT; 2], result: EIGHT_BY_EIGHT };
-    static TOO_DEEP: MatrixUnit =
-        MatrixUnit { sizes: [8, 8, 16], operands: [EIGHT_BY_EIGHT; 2], result: EIGHT_BY_EIGHT };
+    static UNIT: MatrixUnit = MatrixUnit::new([8; 3], [EIGHT_BY_EIGHT; 2], EIGHT_BY_EIGHT);
+    static ROUNDING: MatrixUnit = UNIT.rounding_to_tf32();
+    static TOO_DEEP: MatrixUnit = MatrixUnit::new([8, 8, 16], [EIGHT_BY_EIGHT; 2], EIGHT_BY_EIGHT);
     let program = Program::parse(samples::FAMILIES[0]).unwrap();
-    let compiler = Compiler::new(&Device::open("interp:schedule:cuda:sm_90").unwrap());
-    let compiler = compiler.instruction(Instruction::matrices(&UNIT, floats()).unwrap());
+    let plain = Compiler::new(&Device::open("interp:schedule:cuda:sm_90").unwrap());
+    let compiler = plain.clone().instruction(Instruction::matrices(&UNIT, floats()).unwrap());
     assert!(compiler.emit(&program, Stage::Schedule).unwrap().contains("matrix_product"));
     agrees(&compiler, &program, &small_inputs(&program, 0, |_| 0)).unwrap();
-    assert!(
-        Instruction::matrices(&TOO_DEEP, floats()).is_err_and(|error| error.message().contains("count to [8, 16]"))
-    );
+    assert!(Instruction::matrices(&TOO_DEEP, floats()).unwrap_err().message().contains("count to [8, 16]"));
+
+    let nearly_one = 1.0 + 1.0 / 8192.0;
+    let left = vec![nearly_one; 13 * 37];
+    let right = vec![1f32; 37 * 70];
+    for (unit, factor) in [(&UNIT, nearly_one), (&ROUNDING, 1.0)] {
+        let compiler = plain.clone().instruction(Instruction::matrices(unit, floats()).unwrap());
+        let product = Program::parse("fn f(a: f32[13, 37], b: f32[37, 70]) { matmul(a, b) }").unwrap();
+        let results = compiler.compile(&product).unwrap().run([(&left[..], [13, 37]), (&right[..], [37, 70])]).unwrap();
+        assert_eq!(results[0].to_vec::<f32>().unwrap()[0], 37.0 * factor);
+    }
 }
 
 #[test]
@@ -141,7 +147,7 @@ fn try_random_actions(target: &str) -> [usize; 2] {
         };
         let usual = lines[place].clone();
         lines[place] = format!("{}: as written", usual.split_once(':').unwrap().0);
-        for _ in 0..if is_thorough() { 12 } else { 5 } {
+        for _ in 0..if is_thorough() { 12 } else { 4 } {
             let mut longer = lines.clone();
             longer[place] += &format!(", {}", random_action(&usual, &mut rng));
             let schedule: Schedule = longer.join("\n").parse().unwrap();

@@ -84,6 +84,7 @@ impl DType {
     }
 
     /// Whether this is one of the two 8-bit float types.
+    #[doc(hidden)]
     #[inline]
     pub const fn is_float8(self) -> bool {
         matches!(self, F8E4M3 | F8E5M2)

@@ -13,7 +13,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use upat::backend::{Argument, Backend, Instruction, KernelText, Launch, Place, Target, float_functions, machine_ops};
-use upat::{DType, Error, Op, Result};
+use upat::{DType, Error, Result};
 
 #[derive(Default)]
 pub struct Rust {
@@ -55,7 +55,7 @@ unsafe impl Backend for Rust {
             return target;
         }
         let dot = Instruction::dot_product(&rules::dot_of_bytes, [DType::I8; 2]).expect("its expansion is that sum");
-        target.vectors(16, 8).instruction(dot).cost(Op::Select, 3).loops(rules::short_loops())
+        target.vectors(16, 8).instruction(dot).cost("select", 3).loops(rules::short_loops())
     }
 
     fn kernel(KernelText { name, params, task, body, .. }: &KernelText) -> String {
@@ -63,8 +63,8 @@ unsafe impl Backend for Rust {
             Place::Scalar => format!("    let {} = *args.add({number}).cast::<{}>();\n", param.name, param.ty),
             _ => format!("    let {} = *args.add({number}) as *mut {};\n", param.name, param.ty),
         };
-        let (bindings, task) =
-            (params.iter().enumerate().map(bind).collect::<String>(), task.as_deref().unwrap_or("_"));
+        let bindings: String = params.iter().enumerate().map(bind).collect();
+        let task = task.as_deref().unwrap_or("_");
         let body = body.replace('\n', "\n    ");
         format!(
             "#[no_mangle]\npub unsafe extern \"C\" fn {name}(args: *const u64, {task}: i64) {{\n{bindings}    {body}\n}}"
@@ -109,7 +109,9 @@ unsafe impl Backend for Rust {
     }
 
     fn run(&self, code: &libloading::Library, launch: &Launch<Memory>) -> Result<()> {
-        let (_held, mut rooms, mut args) = (self.hold(), Vec::new(), Vec::new());
+        let _held = self.hold();
+        let mut rooms = Vec::new();
+        let mut args = Vec::new();
         for arg in &launch.args {
             args.push(match *arg {
                 Argument::Buffer(memory) => memory.start() as u64,

@@ -254,7 +254,7 @@ impl Scheduler<'_> {
     /// Where threads have pairs of narrow results, has each store four.
     pub(super) fn widen_stores(&mut self, loops: &mut Id, tile: &Tile, formula: &Formula) -> Result<()> {
         let Some(matrices) = &tile.matrices else { return Ok(()) };
-        let has_pairs = matrices.unit.result.place[1] == Coordinate { thread: &[[1, 4, 2]], lane: &[[1, 2, 1]] };
+        let has_pairs = matrices.unit.result.place[1] == Coordinate::new(&[[1, 4, 2]], &[[1, 2, 1]]);
         let is_narrow = self.graph.op(formula.buffer) != Op::Register && self.graph.dtype(formula.value).bytes() <= 2;
         if !has_pairs || !is_narrow || matrices.each[1] < 2 || self.gpu().subgroup < 2 {
             return Ok(());

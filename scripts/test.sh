@@ -42,6 +42,8 @@ if [[ ${1:-} == --all ]]; then
     export UPAT_THOROUGH=1
 fi
 export PATH="$PWD/$tools/bin:$PATH"
+# A whole build is quicker so, and gives faster code.
+export CARGO_INCREMENTAL=0
 
 cargo fmt --all --check
 cargo clippy --workspace --all-targets --locked -- -D warnings
@@ -61,13 +63,12 @@ ruff check --no-cache "${python[@]}" benches examples
 # The same whether or not PyTorch is there.
 mypy --cache-dir target/mypy --ignore-missing-imports --follow-imports skip --disallow-untyped-defs "${python[@]}"
 
-cargo test --workspace --locked -- --nocapture
-scripts/check_onnx.py target/debug/upat --device interp --right 1700
-scripts/check_float8.py target/debug/upat interp cpu
-
 if [[ ${1:-} == --all ]]; then
     cargo clippy --no-default-features --locked -- -D warnings
-    cargo build --release --bin upat --example gpt2 --locked
+    cargo build --release --lib --bin upat --example gpt2 --locked
+    command -v mdbook >/dev/null || micromamba create -qy -p "$PWD/target/mdbook" -c conda-forge mdbook
+    PATH=$PATH:target/mdbook/bin mdbook build
+    scripts/check_manual.py target/release
     scripts/check_onnx.py target/release/upat --right 1700
     scripts/check_models.py target/release/upat
     scripts/check_gpu_models.py target/release/upat
@@ -78,3 +79,8 @@ if [[ ${1:-} == --all ]]; then
     scripts/check_install.sh
     scripts/check_apple.sh
 fi
+
+# With --all these take the longest, so they come last.
+cargo test --workspace --locked -- --nocapture
+scripts/check_onnx.py target/debug/upat --device interp --right 1700
+scripts/check_float8.py target/debug/upat interp cpu

@@ -75,7 +75,8 @@ fn their_mended_forms_are_proved() {
 #[test]
 fn the_report_says_how_it_knows() {
     let Some(_) = tool(&["z3"]) else { return };
-    let report = upat::verify(&subtle()).to_string();
+    // `inexact` is beyond the solver, which would spend all that it may on it.
+    let report = Verifier::new().solver_work(300_000).verify(&subtle()).to_string();
     let starts = [
         "needle: refuted with x: u64 = ",
         "precondition: refuted",
@@ -109,9 +110,17 @@ fn rules_on_tensors_are_tested_without_a_solver() {
 }
 
 #[test]
+fn no_sample_refutes_a_rule_of_the_simplifier() {
+    let report = Verifier::new().solver(None).verify(&upat_rules::scalar::all());
+    assert!(report.is_ok() && report.count(Verdict::Tested) > 100, "{report}");
+}
+
+#[test]
 fn each_shipped_rule_fires_and_is_proved_or_tested() {
-    // To prove them all takes minutes, so the quick tests only run each rule.
-    let has_solver = crate::devices::is_thorough() && tool(&["z3"]).is_some();
+    if !crate::devices::is_thorough() {
+        return eprintln!("skipped: it takes minutes, so only `scripts/test.sh --all` verifies each shipped rule");
+    }
+    let has_solver = tool(&["z3"]).is_some();
     let report = upat::Verifier::new().solver(has_solver.then(|| "z3".into())).verify(&upat::shipped_rules());
     assert!(report.is_ok() && report.warnings().is_empty(), "{report}");
     let idle: Vec<&str> =

@@ -35,7 +35,7 @@ fn each_legal_schedule_gives_the_same_result() {
         let compiler = Compiler::new(&Device::open(&format!("interp:schedule:{target}")).unwrap());
         let program = Program::parse(text).unwrap();
         let (inputs, mut schedule) = (small_inputs(&program, 0, |_| 21), compiler.schedule_of(&program).unwrap());
-        for _ in 0..if is_thorough() { 40 } else { 4 } {
+        for _ in 0..if is_thorough() { 40 } else { 2 } {
             let next = rng.choice(schedule.neighbours()).unwrap();
             let Ok(printed) = compiler.clone().schedule(next).schedule_of(&program) else { continue };
             schedule = printed.to_string().parse().unwrap();

@@ -41,7 +41,7 @@ def main() -> None:
     name, results = sys.argv[1], json.loads(Path(sys.argv[2]).read_text())
     peers = sorted({who for figures in results.values() for who in figures} - {"upat", "limit"})
     columns = ["upat", *peers, "limit"]
-    lines = [f"| Kernel, µs | {' | '.join(columns)} | Ratio | Lowering, ms | C compiler, ms |"]
+    lines = [f"| Kernel, µs | {' | '.join(columns)} | Ratio | Lowering, ms | Loading, ms |"]
     lines.append("|---" + "|--:" * (len(columns) + 3) + "|")
     ratios = {}
     for kernel, figures in results.items():

@@ -4,10 +4,11 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
-# The GPUs' libraries would only make this slower.
-flags=(--debug --no-default-features --features cli --target-dir "$root/target/install")
+# With the default features, but unoptimised, which builds sooner.
+flags=(--debug --target-dir "$root/target/install")
+export CARGO_PROFILE_DEV_OPT_LEVEL=0
 
-cargo package --manifest-path "$root/Cargo.toml" --workspace --exclude upat-rust-backend --no-verify --allow-dirty --target-dir "$work"
+cargo package --manifest-path "$root/Cargo.toml" --workspace --exclude upat-rust-backend --exclude ptx-interpreter --no-verify --allow-dirty --target-dir "$work"
 cd "$work"
 mkdir .cargo
 echo '[patch.crates-io]' >.cargo/config.toml
@@ -19,8 +20,16 @@ done
 package=$(echo "$work"/upat-[0-9]*)
 
 cargo install --path "$package" --root packaged "${flags[@]}"
+# That build is of the checkout alone.
+mv .cargo patches
 cargo install --git "file://$root" --locked --root cloned "${flags[@]}"
-for binary in {packaged,cloned}/bin/upat; do "$binary" run "$package/examples/softmax.uop" --check; done
+mv patches .cargo
+
+curl -fsSLo minilm.onnx https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx
+for binary in {packaged,cloned}/bin/upat; do
+    "$binary" run "$package/examples/softmax.uop" --check
+    "$binary" run minilm.onnx --dim batch_size=1 --dim sequence_length=2 --input attention_mask=1 --input token_type_ids=0 --check
+done
 
 cargo new --quiet --vcs none user
 cargo add --quiet --manifest-path user/Cargo.toml --path "$package" --rename other --no-default-features

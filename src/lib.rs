@@ -41,8 +41,12 @@ mod manual {
     struct Tensors;
     #[doc = include_str!("../docs/loops.md")]
     struct Loops;
-    #[doc = include_str!("../docs/models.md")]
-    struct Models;
+    #[doc = include_str!("../docs/first-model.md")]
+    struct FirstModel;
+    #[doc = include_str!("../docs/how-rules-run.md")]
+    struct HowRulesRun;
+    #[doc = include_str!("../docs/new-backend.md")]
+    struct NewBackend;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
     #[doc = include_str!("../docs/queues.md")]

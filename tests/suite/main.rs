@@ -21,6 +21,7 @@ mod language;
 mod layers;
 mod library;
 mod loops;
+mod manual;
 mod matrices;
 mod models;
 mod mutants;

@@ -29,19 +29,22 @@ fn order_kernel(graph: &mut Graph, command: Id) -> Id {
         }
         op => (graph.operands(command).to_vec(), if op == Op::Function { 1 } else { 2 }),
     };
-    operands[place] = order_body(graph, operands[place], is_spelled_out);
+    let is_for_cpu = graph.op(command) == Op::Exec;
+    operands[place] = order_body(graph, operands[place], is_spelled_out, is_for_cpu);
     graph.make(graph.op(command), &operands)
 }
 
-/// Orders the statements of one kernel or function.
-pub fn order_body(graph: &mut Graph, body: Id, is_spelled_out: IsSpelledOut) -> Id {
+/// Orders the statements of one kernel or function. `interleaves` is for a machine with few registers: see
+/// [`Orderer::interleave`].
+pub fn order_body(graph: &mut Graph, body: Id, is_spelled_out: IsSpelledOut, interleaves: bool) -> Id {
     let all = graph.postorder(&[body]);
     let mut uses = graph.uses(&all);
     for ramp in all.into_iter().filter(|id| is_spelled_out(graph, *id)) {
         let more = uses[&ramp] - 1;
         graph.operands(ramp).iter().for_each(|src| *uses.entry(*src).or_default() += more);
     }
-    let mut orderer = Orderer { graph, is_spelled_out, uses, placed: FxHashMap::default(), scopes: Vec::new() };
+    let mut orderer =
+        Orderer { graph, is_spelled_out, interleaves, uses, placed: FxHashMap::default(), scopes: Vec::new() };
     orderer.scope(false, |this| this.statement(body))
 }
 
@@ -71,6 +74,7 @@ struct Scope {
 struct Orderer<'a> {
     graph: &'a mut Graph,
     is_spelled_out: IsSpelledOut,
+    interleaves: bool,
     uses: FxHashMap<Id, u32>,
     placed: FxHashMap<Id, Placed>,
     scopes: Vec<Scope>,
@@ -204,6 +208,44 @@ impl Orderer<'_> {
         self.scopes[level].statements.push(statement);
     }
 
+    /// The partial totals between a carried value and its next one, in order, if nothing else reads them.
+    fn partial_totals(&self, inside: Id, next: Id) -> Vec<Id> {
+        let graph = &*self.graph;
+        let is_alike = |id: Id| (graph.op(id), graph.node(id).arg) == (graph.op(next), graph.node(next).arg);
+        let is_partial = |id: Id| is_alike(id) && graph.ty(id) == graph.ty(inside) && self.uses.get(&id) == Some(&1);
+        let mut totals = Vec::new();
+        let mut total = next;
+        while !graph.operands(total).contains(&inside) {
+            let earlier = graph.operands(total).iter().find(|src| is_partial(**src) && graph.reaches(**src, inside));
+            let Some(&earlier) = earlier else { return Vec::new() };
+            totals.push(earlier);
+            total = earlier;
+        }
+        totals.reverse();
+        // One use is the loop's own, and the other is the first step.
+        if self.uses.get(&inside) == Some(&2) && self.uses.get(&next) == Some(&1) { totals } else { Vec::new() }
+    }
+
+    /// Where an iteration adds several terms to each total, all totals get their first term before any gets its second.
+    /// The operands that they share then need registers for only one term at a time.
+    ///
+    /// ```text
+    /// a = a + x * u + y * v;        a = a + x * u;  b = b + x * w;
+    /// b = b + x * w + y * z;   =>   a = a + y * v;  b = b + y * z;
+    /// ```
+    fn interleave(&mut self, carries: &[[Id; 4]]) {
+        let chains: Vec<Vec<Id>> =
+            carries.iter().map(|&[inside, _, next, _]| self.partial_totals(inside, next)).collect();
+        for step in 0..chains.iter().map(Vec::len).max().unwrap_or(0) {
+            for (&[inside, ..], chain) in carries.iter().zip(&chains) {
+                let Some(&total) = chain.get(step) else { continue };
+                let value = self.value(total);
+                self.emit(self.level(), Op::Assign, &[inside, value]);
+                self.bind(total, inside);
+            }
+        }
+    }
+
     fn repeat(&mut self, srcs: &[Id]) {
         let (counter, carries) =
             (srcs[0], srcs[5..].iter().map(|carry| self.graph.srcs(*carry)).collect::<Vec<[Id; 4]>>());
@@ -220,6 +262,9 @@ impl Orderer<'_> {
         let body = self.scope(self.graph.facts(start).hi >= self.graph.facts(end).lo, |this| {
             [counter].into_iter().chain(carries.iter().map(|carry| carry[0])).for_each(|local| this.bind(local, local));
             this.statement(srcs[4]);
+            if this.interleaves {
+                this.interleave(&carries);
+            }
             // All change at once, so one that a later one reads is assigned last. The others are assigned as soon as
             // they are computed, which keeps few values alive.
             let nexts: Vec<Id> = carries.iter().map(|carry| carry[2]).collect();

@@ -187,13 +187,19 @@ fn values_that_are_spilled_come_back() {
 
 #[test]
 fn a_tile_stays_in_registers() {
-    let program =
-        Program::parse("fn f(a: f32[96, 256], b: f32[256, 256], c: f32[256]) { tanh(matmul(a, b) + c) }").unwrap();
-    for (target, totals) in [("x86:avx512", 24), ("x86:avx2", 12)] {
-        let text = Compiler::for_target(target).unwrap().emit(&program, Stage::Source).unwrap();
+    let floats = "fn f(a: f32[96, 256], b: f32[256, 256], c: f32[256]) { tanh(matmul(a, b) + c) }";
+    let bytes = "fn f(a: i8[96, 256], b: i8[256, 256]) { matmul(i32(a), i32(b)) }";
+    // AVX2 has 12 totals, and takes two terms in an iteration.
+    for (target, program, step, steps) in [
+        ("x86:avx512", floats, "vfmadd231ps", 24),
+        ("x86:avx2", floats, "vfmadd231ps", 24),
+        ("x86:avx2", bytes, "vpmaddwd", 24),
+    ] {
+        let text =
+            Compiler::for_target(target).unwrap().emit(&Program::parse(program).unwrap(), Stage::Source).unwrap();
         let loops = text.split(".p2align 4").map(|rest| rest.split("    jl ").next().unwrap());
-        let inner = loops.max_by_key(|body| body.matches("vfmadd231ps").count()).unwrap();
-        assert_eq!(inner.matches("vfmadd231ps").count(), totals, "{inner}");
+        let inner = loops.max_by_key(|body| body.matches(step).count()).unwrap();
+        assert_eq!(inner.matches(step).count(), steps, "{inner}");
         assert!(!inner.contains("rsp") && !inner.contains("vmovaps"), "{inner}");
     }
 }

@@ -162,13 +162,13 @@ impl Compiler<'_> {
         let last = bound("last", Argument::LastTask);
         let one = graph.bits(DType::I64.into(), 1);
         let tasks = graph.make(Op::Loop, &[task, first, last, one, body]);
-        let tasks = order_body(&mut graph, tasks, layout::is_address);
+        let tasks = order_body(&mut graph, tasks, layout::is_address, true);
 
         let mut functions = Vec::new();
         for function in self.functions {
             let function = copy(&mut graph, *function);
             let mut operands = graph.operands(function).to_vec();
-            operands[1] = order_body(&mut graph, operands[1], layout::is_address);
+            operands[1] = order_body(&mut graph, operands[1], layout::is_address, true);
             functions.push(graph.make(Op::Function, &operands));
         }
 

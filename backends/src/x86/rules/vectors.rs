@@ -62,7 +62,7 @@ upat! {
         low_products: vpmuludq(a: T<N>, b) => "vpmuludq $out, %{a}, {b}:mb" if N > 1;
         signed_extremes: f @ vpmax(a: T @ signed<N>, b) or f @ vpmin(a: T @ signed<N>, b) => "{f:name}s{T} $out, %{a}, {b}:mb" if N > 1;
         extremes: f @ vpmax(a: T<N>, b) or f @ vpmin(a: T<N>, b) => "{f:name}u{T} $out, %{a}, {b}:mb" if N > 1;
-        pairs: cpu::dot_of_pairs(total: T<N>, a, b) => "vpmaddwd $vector, %{a}, {b}:m\n vpaddd $out, {total}, $vector" if N > 1;
+        pairs: cpu::dot_of_pairs(total: T<N>, a, b) => "vpmaddwd $vector, %{a}, {b}:m\n vpaddd +{total}, +{total}, $vector" if N > 1;
 
         // The forms for floats exist at each level and for each register.
         long_and_not: vandn(a: i64 or u64<N>, b) => "vandnpd $out, {a}, {b}:mb" if N > 1;

@@ -369,6 +369,21 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// How many terms a contraction takes in one iteration of its innermost loop.
+    fn terms_at_once(&self, has_tables: bool, weight: i64) -> i64 {
+        let last = self.axes.len() - 1;
+        let is_window = has_tables && last > self.own();
+        // With 16 registers a tile has so few multiply-adds that the loop's own instructions hold them up.
+        let is_light = self.machine.has_fma && self.machine.vector_registers <= 16 && self.lanes > 1 && weight <= 6;
+        match self.lengths[last] {
+            _ if !self.is_fixed(last) => 1,
+            length @ ..=4 if is_window => length,
+            length @ ..=8 if is_window && is_light => length,
+            length if is_light && length % 2 == 0 => 2,
+            _ => 1,
+        }
+    }
+
     /// The BLIS nest: a panel of the operand that varies across the lanes is packed, and stays in the cache while
     /// register tiles run down the rows.
     fn contract(&self, mut schedule: Schedule, vector: usize, rows: usize) -> Schedule {
@@ -401,10 +416,7 @@ impl<'a> Planner<'a> {
             (false, false) => PACKED_TERMS,
         };
         let deepest = (most_terms / volume(self.graph, &self.axes[first + 1..])).max(1);
-        let last = self.axes.len() - 1;
-        if has_tables && last > first && self.is_fixed(last) && self.lengths[last] <= 4 {
-            schedule.unroll[last] = self.lengths[last];
-        }
+        schedule.unroll[self.axes.len() - 1] = self.terms_at_once(has_tables, weight);
         if self.graph.facts(self.graph.operands(self.axes[first])[0]).hi > deepest.into() {
             schedule.block[first] = if self.is_fixed(first) {
                 even_block(self.lengths[first], deepest, self.lanes.min(deepest))

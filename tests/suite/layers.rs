@@ -202,3 +202,19 @@ fn rows_of_padding_are_not_multiplied() {
         agrees(&Compiler::new(&cpu()), &program, &small_inputs(&program, 0, |_| 0)).unwrap();
     }
 }
+
+#[test]
+fn a_mask_of_64_bits_leaves_a_product_its_lanes() {
+    let text = "fn f(q: f32[24, 16], k: f32[16, 40], mask: i64[40]) { matmul(q, k) + (1.0 - f32(mask)) * -64.0 }";
+    let loops = emit("cpu:avx2", Math::Default, text, Stage::Loops);
+    let product = loops.lines().find(|line| line.contains("pack for")).unwrap();
+    assert!(product.contains("vectorise i1 by 8"), "{loops}");
+
+    let program = Program::parse(text).unwrap();
+    let compiler = Compiler::new(&cpu());
+    let inputs = small_inputs(&program, 0, |_| 0);
+    agrees(&compiler, &program, &inputs).unwrap();
+    // Release 0.1 made one formula of it.
+    let stored = "upat schedule 1\nout[24, 40; 16]: vectorise i1 by 2".parse().unwrap();
+    agrees(&compiler.schedule(stored), &program, &inputs).unwrap();
+}

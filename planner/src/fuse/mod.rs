@@ -31,6 +31,8 @@ struct Inline {
     reads_memory: bool,
     /// Whether it reads anything but constants.
     varies: bool,
+    /// Whether it reads elements of 64 bits, of which a vector has only half as many.
+    reads_wide: bool,
 }
 
 impl Inline {
@@ -41,7 +43,7 @@ impl Inline {
 }
 
 /// A tensor that lies in memory.
-const LOADED: Inline = Inline { cost: 1, reduction: None, reads_memory: true, varies: true };
+const LOADED: Inline = Inline { cost: 1, reduction: None, reads_memory: true, varies: true, reads_wide: false };
 
 struct Fuser<'a> {
     graph: &'a Graph,
@@ -54,6 +56,13 @@ struct Fuser<'a> {
     /// Whether a 16-bit float is stored before it is widened, so that a matrix instruction can read it, and whether one was.
     keeps_halves: bool,
     has_kept_half: bool,
+    /// Whether a broadcast that is narrowed from 64 bits is stored, so that its readers get whole vectors, and whether one was.
+    keeps_narrowed: bool,
+    has_kept_narrowed: bool,
+}
+
+fn is_wide(dtype: DType) -> bool {
+    matches!(dtype, DType::I64 | DType::U64 | DType::F64)
 }
 
 pub fn is_view(op: Op) -> bool {
@@ -119,6 +128,11 @@ impl Fuser<'_> {
         }
     }
 
+    /// Whether a tensor of narrower elements is computed from some of 64 bits, as an attention mask often is.
+    fn is_narrowed(&self, id: Id) -> bool {
+        self.inline(id).reads_wide && self.graph.dtype(id).bytes() < 8 && !self.graph.dims(id).is_empty()
+    }
+
     /// Stores the operands that `id` would compute too often, and notes what is left of its cost.
     fn visit(&mut self, id: Id) {
         let graph = self.graph;
@@ -155,8 +169,12 @@ impl Fuser<'_> {
                 && (!is_one_to_one || total.reduction.is_some_and(|first| Some(first) != inline.reduction));
             if clashes || repeats && inline.is_worth_storing() {
                 self.store(operand);
+            } else if self.keeps_narrowed && op == Op::Expand && self.is_narrowed(operand) {
+                self.has_kept_narrowed = true;
+                self.stored.insert(self.base(operand));
             }
             let inline = self.inline(operand);
+            total.reads_wide |= inline.reads_wide || inline.reads_memory && is_wide(graph.dtype(operand));
             total.cost = total.cost.saturating_add(inline.cost);
             total.reduction = total.reduction.or(inline.reduction);
             total.reads_memory |= inline.reads_memory;
@@ -317,11 +335,13 @@ pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], limi
         bases: FxHashMap::default(),
         keeps_halves: limits.most_buffers.is_some() && !limits.is_version_1,
         has_kept_half: false,
+        keeps_narrowed: limits.most_buffers.is_none() && !limits.is_version_1,
+        has_kept_narrowed: false,
     };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
-    let is_version_1 =
-        limits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty() && !fuser.has_kept_half;
+    let has_kept = fuser.has_kept_half || fuser.has_kept_narrowed;
+    let is_version_1 = limits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty() && !has_kept;
     while limits.most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
     let Fuser { stored, inline, joins, .. } = fuser;

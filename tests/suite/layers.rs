@@ -218,3 +218,19 @@ fn a_mask_of_64_bits_leaves_a_product_its_lanes() {
     let stored = "upat schedule 1\nout[24, 40; 16]: vectorise i1 by 2".parse().unwrap();
     agrees(&compiler.schedule(stored), &program, &inputs).unwrap();
 }
+
+#[test]
+fn only_the_last_vector_of_a_row_has_a_mask() {
+    let text = "fn f(x: f32[n]) { x + 1.0 }";
+    let code = emit("cpu:avx2", Math::Default, text, Stage::Schedule);
+    let stores: Vec<bool> =
+        code.lines().filter(|line| line.contains("out[ramp")).map(|line| line.contains(" if ")).collect();
+    // A tile of four vectors, the whole vectors that are left, and a part of one.
+    assert_eq!(stores, [false, false, false, false, false, true], "{code}");
+
+    let program = Program::parse(text).unwrap();
+    let compiler = Compiler::new(&cpu());
+    for size in [0, 7, 8, 16, 31, 32, 41, 56, 127] {
+        agrees(&compiler, &program, &small_inputs(&program, 0, |_| size)).unwrap();
+    }
+}

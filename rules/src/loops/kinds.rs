@@ -80,12 +80,15 @@ upat! {
                 for (a, b) in zip(stops[..len(stops) - 1], stops[1..])
             )
         };
+        // Only the very last block needs a mask, which is dear on some machines.
         peeled_remainder: lowered(blocks(span(first, stop, from, to, SIZE), remainder(STEP), body), point) => {
             let [start, end] = replace([from, to], point);
-            let rest = span(first, stop, end - floormod(end - start, SIZE), end, STEP);
+            let left = floormod(end - start, SIZE);
+            let last = end - floormod(left, STEP);
             seq(
                 anywhere(span(first, stop, start, end - (SIZE - 1), SIZE), end, true, body, point),
-                anywhere(rest, end, STEP == 1, body, point)
+                anywhere(span(first, stop, end - left, last, STEP), end, true, body, point),
+                anywhere(span(first, stop, last, end, STEP), end, false, body, point)
             )
         };
 

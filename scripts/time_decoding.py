@@ -8,6 +8,7 @@ of 32. Needs `pip install torch transformers onnx onnxscript onnxruntime`.
 """
 
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -40,6 +41,8 @@ class Step(torch.nn.Module):
 
 
 def export() -> None:
+    # The quantiser would report on each node.
+    logging.disable(logging.INFO)
     FOLDER.mkdir(parents=True, exist_ok=True)
     inputs = (torch.tensor([[1234]]), torch.tensor([[64]]), torch.zeros(30, 2, 1, 3, 64, 64))
     torch.onnx.export(Step().eval(), inputs, FOLDER / "32.onnx", input_names=["token", "place", "past"], verbose=False)

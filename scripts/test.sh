@@ -69,7 +69,8 @@ if [[ ${1:-} == --all ]]; then
     command -v mdbook >/dev/null || micromamba create -qy -p "$PWD/target/mdbook" -c conda-forge mdbook
     PATH=$PATH:target/mdbook/bin mdbook build
     scripts/check_manual.py target/release
-    scripts/check_onnx.py target/release/upat --right 1700
+    scripts/check_onnx.py target/release/upat --device x86 --right 1700
+    scripts/check_onnx.py target/release/upat --device cpu --right 1700
     scripts/check_models.py target/release/upat
     scripts/check_gpu_models.py target/release/upat
     scripts/check_card.sh target/release/upat --cpu --report target/card.md

@@ -34,7 +34,7 @@ fn order_kernel(graph: &mut Graph, command: Id) -> Id {
     graph.make(graph.op(command), &operands)
 }
 
-/// Orders the statements of one kernel or function. `interleaves` is for a machine with few registers: see
+/// Orders the statements of one kernel or function. `interleaves` is for a CPU, whose registers are few: see
 /// [`Orderer::interleave`].
 pub fn order_body(graph: &mut Graph, body: Id, is_spelled_out: IsSpelledOut, interleaves: bool) -> Id {
     let all = graph.postorder(&[body]);

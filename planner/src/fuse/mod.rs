@@ -53,14 +53,15 @@ struct Fuser<'a> {
     inline: FxHashMap<Id, Inline>,
     /// For a view, the tensor that it shows.
     bases: FxHashMap<Id, Id>,
-    /// Whether a 16-bit float is stored before it is widened, so that a matrix instruction can read it, and whether one was.
+    /// Whether a 16-bit float is stored before it is widened, so that a matrix instruction can read it.
     keeps_halves: bool,
-    has_kept_half: bool,
-    /// Whether a broadcast that is narrowed from 64 bits is stored, so that its readers get whole vectors, and whether one was.
+    /// Whether a broadcast that is narrowed from 64 bits is stored, so that its readers get whole vectors.
     keeps_narrowed: bool,
-    has_kept_narrowed: bool,
+    /// Whether a tensor was stored for either reason, which version 1 never did.
+    has_kept: bool,
 }
 
+/// Whether it is data of 64 bits. An `index` does not count, since a schedule's lanes ignore it.
 fn is_wide(dtype: DType) -> bool {
     matches!(dtype, DType::I64 | DType::U64 | DType::F64)
 }
@@ -120,7 +121,7 @@ impl Fuser<'_> {
                         || self.keeps_halves && matches!(graph.dtype(narrow), DType::F16 | DType::BF16))
                     && graph.dtype(narrow).bits() < graph.dtype(base).bits() =>
             {
-                self.has_kept_half |= graph.dtype(narrow).is_float();
+                self.has_kept |= graph.dtype(narrow).is_float();
                 self.stored.insert(narrow);
                 self.inline.insert(base, Inline { cost: 2, ..LOADED });
             }
@@ -170,7 +171,7 @@ impl Fuser<'_> {
             if clashes || repeats && inline.is_worth_storing() {
                 self.store(operand);
             } else if self.keeps_narrowed && op == Op::Expand && self.is_narrowed(operand) {
-                self.has_kept_narrowed = true;
+                self.has_kept = true;
                 self.stored.insert(self.base(operand));
             }
             let inline = self.inline(operand);
@@ -334,14 +335,13 @@ pub fn fuse(graph: &mut Graph, results: Id, overwrites: &[(Id, Overwrite)], limi
         inline: FxHashMap::default(),
         bases: FxHashMap::default(),
         keeps_halves: limits.most_buffers.is_some() && !limits.is_version_1,
-        has_kept_half: false,
         keeps_narrowed: limits.most_buffers.is_none() && !limits.is_version_1,
-        has_kept_narrowed: false,
+        has_kept: false,
     };
     order.iter().for_each(|id| fuser.visit(*id));
     fuser.store_shared(&order, &copies.iter().map(|number| results[*number]).collect::<Vec<_>>());
-    let has_kept = fuser.has_kept_half || fuser.has_kept_narrowed;
-    let is_version_1 = limits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty() && !has_kept;
+    let is_version_1 =
+        limits.is_version_1 || !fuser.store_deep(&order) && fuser.joins.roots.is_empty() && !fuser.has_kept;
     while limits.most_buffers.is_some_and(|most| fuser.store_wide(&order, most)) {}
 
     let Fuser { stored, inline, joins, .. } = fuser;

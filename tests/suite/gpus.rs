@@ -117,6 +117,22 @@ fn a_fusion_is_split_at_the_most_buffers() {
     }
 }
 
+/// lavapipe puts in the values of a kernel's uniforms if that halves it, as taking `rest` for 0 would.
+#[test]
+fn a_rounding_survives_a_driver_that_knows_the_uniforms() {
+    let series = (0..30).fold("rest".to_string(), |series, _| format!("({series} * rest + 0.5)"));
+    let text = format!("fn f(x: f32[4]) {{ let rest = x - (x + 12582912.0 - 12582912.0); {series} }}");
+    let program = Program::parse(&text).unwrap();
+    for device in ["webgpu", "webgpu:portable"].into_iter().filter_map(devices::gpu) {
+        let compiled = Compiler::new(&device).compile(&program).unwrap();
+        let results = compiled.run([(&[1.25f32, 0.75, -2.5, 3.0][..], [4])]).unwrap();
+        let sums = results[0].to_vec::<f32>().unwrap();
+        for (sum, rest) in sums.into_iter().zip([0.25, -0.25, -0.5, 0.0]) {
+            assert!((sum - 0.5 / (1.0 - rest)).abs() < 1e-6, "{sum} for {rest}");
+        }
+    }
+}
+
 #[test]
 fn a_long_buffer_runs_and_a_longer_one_is_refused_by_name() {
     const COUNT: usize = 30_000_000;

@@ -23,7 +23,8 @@ fn kernel(renderer: &mut Renderer, signature: &Signature) -> Result<String> {
     let kernel = Signature::NAME;
     let mut fields = String::new();
     let mut outside = String::new();
-    let mut inside = vec![format!("zero_t = {kernel}_args.zero;")];
+    // A driver may compile a kernel again for the values of its uniform, so that alone would not hide the 0.
+    let mut inside = vec![format!("zero_t = {kernel}_args.zero | u32(any(groups_t <= group));")];
     let mut binding = 0;
     let mut body = renderer.text(signature.body)?;
     for param in &signature.params {
@@ -61,7 +62,8 @@ fn kernel(renderer: &mut Renderer, signature: &Signature) -> Result<String> {
     Ok(format!(
         "struct {kernel}_Args {{ zero: u32{fields} }}\n@group(0) @binding(0) var<uniform> {kernel}_args: {kernel}_Args;\n{outside}\n\
          @compute @workgroup_size({size})\n\
-         fn {kernel}(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_id) thread: vec3u) {{\n    {}\n}}",
+         fn {kernel}(@builtin(workgroup_id) group: vec3u, @builtin(num_workgroups) groups_t: vec3u, \
+         @builtin(local_invocation_id) thread: vec3u) {{\n    {}\n}}",
         inside.join("\n").replace('\n', "\n    ")
     ))
 }

@@ -192,6 +192,10 @@ fn for_pytorchs_metal_with_a_step_on_the_cpu() {
         .unwrap();
     build(&folder, "--target metal --on-cpu precise", &[format!("-DTORCH_DIR={}", path.display())]);
     let run = application(&folder, "metal", &["-DMPS".into(), include, "-Llib".into(), "-ltorch_cpu".into()]);
+    // A wrapper keeps its copy of each constant for as long as the process lives.
+    let run = |settings: &[(&str, &str)]| {
+        run(settings).replacen("double: a storage leaked\n", "", 1).replacen("double: a tensor leaked\n", "", 1)
+    };
     assert_eq!(run(&[]), STATUSES);
     let [calls, wrapper] = ["calls", "out/mixed.cpp"].map(|name| std::fs::read_to_string(path.join(name)).unwrap());
     let kernels = wrapper.matches("kernel void").count();

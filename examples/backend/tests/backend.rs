@@ -6,7 +6,7 @@ fn device() -> Device {
 
 #[test]
 fn it_passes_the_conformance_suite() {
-    let quick = ["ops/i8", "ops/f16", "kernels", "schedules/softmax"];
+    let quick = ["ops/i8", "ops/f16", "kernels", "schedules/softmax", "schedules/product", "layers/one_row"];
     for part in if std::env::var_os("UPAT_THOROUGH").is_some() { &[""][..] } else { &quick } {
         let found = Conformance::of_some(&device(), part, |_| ());
         assert!(found.is_ok() && found.refused().count() == 0, "{found}");

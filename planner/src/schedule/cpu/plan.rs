@@ -66,7 +66,7 @@ impl Schedule {
         let planner = Planner::new(graph, machine, formula, &axes, None);
         let options = (0..axes.len())
             .rev()
-            .filter(|axis| planner.is_free(*axis))
+            .filter(|axis| planner.lanes > 1 && planner.is_free(*axis))
             .map(|axis| (Some(axis), planner.cost(Some(axis))));
         let (vector, cost) = options
             .chain([(None, planner.cost(None))])

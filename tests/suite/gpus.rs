@@ -4,7 +4,7 @@ use crate::devices::{self, agrees, is_thorough, small_inputs};
 use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
-use upat::{Compiler, Device, Program, Stage, Traffic};
+use upat::{Compiler, Conformance, Device, Program, Stage, Traffic};
 
 pub fn examples() -> Vec<(String, String)> {
     let paths =
@@ -210,11 +210,22 @@ upat::upat! {
 }
 
 /// What `oclgrind_finds_only_a_removed_barrier` runs in a process of its own.
+/// Oclgrind's optimiser makes `llvm.abs` and `llvm.fshl` in some cases, which it then cannot run.
+fn set_oclgrinds_options(case: &str) {
+    let has_those = ["ops/", "ordered/", "hazards/published_random_bits"].iter().any(|start| case.starts_with(start));
+    // SAFETY: the test that calls this is the only one of its process, and no kernel is being built or run.
+    unsafe { std::env::set_var("OCLGRIND_BUILD_OPTIONS", if has_those { "-cl-opt-disable" } else { "" }) };
+}
+
 #[test]
 #[ignore = "another test runs it under Oclgrind"]
 fn under_oclgrind() {
     let device = Device::open("opencl").unwrap();
     assert!(device.describe().unwrap().contains("Oclgrind"));
+    let check = |part: &str| {
+        let found = Conformance::of_some(&device, part, set_oclgrinds_options);
+        assert!(found.is_ok() && found.refused().all(|case| case == "kernels/long_atomics"), "{found}");
+    };
     match &std::env::var("UPAT_PART").unwrap()[..] {
         "careless" => {
             let program = Program::parse("fn f(x: f32[32, 32]) { permute(x, [1, 0]) }").unwrap();
@@ -224,7 +235,20 @@ fn under_oclgrind() {
                 &small_inputs(&program, 0, |_| 0),
             );
         }
-        part => crate::conformance::check(&device, &[part], &["kernels/long_atomics"]),
+        "ordered" => {
+            for (name, text) in crate::ordered::named_programs() {
+                let case = format!("ordered/{name}");
+                if name.ends_with("_spans") {
+                    // Oclgrind takes a quarter of a minute for each turn of these loops.
+                    let program = Program::parse(text).unwrap();
+                    set_oclgrinds_options(&case);
+                    agrees(&Compiler::new(&device), &program, &small_inputs(&program, 0, |_| 3)).unwrap();
+                } else {
+                    check(&case);
+                }
+            }
+        }
+        part => check(part),
     }
 }
 
@@ -244,8 +268,6 @@ fn oclgrind_finds_only_a_removed_barrier() {
             .env("OCL_ICD_VENDORS", &driver)
             .env("OCLGRIND_DATA_RACES", "1")
             .env("OCLGRIND_LOG", log.path())
-            // Its optimiser makes `llvm.abs` and `llvm.fshl`, which it then cannot run.
-            .env("OCLGRIND_BUILD_OPTIONS", if ["ops", "ordered"].contains(&part) { "-cl-opt-disable" } else { "" })
             .env("UPAT_PART", part);
         let output = command.args(["--ignored", "--exact", "gpus::under_oclgrind"]).output().unwrap();
         let text = String::from_utf8_lossy(&output.stdout);

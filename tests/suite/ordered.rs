@@ -2,7 +2,7 @@
 //! interpreter on them.
 
 use crate::conformance::check;
-use crate::devices::{cpu, gpus, interpret, is_thorough, small_inputs};
+use crate::devices::{agrees, cpu, gpus, interpret, is_thorough, small_inputs};
 use upat::queue::{CommandList, Slot};
 use upat::{Compiled, Compiler, DType, Device, Kernel, Program, Stage};
 
@@ -20,6 +20,31 @@ fn compile(device: &Device, text: &str) -> Compiled {
 
 fn programs() -> impl Iterator<Item = &'static str> {
     include_str!("../../src/selftest/ordered.uop").split("\n\n").skip(1)
+}
+
+/// The name and the text of each of those programs.
+pub fn named_programs() -> impl Iterator<Item = (&'static str, &'static str)> {
+    programs().map(|text| {
+        let signature = text.lines().find_map(|line| line.strip_prefix("fn ")).unwrap();
+        (signature.split_once('(').unwrap().0, text)
+    })
+}
+
+/// The conformance suite gives these loops few turns, since a simulated GPU takes up to a second for each.
+#[test]
+fn spans_change_in_a_long_loop() {
+    let texts: Vec<&str> = named_programs().filter(|(name, _)| name.ends_with("_spans")).map(|case| case.1).collect();
+    assert_eq!(texts.len(), 2);
+    let mut devices = gpus();
+    devices.push(cpu());
+    devices.extend(Device::open("x86"));
+    for text in texts {
+        let program = Program::parse(text).unwrap();
+        let inputs = small_inputs(&program, 0, |_| if is_thorough() { 300 } else { 37 });
+        for device in &devices {
+            agrees(&Compiler::new(device), &program, &inputs).unwrap();
+        }
+    }
 }
 
 #[test]

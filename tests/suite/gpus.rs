@@ -209,7 +209,6 @@ upat::upat! {
     }
 }
 
-/// What `oclgrind_finds_only_a_removed_barrier` runs in a process of its own.
 /// Oclgrind's optimiser makes `llvm.abs` and `llvm.fshl` in some cases, which it then cannot run.
 fn set_oclgrinds_options(case: &str) {
     let has_those = ["ops/", "ordered/", "hazards/published_random_bits"].iter().any(|start| case.starts_with(start));
@@ -217,6 +216,7 @@ fn set_oclgrinds_options(case: &str) {
     unsafe { std::env::set_var("OCLGRIND_BUILD_OPTIONS", if has_those { "-cl-opt-disable" } else { "" }) };
 }
 
+/// What `oclgrind_finds_only_a_removed_barrier` runs in a process of its own.
 #[test]
 #[ignore = "another test runs it under Oclgrind"]
 fn under_oclgrind() {

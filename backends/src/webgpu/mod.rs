@@ -24,6 +24,7 @@ fn kernel(renderer: &mut Renderer, signature: &Signature) -> Result<String> {
     let mut fields = String::new();
     let mut outside = String::new();
     // A driver may compile a kernel again for the values of its uniform, so that alone would not hide the 0.
+    // A group's number is always below the number of groups, but no value of a uniform shows that.
     let mut inside = vec![format!("zero_t = {kernel}_args.zero | u32(any(groups_t <= group));")];
     let mut binding = 0;
     let mut body = renderer.text(signature.body)?;

@@ -192,7 +192,9 @@ fn null_needs_no_memory() {
 #[test]
 fn a_profile_keeps_the_rules_of_chromes_format() {
     let (profile, names) = (Profile::new(), ["cpu", "null:110", "null:111:amd", "opencl"]);
-    let open = |name: &&str| Device::options().profile(&profile).open(name).unwrap();
+    // A program that is found in the cache is not scheduled again, and would have no span for that.
+    let empty_cache = tempfile::tempdir().unwrap();
+    let open = |name: &&str| Device::options().cache(empty_cache.path()).profile(&profile).open(name).unwrap();
     let all: Vec<Device> = names[..3 + usize::from(devices::gpu("opencl").is_some())].iter().map(open).collect();
     all.iter().enumerate().for_each(|(number, device)| {
         drop(round_trip(&all[usize::from(number == 1 || number == 2)], device, &[3, 500]))

@@ -3,6 +3,8 @@ const COSTS = {
   tensor: "An addition of two elements costs 1, and a symbolic size counts as 1,024. A tie goes to fewer ops.",
   simplify: "An op costs 4 times as much for each loop that it lies in.",
 };
+// Made once: `toLocaleString` would make one for each number.
+const FIGURES = new Intl.NumberFormat("en");
 const NO_EGRAPH = {
   tensor:
     "Nothing was saturated: the program has no tensor, or it was compiled greedily or by a schedule of version 1.",
@@ -64,7 +66,7 @@ function classRows(egraph, print, number, row) {
   const { stage } = here;
   const { isRoot, extracted, forms } = egraph.classes[number];
   const best = forms[extracted]?.[3];
-  const figure = (value) => value.toLocaleString("en");
+  const figure = (value) => FIGURES.format(value);
   return forms.map(([node, step, cost, total], at) => {
     const isCurrent = !at && picked.egraph === egraph && picked.eclass === number;
     const adder = step === null ? faint("as written") : link(stepOf(stage, step).rule.name, { step, view: "rewrite" });

@@ -1,6 +1,6 @@
 // The elements that several views are made of.
 const ROW = 20;
-const PAGE_ROWS = 80;
+const PAGE_ROWS = 50;
 const DRAWN_TAGS = ["svg", "g", "path", "rect", "text", "title"];
 const $ = (id) => document.getElementById(id);
 

@@ -6,7 +6,7 @@ use crate::Stage;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use upat_backends::Rendered;
-use upat_engine::print::{Listing, excerpt, label, type_text};
+use upat_engine::print::{Listing, excerpt_with, label, type_text, type_text_with};
 use upat_engine::{Graph, Group, Id, Op};
 use upat_planner::Lowered;
 
@@ -45,13 +45,14 @@ pub fn shortened(text: String, most: usize) -> String {
 /// Constants and lists of sizes stand in the titles of their users, and a dot for each operand that has no name.
 fn tensor_ops(graph: &Graph, root: Id, names: &Names, formulas: &Formulas) -> Vec<Node> {
     let is_drawn = |id: Id| !matches!(graph.op(id), Op::List | Op::Const) && graph.as_constant(id).is_none();
+    let name_of = |id: Id| names.get(&id).copied();
     let mut nodes = Vec::new();
     let mut places = FxHashMap::default();
     for id in graph.postorder_within(graph.operands(root), is_drawn).into_iter().filter(|id| is_drawn(*id)) {
         let operand = |operand: &Id| match names.get(operand) {
             Some(name) => shortened(name.to_string(), LONGEST_OPERAND),
             None if is_drawn(*operand) => "·".into(),
-            None => shortened(excerpt(graph, *operand), LONGEST_OPERAND),
+            None => shortened(excerpt_with(graph, *operand, name_of), LONGEST_OPERAND),
         };
         let op = label(graph, id);
         let call = match &graph.operands(id).iter().map(operand).collect::<Vec<_>>()[..] {
@@ -65,7 +66,7 @@ fn tensor_ops(graph: &Graph, root: Id, names: &Names, formulas: &Formulas) -> Ve
                 Some(name) => format!("{name} = {call}"),
                 None => call,
             },
-            shape: type_text(graph, id),
+            shape: type_text_with(graph, id, name_of),
             origins: graph.origin_number(id).filter(|_| graph.op(id) != Op::Var).into_iter().collect(),
             formulas: formulas.of_tensors.get(&id).cloned().unwrap_or_default(),
             run: None,

@@ -1,6 +1,6 @@
 //! The meaning of programs, on the interpreter and on the CPU.
 
-use crate::devices::{cpu, to_values};
+use crate::devices::{cpu, interpret, small_inputs, to_values};
 use upat::{Compiler, DType, Device, Program, Source};
 
 #[track_caller]
@@ -94,6 +94,21 @@ fn the_entry_can_be_named() {
         Source::new(text).entry("ono").parse().unwrap_err().message(),
         "<source> has no function `ono`; did you mean `one`?"
     );
+}
+
+#[test]
+fn a_size_is_printed_whole_unless_it_would_never_end() {
+    let printed = |steps: usize| {
+        let sizes = "let m = m / 2 + m / 3;".repeat(steps);
+        let text = format!("fn f(x: f32[n]) {{ let m = n; {sizes} expand(1.0, [m]) }}");
+        Program::parse(&text).unwrap().to_string()
+    };
+    assert_eq!(printed(6).matches("n, 2)").count(), 32);
+    let again = Program::parse(&printed(6)).unwrap();
+    let results = interpret(&again, &small_inputs(&again, 0, |_| 100)).unwrap();
+    // The size goes from 100 to 83, 68, 56, 46, 38 and 31.
+    assert_eq!(results[0].shape(), [31]);
+    assert!(printed(60).len() < 20_000);
 }
 
 #[test]

@@ -9,6 +9,13 @@ use upat::{Compiled, Compiler, DType, Device, Kernel, Program, Stage};
 const DECODE: &str = "fn decode(cache: f32[8, 4096, 64], at: i32[1], x: f32[8, 1, 64]) {
     overwrite(cache, scatter(cache, at, x * 2.0, 1))
 }";
+/// Both counters are `t`, so the second is printed under another name.
+pub const TWO_COUNTERS: &str = "fn two_counters(x: f32[n, 4]) {
+    let mut s = expand(0.0, [1, 4]);
+    for t in 0..n { s = s + reduce_add(shrink(x, [[0, t], [0, 4]]), [0]); }
+    for t in 0..n { s = s + reduce_add(concat([shrink(x, [[0, t], [0, 4]]), expand(1.0, [t, 4])], 0), [0]); }
+    s
+}";
 const PUT: &str = "fn put(log: i32[n], at: i32[1], x: i32[1]) {
     let new = scatter_add(log, at, x, 0);
     (reduce_add(new, [0]), overwrite(log, new))
@@ -94,7 +101,7 @@ fn long_ones_give_what_plain_loops_do() {
 
 #[test]
 fn a_program_reads_back_as_it_prints() {
-    for text in programs().filter(|text| !text.contains("kernel fn")) {
+    for text in programs().filter(|text| !text.contains("kernel fn")).chain([TWO_COUNTERS]) {
         let program = Program::parse(text).unwrap();
         let printed = program.to_string();
         let again = Program::parse(&printed).expect(&printed);
@@ -104,6 +111,25 @@ fn a_program_reads_back_as_it_prints() {
             own.check_against(&wanted).expect(&printed);
         }
     }
+}
+
+#[test]
+fn a_bound_is_printed_with_the_names_around_it() {
+    let compiler = Compiler::for_target("cpu:avx2").unwrap();
+    let formulas = |text: &str| compiler.emit(&Program::parse(text).unwrap(), Stage::Simplify).unwrap();
+    let scan = formulas("fn f(x: f32[8, 16]) { scan_add(x, 1) }");
+    assert!(scan.contains("reduce_add(x[i0, i2] for i2 in 0..i1 + 1)"), "{scan}");
+    let loops = formulas(TWO_COUNTERS);
+    assert!(loops.split_once("for t0 in").unwrap().1.contains("for i1 in 0..t0 * 2"), "{loops}");
+    let clash = formulas(
+        "fn g(y) {
+            let mut s = expand(0.0, [1]);
+            for n in 0..4 { s = s + reduce_add(shrink(y, [[0, n]]), [0]); }
+            s
+        }
+        fn main(y: f32[4], x: f32[n]) { sort(x * g(y), 0) }",
+    );
+    assert!(clash.contains("for n0 in 0..4") && clash.contains("[i0 in 0..n] ="), "{clash}");
 }
 
 #[test]

@@ -150,6 +150,17 @@ fn e_classes_have_the_names_of_the_result_and_each_stage_the_text_that_emit_give
 }
 
 #[test]
+fn the_graph_has_the_names_of_the_result() {
+    let folder = Folder::with(crate::ordered::TWO_COUNTERS);
+    folder.run("trace a.uop --target cpu:avx2 -o trace.html").unwrap();
+    let Some(seen) = browse(&folder, r##"return texts("#canvas .box text");"##) else { return };
+    let lines: Vec<&str> = seen.as_array().unwrap().iter().map(text).collect();
+    for wanted in ["shrink(x, [[0, t], [0, 4]])", "shrink(x, [[0, t0], [0, 4]])", "f32[t0, 4]"] {
+        assert!(lines.contains(&wanted), "{wanted} in {lines:?}");
+    }
+}
+
+#[test]
 fn it_shows_the_forms_that_lost_the_actions_and_the_times() {
     let folder = Folder::with("fn main(a: f32[64, 64], b: f32[64, 64], v: f32[64, 1]) { matmul(matmul(a, b), v) }");
     folder.run("trace a.uop --math fast --time -o trace.html").unwrap();

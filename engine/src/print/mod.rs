@@ -15,6 +15,8 @@ use std::sync::LazyLock;
 const ATOM: u8 = u8::MAX;
 /// A longer value gets a name, which also bounds the cost of printing a deep chain.
 const LONGEST_TEXT: usize = 160;
+/// Where parts cannot get names, the text of shared ones can double at each step. A longer one is left out.
+const LONGEST_LINE: usize = 16 << 10;
 
 const RESERVED: &str = "as async await break const continue crate dyn else enum extern false fn for if impl in let loop \
     match mod move mut pub ref return self Self static struct super trait true type unsafe use where while abstract \
@@ -47,10 +49,15 @@ struct Printer<'a> {
 
 /// A value's type, as in `f32[4, n]` or `f32<16>`.
 pub fn type_text(graph: &Graph, id: Id) -> String {
+    type_text_with(graph, id, |_| None)
+}
+
+/// As [`type_text`], with the names that a listing has given to variables.
+pub fn type_text_with<'n>(graph: &Graph, id: Id, name_of: impl Fn(Id) -> Option<&'n str>) -> String {
     match graph.ty(id) {
         ty if ty.lanes > 1 => format!("{}<{}>", ty.dtype, ty.lanes),
         ty if ty.shape == Id::NONE => ty.dtype.to_string(),
-        ty => format!("{}{}", ty.dtype, excerpt(graph, ty.shape)),
+        ty => format!("{}{}", ty.dtype, excerpt_with(graph, ty.shape, name_of)),
     }
 }
 
@@ -89,20 +96,44 @@ pub fn label(graph: &Graph, id: Id) -> String {
 
 /// A value on one line, for a message. Its deeper parts are left out if it is large.
 pub fn excerpt(graph: &Graph, id: Id) -> String {
-    let (mut printer, mut shown, mut frontier) = (Printer::new(graph), FxHashSet::<Id>::default(), vec![id]);
+    excerpt_with(graph, id, |_| None)
+}
+
+/// As [`excerpt`], with the names that a listing has given to variables and axes. Alone it would number them afresh.
+pub fn excerpt_with<'n>(graph: &Graph, id: Id, name_of: impl Fn(Id) -> Option<&'n str>) -> String {
+    let mut shown = FxHashSet::<Id>::default();
+    let mut frontier = vec![id];
     for _ in 0..6 {
         if shown.len() < 24 {
             shown.extend(&frontier);
             frontier = frontier.iter().flat_map(|id| graph.operands(*id)).copied().take(64).collect();
         }
     }
-    for part in graph.postorder_within(&[id], |part| shown.contains(&part)) {
-        let text = match shown.contains(&part) || graph.operands(part).is_empty() {
-            true => printer.compose(part),
-            false => Text { text: "..".into(), level: ATOM, is_untyped: false },
+    one_line(graph, id, name_of, |part| shown.contains(&part))
+}
+
+/// A value with no `let` for its parts, and with `..` for those that are not shown.
+fn one_line<'n>(
+    graph: &Graph,
+    id: Id,
+    name_of: impl Fn(Id) -> Option<&'n str>,
+    is_shown: impl Fn(Id) -> bool,
+) -> String {
+    let atom = |text: &str| Text { text: text.into(), level: ATOM, is_untyped: false };
+    let mut printer = Printer::new(graph);
+    for part in graph.postorder_within(&[id], &is_shown) {
+        let name = name_of(part).filter(|_| matches!(graph.op(part), Op::Var | Op::Axis));
+        let mut text = match name {
+            Some(name) => atom(name),
+            None if is_shown(part) || graph.operands(part).is_empty() => printer.compose(part),
+            None => atom(".."),
         };
-        let is_long_table = graph.as_constant(part).is_some() && text.text.len() > LONGEST_TEXT;
-        printer.texts.insert(part, if is_long_table { Text { text: "[..]".into(), ..text } } else { text });
+        if graph.as_constant(part).is_some() && text.text.len() > LONGEST_TEXT {
+            text = atom("[..]");
+        } else if text.text.len() > LONGEST_LINE {
+            text = atom("..");
+        }
+        printer.texts.insert(part, text);
     }
     printer.text(id)
 }
@@ -182,6 +213,17 @@ impl<'a> Printer<'a> {
         self.texts[&id].text.clone()
     }
 
+    /// A size or a shape in full, with the names that its variables and axes have here.
+    fn size_text(&self, id: Id) -> String {
+        let name_of = |part: Id| self.texts.get(&part).map(|own| own.text.as_str());
+        one_line(self.graph, id, name_of, |_| true)
+    }
+
+    /// An axis with its bounds, as in `i0 in 0..n`.
+    fn range(&mut self, axis: Id) -> String {
+        format!("{} in 0..{}", self.name(axis), self.size_text(self.graph.operands(axis)[0]))
+    }
+
     /// A small value with no names for its parts.
     fn inline(&mut self, root: Id) -> String {
         let mut new = self.graph.postorder_within(&[root], |id| !self.texts.contains_key(&id));
@@ -248,7 +290,7 @@ impl<'a> Printer<'a> {
         }
         if is_expanded {
             text = Text {
-                text: format!("expand({}, {})", text.text, excerpt(self.graph, ty.shape)),
+                text: format!("expand({}, {})", text.text, self.size_text(ty.shape)),
                 level: ATOM,
                 is_untyped: false,
             };
@@ -321,10 +363,7 @@ impl<'a> Printer<'a> {
             }
             (Op::Load, _, [buffer, at, ..]) if graph.is_true(srcs[2]) => format!("{}[{}]", buffer.text, at.text),
             _ if op.combiner().is_some() && graph.dims(id).is_empty() => {
-                let axes = graph
-                    .operands(srcs[1])
-                    .iter()
-                    .map(|axis| format!("{} in 0..{}", self.name(*axis), excerpt(graph, graph.operands(*axis)[0])));
+                let axes = graph.operands(srcs[1]).iter().map(|axis| self.range(*axis));
                 format!("{}({} for {})", op.name(), operands[0].text, axes.collect::<Vec<_>>().join(", "))
             }
             _ => format!("{}({})", graph.op_name(id), list(&operands)),

@@ -1,6 +1,6 @@
 //! Prints the later stages, which are statements, in the style of the notation.
 
-use super::{Listing, Printer, excerpt, type_text};
+use super::{Listing, Printer, type_text};
 use crate::{Graph, Id, Mark, Op, Role, Space};
 
 /// The text of a tree of statements. Its loops must have been put in [`order`](crate::order).
@@ -10,7 +10,12 @@ pub fn statements(graph: &Graph, root: Id) -> Listing {
         graph.find(root, Op::Var).into_iter().filter(|id| graph.variable(*id).role != Role::Local).collect();
     let (scratch, given): (Vec<Id>, Vec<Id>) =
         buffers.iter().partition(|id| matches!(graph.variable(**id).role, Role::Scratch(_)));
-    given.into_iter().for_each(|id| drop(writer.printer.name(id)));
+    // Types are printed with the dimensions' own names, so nothing else may take those.
+    let sizes: Vec<Id> = buffers.iter().flat_map(|id| graph.dims(*id)).chain(&given).copied().collect();
+    let is_dim = |id: &Id| graph.op(*id) == Op::Var && graph.variable(*id).role == Role::Dim;
+    for id in graph.postorder(&sizes).into_iter().filter(is_dim).chain(given) {
+        writer.printer.name(id);
+    }
     for id in scratch {
         let space = match graph.variable(id).role {
             Role::Scratch(Space::Private) => "private",
@@ -82,7 +87,7 @@ impl<'a> Writer<'a> {
             (Op::Define, &[tensor, axes, value]) => {
                 self.printer.forget_values();
                 let ranges = graph.operands(axes).iter().map(|axis| match graph.operands(*axis) {
-                    [size] => format!("{} in 0..{}", self.printer.name(*axis), excerpt(graph, *size)),
+                    [_] => self.printer.range(*axis),
                     _ => "0".into(),
                 });
                 let (ranges, mut lines) = (ranges.collect::<Vec<_>>().join(", "), Vec::new());
@@ -93,9 +98,7 @@ impl<'a> Writer<'a> {
             }
             (Op::EachPoint, &[axes, job]) => {
                 self.printer.forget_values();
-                let range = |axis: &Id| {
-                    format!("{} in 0..{}", self.printer.name(*axis), excerpt(graph, graph.operands(*axis)[0]))
-                };
+                let range = |axis: &Id| self.printer.range(*axis);
                 let ranges = graph.operands(axes).iter().map(range).collect::<Vec<_>>().join(", ");
                 let mut lines = Vec::new();
                 self.printer.prepare(&[job], &mut lines);
